@@ -1,0 +1,78 @@
+# `make` builds the programs into build/. The other targets are in mk/; `make help` lists them.
+
+VERSION := 0.1.0
+
+# SANITIZE=address (with UBSan) or SANITIZE=thread builds into a directory of its own.
+SANITIZE ?=
+BUILD ?= build$(if $(SANITIZE),/$(SANITIZE))
+PYTHON ?= /usr/bin/python3
+CLANG ?= clang
+ifeq ($(origin CC),default)
+CC := $(CLANG)
+endif
+
+LIBRARIES := fuse3 glib-2.0 libiscsi libbpf libxxhash liblz4 blkid libsystemd inih json-c
+SANITIZE_address := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+SANITIZE_thread := -fsanitize=thread
+SANITIZE_fuzzer := $(SANITIZE_address) -fsanitize=fuzzer-no-link
+
+CFLAGS ?= -O2 -g
+LIBRARY_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))
+BASS_CPPFLAGS = -std=gnu17 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DFUSE_USE_VERSION=312 \
+	-DBASS_VERSION='"$(VERSION)"' -I. -isystem $(BUILD) $(LIBRARY_CFLAGS) $(CPPFLAGS)
+BASS_CFLAGS = -Wall -Wextra -Werror -Wshadow -Wmissing-prototypes -pthread \
+	$(SANITIZE_$(SANITIZE)) $(CFLAGS)
+LDLIBS = -Wl,--as-needed $(shell pkg-config --libs $(LIBRARIES)) -laio -lm
+LINK = $(CC) $(BASS_CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+
+SOURCES := $(sort $(shell find agent cli common daemon fuse target -name '*.c' 2>/dev/null))
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
+ARCHIVE := $(BUILD)/libbass.a
+PROGRAMS := $(BUILD)/bassd $(BUILD)/bassctl $(BUILD)/bass-target
+
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all clean deps help
+
+all: $(PROGRAMS) ## build bassd, bassctl and bass-target
+
+$(BUILD)/bassd: $(BUILD)/daemon/main.o $(ARCHIVE)
+	$(LINK)
+$(BUILD)/bassctl: $(BUILD)/cli/main.o $(ARCHIVE)
+	$(LINK)
+$(BUILD)/bass-target: $(BUILD)/target/main.o $(ARCHIVE)
+	$(LINK)
+
+$(ARCHIVE): $(filter-out %/main.o,$(OBJECTS))
+	@rm -f $@
+	@$(AR) qcs $@ $^
+
+$(BUILD)/%.o: %.c | $(SKELETONS)
+	@mkdir -p $(@D)
+	@echo "CC $<"
+	@$(CC) $(BASS_CPPFLAGS) $(BASS_CFLAGS) -MD -MP -c -o $@ $<
+
+BPF_FLAGS = -target bpf -mcpu=v3 -O2 -g -Wall -Wextra -Werror -I. \
+	-idirafter /usr/include/$(shell uname -m)-linux-gnu
+# Ubuntu's bpftool on PATH is a wrapper that fails unless it matches the running kernel.
+BPFTOOL ?= $(firstword $(wildcard /usr/lib/linux-tools/*/bpftool /usr/sbin/bpftool) bpftool)
+
+$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h)
+	@mkdir -p $(@D)
+	@echo "BPF $<"
+	@$(CLANG) $(BPF_FLAGS) -c -o $@ $<
+$(BUILD)/bpf/%.skel.h: $(BUILD)/bpf/%.bpf.o
+	@$(BPFTOOL) gen skeleton $< name $*_bpf > $@
+
+deps: ## install what the build needs (Debian or Ubuntu, as root)
+	@scripts/install-deps build
+
+clean: ## remove build/
+	rm -rf build
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile mk/*.mk | expand -t 18
+
+include $(wildcard mk/*.mk)
+-include $(shell find $(BUILD) -maxdepth 4 -name '*.d' 2>/dev/null)

@@ -1,0 +1,80 @@
+/* Everything that a user can say about one mount. Plain data: copy it freely. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define ISCSI_NAME_SIZE 224
+#define CHAP_FIELD_SIZE 256
+
+enum source_kind {
+    SOURCE_DIRECTORY,
+    SOURCE_ISCSI,
+};
+
+struct source {
+    enum source_kind kind;
+    char text[PATH_MAX]; /* the absolute directory, or the URL in its canonical form */
+    char portal[272];    /* HOST:PORT or [ADDRESS]:PORT */
+    char target[ISCSI_NAME_SIZE];
+    int lun;
+};
+
+/* Empty strings where CHAP, or its mutual half, is not used. Never logged. */
+struct credentials {
+    char username[CHAP_FIELD_SIZE];
+    char password[CHAP_FIELD_SIZE];
+    char target_username[CHAP_FIELD_SIZE];
+    char target_password[CHAP_FIELD_SIZE];
+};
+
+enum absorb_policy {
+    ABSORB_AUTO,
+    ABSORB_ALWAYS,
+    ABSORB_NEVER,
+    ABSORB_GLOBS, /* matching files always; the others as with auto */
+};
+
+#define MAILBOX_AUTO (-1)
+#define MAILBOX_OFF (-2)
+#define TIMEOUT_INFINITE UINT64_MAX
+
+struct options {
+    struct source source;
+    char mountpoint[PATH_MAX];
+
+    int mailbox; /* a LUN, MAILBOX_AUTO or MAILBOX_OFF */
+    enum absorb_policy absorb;
+    char absorb_globs[1024]; /* separated by colons */
+    bool overlay, bpf, diff, compress;
+    uint64_t memory_bytes;
+    uint64_t max_age_us;
+    uint64_t timeout_us;
+
+    char credentials_path[PATH_MAX];
+    struct credentials credentials;
+    char initiator_name[ISCSI_NAME_SIZE]; /* never empty once the options are complete */
+
+    unsigned partition; /* 0: not given */
+    char uuid[40];
+    char fs_options[1024];
+    bool read_only, takeover;
+};
+
+/* How `memory` is shared out. The overlay holds ranges; the volume has the rest. */
+static inline uint64_t options_held_bytes(const struct options *options)
+{
+    uint64_t all = options->memory_bytes;
+    return options->source.kind == SOURCE_DIRECTORY ? all : options->overlay ? all / 4 : 0;
+}
+
+static inline uint64_t options_queue_bytes(const struct options *options)
+{
+    return options->memory_bytes / 4;
+}
+
+static inline uint64_t options_known_bytes(const struct options *options)
+{
+    return options->memory_bytes - options_held_bytes(options) - options_queue_bytes(options);
+}

@@ -1,0 +1,113 @@
+/*
+ * What a mount tells its operator. The block is shared by both processes and uses no locks, so
+ * that it can be read while either of them is stuck or dead.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* X(name, help). The names are JSON fields and metrics: add to them, never rename. */
+#define STATS_COUNTERS(X)                                                          \
+    X(absorbed_writes, "Writes that the overlay held and answered at once")        \
+    X(absorbed_bytes, "Bytes in absorbed writes")                                  \
+    X(waits_avoided, "Absorbed partial writes that would have waited for a read")  \
+    X(memory_waits, "Times that a writer waited at the memory limit")              \
+    X(patch_route_bytes, "Held bytes drained as patches")                          \
+    X(sector_route_bytes, "Held bytes drained as direct sector writes")            \
+    X(cache_route_bytes, "Held bytes drained through the lower page cache")        \
+    X(drain_errors, "Held writes that failed when drained")                        \
+    X(written_bytes, "Bytes written to the volume, as blocks or patches")          \
+    X(sent_bytes, "Bytes of write data sent to the target")                        \
+    X(fetched_bytes, "Bytes read from the target")                                 \
+    X(batches, "Batches sent to the mailbox")                                      \
+    X(flushes, "Flushes that the target completed")                                \
+    X(hint_hits, "Blocks trimmed by an eBPF hint")                                 \
+    X(hint_refusals, "Batches refused by the hash check and sent again untrimmed") \
+    X(diff_hits, "Blocks trimmed against known content")                           \
+    X(zero_hits, "Blocks sent as ranges on a zero base")                           \
+    X(whole_blocks, "Blocks sent whole")                                           \
+    X(reconnects, "Times that the connection to the target was made again")        \
+    X(replays, "Times that the unflushed writes were sent again")                  \
+    X(target_errors, "Commands that the target failed")
+
+#define STATS_GAUGES(X)                                               \
+    X(held_bytes, "Bytes held by the overlay")                        \
+    X(queued_bytes, "Memory of writes that no flush has covered yet") \
+    X(known_bytes, "Memory of block contents kept for differences")   \
+    X(absorbing_files, "Open files in absorbing mode")                \
+    X(passthrough_files, "Open files in passthrough mode")
+
+/* X(name): things that are on or off, for a reason. */
+#define STATS_FEATURES(X)                                    \
+    X(target) /* logged in, and the last writes succeeded */ \
+    X(reservation)                                           \
+    X(mailbox)                                               \
+    X(bpf)                                                   \
+    X(diff)                                                  \
+    X(compress)                                              \
+    X(overlay)                                               \
+    X(absorb)                                                \
+    X(passthrough)                                           \
+    X(patch)                                                 \
+    X(syncfs)
+
+enum feature_state {
+    FEATURE_OFF, /* by choice, or not to be had here */
+    FEATURE_ON,
+    FEATURE_PENDING, /* expected to come on by itself */
+    FEATURE_FAILED,  /* should be on: the mount is degraded */
+};
+
+#define FEATURE_REASON_SIZE 256
+
+/* One writer at a time. */
+struct feature {
+    _Atomic unsigned version; /* odd during a change */
+    _Atomic int state;
+    _Atomic char reason[FEATURE_REASON_SIZE];
+};
+
+/* Bucket i counts durations of at most 2^i microseconds; the last one takes the rest. */
+#define LATENCY_BUCKETS 28
+
+struct latency {
+    _Atomic uint64_t buckets[LATENCY_BUCKETS];
+    _Atomic uint64_t total_us;
+};
+
+struct stats {
+#define X(name, help) _Atomic uint64_t name;
+    STATS_COUNTERS(X)
+    STATS_GAUGES(X)
+#undef X
+    _Atomic uint64_t oldest_held_us; /* now_us() of the oldest held write; 0 with none */
+    struct latency fsync_latency;    /* as programs see it, in the overlay */
+    struct latency flush_latency;    /* of the volume's flushes */
+    struct {
+#define X(name) struct feature name;
+        STATS_FEATURES(X)
+#undef X
+    } features;
+};
+
+/* Zeroed memory that stays shared across fork(); NULL if there is none. */
+struct stats *stats_new(void);
+void stats_free(struct stats *stats);
+
+static inline void stats_add(_Atomic uint64_t *counter, uint64_t amount)
+{
+    atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
+}
+
+static inline void stats_set(_Atomic uint64_t *gauge, uint64_t value)
+{
+    atomic_store_explicit(gauge, value, memory_order_relaxed);
+}
+
+void latency_record(struct latency *latency, uint64_t duration_us);
+
+void feature_set(struct feature *feature, enum feature_state state, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+enum feature_state feature_get(const struct feature *feature, char reason[FEATURE_REASON_SIZE]);

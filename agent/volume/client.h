@@ -1,0 +1,61 @@
+/*
+ * The volume process, as the process that started it sees it. fuse/volume_process.h starts one.
+ * Calls may come from any thread. They wait as long as I/O on the volume does, and fail with
+ * -EIO or -ENOTCONN once it has timed out or died.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "common/error.h"
+
+struct volume_client;
+
+/* The LUN as a file, open with O_DIRECT: for libblkid and the loop device. Still the client's. */
+int volume_lun_fd(const struct volume_client *client);
+uint32_t volume_sector_size(const struct volume_client *client);
+uint64_t volume_size(const struct volume_client *client);
+pid_t volume_pid(const struct volume_client *client);
+
+/* Polls as readable once the volume process has ended. */
+int volume_exit_fd(const struct volume_client *client);
+
+/*
+ * Names the file system, before it is mounted: the loop device that eBPF is to watch, where that
+ * device starts in the LUN, and where in the LUN its 16-byte UUID is, to be checked after a
+ * reconnect. Missing eBPF is no error; the `bpf` feature says why.
+ */
+int volume_bind(struct volume_client *client, dev_t loop_device, uint64_t start_offset,
+                uint64_t uuid_offset);
+
+struct patch {
+    uint64_t device_offset; /* within the loop device, as FIEMAP gives it */
+    uint32_t length;
+    const void *data;
+};
+
+/*
+ * Queues bytes of any alignment, length and number, ordered with the loop device's writes. On
+ * return, reads of the device see them and the next flush covers them. Waits at the memory limit.
+ * With no mailbox they go as sectors, and the volume reads a partly covered sector first.
+ * Ascending offsets pack best.
+ */
+int volume_patch(struct volume_client *client, const struct patch *patches, size_t count);
+
+/* Makes all earlier writes and patches durable. Costs no system call if they already are. */
+int volume_flush(struct volume_client *client);
+
+/* Makes the volume log to the system log, and close its standard error. */
+void volume_detach_log(struct volume_client *client);
+
+/* Asks the target for the LUN's size again, which volume_size() and the file then show. */
+int volume_grow(struct volume_client *client, struct error *error);
+
+/*
+ * Flushes, gives up the reservation, waits for the process to end and frees the client. Call it
+ * after the file system is unmounted: whatever still uses the loop device gets EIO from then on.
+ * Returns an error if something could not be made durable.
+ */
+int volume_stop(struct volume_client *client, struct error *error);

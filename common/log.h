@@ -1,0 +1,13 @@
+/* One line per event, on standard error; with its priority where that is the journal. */
+#pragma once
+
+#include <syslog.h>
+
+/* Sends later lines to the system log, for a daemon that has left its terminal. */
+void log_to_syslog(void);
+
+void log_line(int priority, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#define log_error(...) log_line(LOG_ERR, __VA_ARGS__)
+#define log_warning(...) log_line(LOG_WARNING, __VA_ARGS__)
+#define log_info(...) log_line(LOG_INFO, __VA_ARGS__)

@@ -1,0 +1,63 @@
+#include "fuse/connection.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mount.h>
+
+#include "common/util.h"
+
+int connection_open(struct error *error)
+{
+    int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno(error, "cannot open /dev/fuse (load the fuse module, or pass the device "
+                                 "into the container)");
+    return fd;
+}
+
+int connection_mount(int fuse_fd, const char *subtype, mode_t root_type, struct error *error)
+{
+    AUTO_CLOSE int context = fsopen("fuse", FSOPEN_CLOEXEC);
+    if (context < 0)
+        return fail_errno(error, "cannot mount FUSE (this needs root, with CAP_SYS_ADMIN)");
+
+    char fd_text[16], mode_text[16];
+    snprintf(fd_text, sizeof fd_text, "%d", fuse_fd);
+    snprintf(mode_text, sizeof mode_text, "%o", root_type);
+    const char *settings[][2] = {
+        {"source", subtype},     {"subtype", subtype}, {"fd", fd_text},
+        {"rootmode", mode_text}, {"user_id", "0"},     {"group_id", "0"},
+    };
+    for (size_t i = 0; i < sizeof settings / sizeof *settings; i++)
+        if (fsconfig(context, FSCONFIG_SET_STRING, settings[i][0], settings[i][1], 0) < 0)
+            return fail_errno(error, "cannot set the FUSE option %s", settings[i][0]);
+
+    /* Without allow_other, the kernel also turns away root's threads that act for a user. */
+    if (fsconfig(context, FSCONFIG_SET_FLAG, "allow_other", NULL, 0) < 0 ||
+        fsconfig(context, FSCONFIG_SET_FLAG, "default_permissions", NULL, 0) < 0 ||
+        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return fail_errno(error, "cannot create the FUSE file system");
+
+    int mount_fd = fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+    return mount_fd < 0 ? fail_errno(error, "cannot mount the FUSE file system") : mount_fd;
+}
+
+struct fuse_session *connection_session(int fuse_fd, const struct fuse_lowlevel_ops *operations,
+                                        void *userdata)
+{
+    char *argv[] = {program_invocation_short_name, NULL};
+    struct fuse_args arguments = FUSE_ARGS_INIT(1, argv);
+    struct fuse_session *session =
+        fuse_session_new(&arguments, operations, sizeof *operations, userdata);
+    fuse_opt_free_args(&arguments);
+
+    /* libfuse takes this form of mount point to mean a connection that is already mounted. */
+    char path[32];
+    snprintf(path, sizeof path, "/dev/fd/%d", fuse_fd);
+    if (session && fuse_session_mount(session, path) < 0) {
+        fuse_session_destroy(session);
+        return NULL;
+    }
+    return session;
+}

@@ -1,0 +1,63 @@
+/* The FUSE mirror of the lower file system. Calls may come from any thread. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "agent/config/options.h"
+#include "agent/stats.h"
+#include "agent/volume/client.h"
+#include "common/error.h"
+
+struct overlay;
+
+struct overlay_config {
+    const struct options *options;
+    struct stats *stats;
+    int lower_fd;                 /* the lower root, opened O_RDONLY | O_DIRECTORY; borrowed */
+    struct volume_client *volume; /* NULL over a directory */
+    const char *block_device;     /* an unused one, as fuseblk's source; NULL for plain fuse */
+};
+
+/*
+ * Mounts at options->mountpoint with the subtype "bass", and returns once the mount is usable.
+ * Sets the features absorb, passthrough, patch and syncfs. What the config points to must outlive
+ * the overlay.
+ */
+int overlay_start(const struct overlay_config *config, struct overlay **overlay,
+                  struct error *error);
+
+/* Polls as readable once the kernel has ended the connection: an unmount or an abort. */
+int overlay_exit_fd(const struct overlay *overlay);
+
+/* Drains everything, syncs the lower file system and flushes the volume. */
+int overlay_sync(struct overlay *overlay);
+
+/*
+ * Stops taking writes into memory and drains, so that the caller can freeze the lower file system.
+ * Writers wait until overlay_resume(). After an error the overlay is not paused.
+ */
+int overlay_pause(struct overlay *overlay);
+void overlay_resume(struct overlay *overlay);
+
+struct overlay_file {
+    const char *path; /* from the mount's root, as raw bytes */
+    bool absorbing;
+    const char *reason;
+    uint64_t held_bytes;
+};
+
+/* Visits each open file. Does no I/O, and never waits for any. */
+void overlay_list_files(struct overlay *overlay,
+                        void (*visit)(const struct overlay_file *file, void *context),
+                        void *context);
+
+/*
+ * Ends the connection if the caller's unmount has not, syncs as overlay_sync() does, closes every
+ * lower descriptor of its own and frees the overlay. Returns the error of that last sync, or of
+ * any held write that was lost.
+ */
+int overlay_stop(struct overlay *overlay);
+
+/* Sets the same features as overlay_start() would on this kernel, and mounts nothing visible. */
+void overlay_check(const struct options *options, struct stats *stats);

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "agent/config/options.h"
+#include "agent/stats.h"
+#include "agent/volume/client.h"
+#include "common/error.h"
+
+enum volume_purpose {
+    VOLUME_SERVE,   /* take the local lock and the reservation */
+    VOLUME_INSPECT, /* take neither and write nothing; the features say what was found */
+};
+
+/*
+ * Forks the volume process and returns once it has logged in and serves the LUN's file, which is
+ * mounted nowhere. It sets the features target, reservation, mailbox, bpf, diff and compress. The
+ * mailbox stays pending until the first write that changes the LUN.
+ *
+ * Call it before any other thread exists, from a thread that lives until volume_stop(): when that
+ * thread dies, the volume flushes for a bounded time and exits. It ignores SIGINT and SIGTERM, and
+ * keeps no inherited descriptor but standard error; that too is given up for the system log after
+ * volume_detach_log().
+ */
+int volume_start(const struct options *options, enum volume_purpose purpose, struct stats *stats,
+                 struct volume_client **client, struct error *error);
