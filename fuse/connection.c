@@ -61,3 +61,23 @@ struct fuse_session *connection_session(int fuse_fd, const struct fuse_lowlevel_
     }
     return session;
 }
+
+void connection_tune(void *userdata, struct fuse_conn_info *info)
+{
+    (void)userdata;
+    info->want &= ~(FUSE_CAP_SPLICE_READ | FUSE_CAP_SPLICE_WRITE | FUSE_CAP_AUTO_INVAL_DATA);
+    /* Far above the loop device's depth, or reads would queue in the kernel behind writes. */
+    info->max_background = 1024;
+    info->congestion_threshold = 1024;
+}
+
+int connection_serve_one(struct fuse_session *session, struct fuse_buf *buffer)
+{
+    if (!buffer->mem)
+        fcntl(fuse_session_fd(session), F_SETFL, O_NONBLOCK);
+    int length = fuse_session_receive_buf(session, buffer);
+    if (length <= 0)
+        return length == -EAGAIN || length == -EINTR ? 0 : length;
+    fuse_session_process_buf(session, buffer);
+    return 1;
+}

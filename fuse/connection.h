@@ -18,3 +18,15 @@ int connection_mount(int fuse_fd, const char *subtype, mode_t root_type, struct 
 /* A libfuse session that reads `fuse_fd`, and closes it when destroyed. NULL on failure. */
 struct fuse_session *connection_session(int fuse_fd, const struct fuse_lowlevel_ops *operations,
                                         void *userdata);
+
+/* For attributes and names that never change behind the kernel's back. */
+#define CONNECTION_FOREVER_SECONDS 1e9
+
+/* An `init` operation for files of direct I/O: many requests at once, and no splicing. */
+void connection_tune(void *userdata, struct fuse_conn_info *info);
+
+/*
+ * Serves a request if one is waiting, and returns 1 if it did. Never waits for one. The caller
+ * zeroes `buffer` at first and frees its `mem` at last.
+ */
+int connection_serve_one(struct fuse_session *session, struct fuse_buf *buffer);

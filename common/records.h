@@ -1,0 +1,75 @@
+/* The body of a batch: a run of records, each of which sets one span of the volume. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/util.h"
+
+#define RECORD_MAX_SPAN 4096
+
+/* These two bound the work and memory that one batch can ask of the target. */
+#define RECORDS_MAX_COUNT 16384
+#define RECORDS_MAX_SPANS (8 * MIB)
+
+/* Offset 10, span and form 3, hash 8, the length of the ranges 2. */
+#define RECORD_MAX_OVERHEAD 23
+
+/* A range's gap and length, 2 bytes each. */
+#define RANGE_MAX_OVERHEAD 4
+
+enum record_form {
+    RECORD_WHOLE,     /* the data is the span's content */
+    RECORD_ON_STORED, /* the data is ranges, to lay over what the volume held before the batch */
+    RECORD_ON_ZEROS,  /* the data is ranges, to lay over zeros */
+};
+
+struct record {
+    enum record_form form;
+    uint32_t span;
+    uint64_t offset;
+    uint64_t hash; /* of the span's new content, in the forms with ranges */
+    const uint8_t *data;
+    uint32_t data_length;
+};
+
+/* The ranges of one record while they are collected, in ascending order. */
+struct ranges {
+    uint32_t length; /* of `data` */
+    uint32_t end;    /* of the last range, within the span */
+    uint8_t data[RECORD_MAX_SPAN];
+};
+
+static inline void ranges_clear(struct ranges *ranges)
+{
+    ranges->length = ranges->end = 0;
+}
+
+/* Adds content[start..end). False if the data could pass `limit`, at most RECORD_MAX_SPAN. */
+bool ranges_add(struct ranges *ranges, const uint8_t *content, uint32_t start, uint32_t end,
+                uint32_t limit);
+
+struct record_writer {
+    uint8_t *body;
+    size_t length, capacity;
+    uint64_t previous_end, spans;
+    uint32_t count;
+};
+
+/* Whether a record of this span fits, provided that its data is no longer than the span. */
+bool records_have_room(const struct record_writer *writer, uint32_t span);
+void records_put(struct record_writer *writer, const struct record *record);
+
+struct record_reader {
+    const uint8_t *next, *end;
+    uint64_t volume_size;
+    uint64_t previous_end, spans;
+    uint32_t count;
+};
+
+/* Returns 1 with a record that is in bounds in every way, 0 at the end, or -EBADMSG. */
+int records_next(struct record_reader *reader, struct record *record);
+
+/* Lays the ranges of a record from records_next() over the base in `content`. */
+void record_lay_ranges(const struct record *record, uint8_t *content);

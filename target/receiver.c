@@ -1,0 +1,168 @@
+#include "target/receiver.h"
+
+#include <glib.h>
+#include <string.h>
+
+#include "common/packing.h"
+
+struct receiver {
+    struct store *store;
+    struct unpacker *unpacker;
+    struct wire_status status;
+
+    /* The batch at hand. Pages of these are touched only as far as a batch reaches. */
+    size_t count;
+    struct record records[RECORDS_MAX_COUNT];
+    struct extent writes[RECORDS_MAX_COUNT];
+    struct extent bases[RECORDS_MAX_COUNT];
+    uint8_t contents[RECORDS_MAX_SPANS];
+};
+
+struct receiver *receiver_new(struct store *store, uint64_t instance)
+{
+    struct receiver *receiver = g_new0(struct receiver, 1);
+    receiver->store = store;
+    receiver->unpacker = unpacker_new();
+    receiver->status = (struct wire_status){
+        .oldest_version = WIRE_VERSION,
+        .newest_version = WIRE_VERSION,
+        .instance = instance,
+    };
+    return receiver;
+}
+
+void receiver_free(struct receiver *receiver)
+{
+    if (!receiver)
+        return;
+    unpacker_free(receiver->unpacker);
+    g_free(receiver);
+}
+
+struct wire_status receiver_status(const struct receiver *receiver)
+{
+    struct wire_status status = receiver->status;
+    status.volume_size = receiver->store->size(receiver->store);
+    return status;
+}
+
+static enum wire_result result_of_io(struct receiver *receiver, int result)
+{
+    receiver->status.error_number = -result;
+    return result < 0 ? WIRE_IO_ERROR : WIRE_DONE;
+}
+
+static bool parse_records(struct receiver *receiver, const uint8_t *body, size_t length)
+{
+    struct record_reader reader = {
+        .next = body,
+        .end = body + length,
+        .volume_size = receiver->store->size(receiver->store),
+    };
+    struct record record;
+    int found;
+    receiver->count = 0;
+    while ((found = records_next(&reader, &record)) > 0)
+        receiver->records[receiver->count++] = record;
+    return found == 0;
+}
+
+/* Works out what every span must become, and writes nothing. */
+static enum wire_result rebuild_spans(struct receiver *receiver)
+{
+    uint8_t *unused = receiver->contents;
+    size_t base_count = 0;
+    for (size_t i = 0; i < receiver->count; i++) {
+        const struct record *record = &receiver->records[i];
+        struct extent *write = &receiver->writes[i];
+        *write = (struct extent){record->offset, record->span, (uint8_t *)record->data};
+        if (record->form == RECORD_WHOLE)
+            continue;
+        write->data = unused;
+        unused += record->span;
+        if (record->form == RECORD_ON_STORED)
+            receiver->bases[base_count++] = *write;
+        else
+            memset(write->data, 0, record->span);
+    }
+    int result = receiver->store->read(receiver->store, receiver->bases, base_count);
+    if (result < 0)
+        return result_of_io(receiver, result);
+
+    for (size_t i = 0; i < receiver->count; i++) {
+        const struct record *record = &receiver->records[i];
+        if (record->form == RECORD_WHOLE)
+            continue;
+        record_lay_ranges(record, receiver->writes[i].data);
+        if (wire_hash(receiver->writes[i].data, record->span) != record->hash)
+            return WIRE_HASH_MISMATCH;
+    }
+    return WIRE_DONE;
+}
+
+static enum wire_result take_batch(struct receiver *receiver, const struct wire_header *header,
+                                   const uint8_t *message)
+{
+    struct wire_status *status = &receiver->status;
+    if (status->epoch == 0 || header->epoch != status->epoch ||
+        header->sequence <= status->sequence)
+        return WIRE_STALE;
+    const uint8_t *body = unpacker_expand(receiver->unpacker, header, message);
+    if (!body)
+        return WIRE_MALFORMED;
+
+    enum wire_result verdict = parse_records(receiver, body, header->body_length)
+                                   ? rebuild_spans(receiver)
+                                   : WIRE_MALFORMED;
+    if (verdict == WIRE_DONE) {
+        struct store *store = receiver->store;
+        int result = store->write(store, receiver->writes, receiver->count);
+        if (result == 0 && (header->flags & WIRE_FLUSH))
+            result = store->sync(store);
+        verdict = result_of_io(receiver, result);
+    }
+    status->sequence = header->sequence;
+    status->result = verdict;
+    return verdict;
+}
+
+static enum wire_result take_open(struct receiver *receiver, uint64_t epoch)
+{
+    struct wire_status *status = &receiver->status;
+    if (epoch != status->epoch + 1)
+        return WIRE_STALE;
+    status->epoch = epoch;
+    status->sequence = 0;
+    status->result = WIRE_DONE;
+    return WIRE_DONE;
+}
+
+static enum wire_result take_proof(struct receiver *receiver, struct wire_proof proof)
+{
+    uint64_t size = receiver->store->size(receiver->store);
+    if (proof.length == 0 || proof.length > WIRE_MAX_PROOF_SPAN || proof.offset > size ||
+        proof.length > size - proof.offset)
+        return WIRE_MALFORMED;
+    struct extent span = {proof.offset, proof.length, receiver->contents};
+    int result = receiver->store->read(receiver->store, &span, 1);
+    if (result < 0)
+        return result_of_io(receiver, result);
+    return wire_hash(span.data, span.length) == proof.hash ? WIRE_DONE : WIRE_HASH_MISMATCH;
+}
+
+enum wire_result receiver_take(struct receiver *receiver, const uint8_t *message, size_t length)
+{
+    struct wire_header header;
+    if (!wire_get_header(message, length, &header))
+        return WIRE_MALFORMED;
+    if (header.instance != receiver->status.instance)
+        return WIRE_STALE;
+    if (header.type == WIRE_BATCH)
+        return take_batch(receiver, &header, message);
+
+    const uint8_t *body = message + WIRE_HEADER_SIZE;
+    if (!wire_checksum_matches(message, body, header.body_length))
+        return WIRE_MALFORMED;
+    return header.type == WIRE_OPEN ? take_open(receiver, header.epoch)
+                                    : take_proof(receiver, wire_get_proof(body));
+}
