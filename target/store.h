@@ -1,6 +1,7 @@
 /* Where the data LUN's bytes are kept. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
