@@ -22,12 +22,10 @@ struct hints;
 int hints_start(dev_t device, struct hints **hints, struct error *error);
 void hints_stop(struct hints *hints);
 
-/* Collects what the kernel has logged. Call it when a write arrives; it makes no system call. */
-void hints_collect(struct hints *hints);
-
 /*
  * Takes the hint for the page that is being written at `device_offset`; false if there is none.
- * Call it after copying the page, so that bytes written in between are included.
+ * Call it after copying the page, so that bytes written in between are included. It makes no
+ * system call. A hint that is never taken is dropped by the next write to the same place.
  */
 bool hints_take(struct hints *hints, uint64_t device_offset, struct hint *hint);
 
