@@ -39,9 +39,13 @@ class Volume:
 class Rig:
     """Everything lives in `path`, a tmpfs that all users may enter."""
 
-    def __init__(self) -> None:
+    def __init__(self, huge_pages: bool = False) -> None:
+        """Huge pages make large images quick to copy, and small holes in them vanish."""
         self.path = Path(tempfile.mkdtemp(prefix="bass-lab-")).resolve()
-        run("mount", "-t", "tmpfs", "-o", "mode=755,size=90%", "lab", self.path)
+        options = "mode=755,size=90%"
+        if huge_pages and Path("/sys/kernel/mm/transparent_hugepage").exists():
+            options += ",huge=within_size"
+        run("mount", "-t", "tmpfs", "-o", options, "lab", self.path)
         self._numbers = itertools.count(1)
         self._cleanup = contextlib.ExitStack()
         self._mounts: list[Mount] = []
@@ -51,6 +55,7 @@ class Rig:
         self.env = {
             "BASS_RUN_DIR": str(self.path / "run"),
             "BASS_STATE_DIR": str(self.path / "state"),
+            "BASS_LOG_FILE": str(self.path / "bassd.log"),
             **{
                 name: f"{os.environ.get(name, '')}:log_path={self._reports}/report"
                 for name in SANITIZERS
@@ -166,7 +171,7 @@ class Rig:
 
     def logs(self) -> str:
         """The end of each log that the rig's programs wrote."""
-        paths = sorted({*self.path.glob("run/*.log"), *self.path.glob("run/*/*log")})
+        paths = list(self.path.glob("*.log"))
         for kind in ("mailbox", "process", "link", "legacy"):
             paths += sorted(self.path.glob(f"{kind}-*/*.log"))
         tails = {path: path.read_text(errors="replace")[-4000:] for path in paths}

@@ -1,0 +1,1 @@
+"""The benchmark and the demo. docs/performance.md gives the method."""

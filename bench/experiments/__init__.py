@@ -1,0 +1,5 @@
+"""Every experiment, in the order in which they run."""
+
+from bench.experiments import applications, limits, writes
+
+EXPERIMENTS = (*writes.EXPERIMENTS, *applications.EXPERIMENTS, *limits.EXPERIMENTS)
