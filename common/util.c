@@ -21,6 +21,16 @@ uint64_t now_us(void)
     return (uint64_t)now.tv_sec * US_PER_SECOND + (uint64_t)now.tv_nsec / 1000;
 }
 
+int poll_until(struct pollfd *watched, size_t count, uint64_t deadline_us)
+{
+    uint64_t now = now_us(), left_us = deadline_us > now ? deadline_us - now : 0;
+    struct timespec left = {left_us / US_PER_SECOND, left_us % US_PER_SECOND * 1000};
+    for (size_t i = 0; i < count; i++)
+        watched[i].revents = 0;
+    int ready = ppoll(watched, count, deadline_us == UINT64_MAX ? NULL : &left, NULL);
+    return ready < 0 ? 0 : ready;
+}
+
 uint64_t random_id(void)
 {
     uint64_t id = 0;

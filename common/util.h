@@ -1,6 +1,7 @@
 /* Small helpers with no home of their own. */
 #pragma once
 
+#include <poll.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -36,6 +37,15 @@ static inline uint64_t round_up(uint64_t value, uint64_t unit)
 
 /* The monotonic clock, which all processes on a machine share. */
 uint64_t now_us(void);
+
+/* Stops at UINT64_MAX, which stands for never. */
+static inline uint64_t deadline_after(uint64_t start_us, uint64_t duration_us)
+{
+    return duration_us > UINT64_MAX - start_us ? UINT64_MAX : start_us + duration_us;
+}
+
+/* poll() with a deadline on the clock of now_us(). Returns how many are ready; a signal gives 0. */
+int poll_until(struct pollfd *watched, size_t count, uint64_t deadline_us);
 
 /* Never zero. */
 uint64_t random_id(void);

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "agent/config/options.h"
+#include "agent/iscsi/session.h"
+#include "common/error.h"
+
+/* Takes a few seconds at most. Sessions with the same `id` replace each other at the target. */
+int login(const struct options *options, uint64_t id, struct session **session,
+          struct error *error);

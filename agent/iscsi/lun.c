@@ -1,0 +1,170 @@
+#include "agent/iscsi/lun.h"
+
+#include <errno.h>
+#include <iscsi/scsi-lowlevel.h>
+#include <string.h>
+
+#include "common/wire.h"
+
+#define STANDARD_INQUIRY (-1)
+#define MAX_SECTOR_SIZE 4096
+#define MAX_TRANSFER (256 * KIB) /* libiscsi's largest first burst */
+#define MAX_DISCARD (1024 * MIB)
+
+/* Bits of byte 14 of READ CAPACITY (16), byte 5 of the provisioning page, byte 2 of MODE SENSE. */
+#define THIN_AND_READS_ZEROS 0xc0
+#define UNMAPS_BY_WRITE_SAME_16 0x40
+#define WRITE_PROTECTED 0x80
+
+/* What the target leaves out reads as zeros. */
+static struct order question(int lun, uint8_t opcode, uint8_t cdb_size, uint8_t *answer,
+                             uint32_t size)
+{
+    memset(answer, 0, size);
+    return (struct order){
+        .lun = lun,
+        .cdb = {opcode},
+        .cdb_size = cdb_size,
+        .may_be_short = true,
+        .data = answer,
+        .length = size,
+    };
+}
+
+static bool inquire(struct session *session, int lun, int page, uint8_t *answer, uint8_t size)
+{
+    struct order order = question(lun, SCSI_OPCODE_INQUIRY, 6, answer, size);
+    if (page != STANDARD_INQUIRY) {
+        order.cdb[1] = 1;
+        order.cdb[2] = page;
+    }
+    order.cdb[4] = size;
+    return session_run(session, &order) == OUTCOME_GOOD;
+}
+
+bool lun_product(struct session *session, int number, char product[LUN_PRODUCT_SIZE])
+{
+    uint8_t answer[36];
+    if (!inquire(session, number, STANDARD_INQUIRY, answer, sizeof answer) ||
+        answer[0] != SCSI_INQUIRY_PERIPHERAL_DEVICE_TYPE_DIRECT_ACCESS)
+        return false;
+    memcpy(product, answer + 16, LUN_PRODUCT_SIZE - 1);
+    product[LUN_PRODUCT_SIZE - 1] = '\0';
+    g_strchomp(product);
+    return true;
+}
+
+int lun_list(struct session *session, int numbers[LUN_LIST_MAX])
+{
+    uint8_t answer[8 + 8 * LUN_LIST_MAX];
+    struct order order = question(0, SCSI_OPCODE_REPORTLUNS, 12, answer, sizeof answer);
+    scsi_set_uint32(order.cdb + 6, sizeof answer);
+    if (session_run(session, &order) != OUTCOME_GOOD)
+        return 0;
+    int count = MIN(scsi_get_uint32(answer) / 8, LUN_LIST_MAX);
+    for (int i = 0; i < count; i++)
+        numbers[i] = scsi_get_uint16(answer + 8 + 8 * i);
+    return count;
+}
+
+static uint64_t get_uint64(const uint8_t *at)
+{
+    return (uint64_t)scsi_get_uint32(at) << 32 | scsi_get_uint32(at + 4);
+}
+
+/* The LUN's limit in sectors, where 0 means none, held to ours in bytes. */
+static uint64_t limit_bytes(const struct lun *lun, uint64_t sectors, uint64_t ours)
+{
+    return sectors && sectors < ours / lun->sector_size ? sectors * lun->sector_size : ours;
+}
+
+static void read_abilities(struct session *session, struct lun *lun, bool thin)
+{
+    uint8_t page[255];
+    inquire(session, lun->number, SCSI_INQUIRY_PAGECODE_DEVICE_IDENTIFICATION, page, sizeof page);
+    /* Only what names the LUN itself: the designators of ports differ from path to path. */
+    size_t end = MIN(4u + scsi_get_uint16(page + 2), sizeof page);
+    for (size_t at = 4; at + 4 <= end && at + 4 + page[at + 3] <= end; at += 4 + page[at + 3])
+        if ((page[at + 1] & 0x30) == 0)
+            lun->name_hash ^= wire_hash(page + at, 4 + page[at + 3]);
+
+    thin =
+        thin &&
+        inquire(session, lun->number, SCSI_INQUIRY_PAGECODE_LOGICAL_BLOCK_PROVISIONING, page, 8) &&
+        (page[5] & UNMAPS_BY_WRITE_SAME_16);
+    inquire(session, lun->number, SCSI_INQUIRY_PAGECODE_BLOCK_LIMITS, page, 64);
+    lun->max_transfer = limit_bytes(lun, scsi_get_uint32(page + 8), MAX_TRANSFER);
+    lun->max_discard = thin ? limit_bytes(lun, get_uint64(page + 36), MAX_DISCARD) : 0;
+
+    struct order order = question(lun->number, SCSI_OPCODE_MODESENSE6, 6, page, sizeof page);
+    order.cdb[2] = SCSI_MODEPAGE_RETURN_ALL_PAGES;
+    order.cdb[4] = sizeof page;
+    lun->write_protected =
+        session_run(session, &order) == OUTCOME_GOOD && (page[2] & WRITE_PROTECTED);
+}
+
+int lun_describe(struct session *session, int number, struct lun *described, struct error *error)
+{
+    uint8_t answer[32];
+    struct order order = question(number, SCSI_OPCODE_SERVICE_ACTION_IN, 16, answer, sizeof answer);
+    order.cdb[1] = SCSI_READCAPACITY16;
+    order.cdb[13] = sizeof answer;
+    if (session_run(session, &order) == OUTCOME_UNSUPPORTED)
+        return fail(error, -ENXIO, "the target has no disk at LUN %d", number);
+    if (order.outcome != OUTCOME_GOOD)
+        return fail(error, -EIO, "cannot use LUN %d: %s", number, order_problem(&order));
+
+    struct lun lun = {.number = number, .sector_size = scsi_get_uint32(answer + 8)};
+    if (lun.sector_size < 512 || MAX_SECTOR_SIZE % lun.sector_size != 0)
+        return fail(error, -EINVAL, "LUN %d has sectors of %u bytes; BASS needs 512 to 4096",
+                    number, lun.sector_size);
+    uint64_t last_lba = get_uint64(answer);
+    if (last_lba >= INT64_MAX / lun.sector_size)
+        return fail(error, -EINVAL, "LUN %d reports an impossible size", number);
+    lun.size = (last_lba + 1) * lun.sector_size;
+
+    read_abilities(session, &lun, (answer[14] & THIN_AND_READS_ZEROS) == THIN_AND_READS_ZEROS);
+    if (session_loss(session))
+        return fail(error, -ENOTCONN, "cannot use LUN %d: %s", number, session_loss(session));
+    *described = lun;
+    return 0;
+}
+
+static int run(struct session *session, struct order order, const char *verb, struct error *error)
+{
+    if (session_run(session, &order) == OUTCOME_GOOD)
+        return 0;
+    return fail(error, order.outcome == OUTCOME_CONFLICT ? -EBUSY : -EIO, "cannot %s LUN %d: %s",
+                verb, order.lun, order_problem(&order));
+}
+
+int lun_transfer(struct session *session, const struct lun *lun, bool writing, uint64_t offset,
+                 uint8_t *data, uint32_t length, struct error *error)
+{
+    int result = 0;
+    for (uint32_t done = 0; done < length && result == 0; done += lun->max_transfer) {
+        struct order order = (writing ? order_write : order_read)(
+            lun, offset + done, data + done, MIN(length - done, lun->max_transfer));
+        result = run(session, order, writing ? "write to" : "read", error);
+    }
+    return result;
+}
+
+int lun_discard(struct session *session, const struct lun *lun, uint64_t offset, uint64_t length,
+                struct error *error)
+{
+    uint8_t zeros[MAX_SECTOR_SIZE] = {0};
+    for (uint64_t done = 0; done < length; done += lun->max_discard) {
+        uint64_t part = MIN(length - done, lun->max_discard);
+        int result =
+            run(session, order_discard(lun, offset + done, part, zeros), "discard on", error);
+        if (result < 0)
+            return result;
+    }
+    return lun_flush(session, lun, error);
+}
+
+int lun_flush(struct session *session, const struct lun *lun, struct error *error)
+{
+    return run(session, order_flush(lun), "flush", error);
+}

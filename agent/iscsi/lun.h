@@ -1,0 +1,26 @@
+/* Asking a target about its LUNs. These calls wait, as session_run() does. */
+#pragma once
+
+#include "agent/iscsi/session.h"
+#include "common/error.h"
+
+#define LUN_PRODUCT_SIZE 17
+#define LUN_LIST_MAX 256
+
+int lun_describe(struct session *session, int number, struct lun *lun, struct error *error);
+
+/* The INQUIRY product ID, without its padding; false if there is no disk at that number. */
+bool lun_product(struct session *session, int number, char product[LUN_PRODUCT_SIZE]);
+
+/* Returns how many numbers it found. */
+int lun_list(struct session *session, int numbers[LUN_LIST_MAX]);
+
+/* Reads or writes whole sectors, in as many commands as the LUN needs. */
+int lun_transfer(struct session *session, const struct lun *lun, bool writing, uint64_t offset,
+                 uint8_t *data, uint32_t length, struct error *error);
+
+/* Durably replaces whole sectors with zeros. The LUN must have a `max_discard`. */
+int lun_discard(struct session *session, const struct lun *lun, uint64_t offset, uint64_t length,
+                struct error *error);
+
+int lun_flush(struct session *session, const struct lun *lun, struct error *error);

@@ -1,0 +1,21 @@
+/* A persistent reservation of type Write Exclusive: others may read the LUN, and no more. */
+#pragma once
+
+#include "agent/iscsi/session.h"
+#include "common/error.h"
+
+struct reservation {
+    uint64_t holder; /* the key that holds the LUN, or 0 */
+    bool registered; /* whether the key that was asked about is */
+    bool untouched;  /* nobody has registered since the target started */
+};
+
+/* -EOPNOTSUPP if the target has no persistent reservations. */
+int reservation_read(struct session *session, int lun, uint64_t key,
+                     struct reservation *reservation, struct error *error);
+
+/* Takes the LUN from `holder`, which may be 0 or our own key. -EBUSY if another was quicker. */
+int reservation_take(struct session *session, int lun, uint64_t key, uint64_t holder,
+                     struct error *error);
+
+bool reservation_release(struct session *session, int lun, uint64_t key);

@@ -1,0 +1,62 @@
+/*
+ * What the volume process and its client share. The volume's FUSE mount has two files: the LUN,
+ * and a control file whose writes are patches and whose ioctls are below. Both processes run the
+ * same binary, so none of this is a stable format.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <sys/ioctl.h>
+
+#include "common/error.h"
+#include "common/util.h"
+
+#define CHANNEL_LUN_NAME "lun"
+#define CHANNEL_CONTROL_NAME "control"
+
+/* A write to the control file: small enough that the kernel never splits it. */
+#define CHANNEL_MAX_PATCHES (124 * KIB)
+
+/* Followed by its bytes, and at once by the next. */
+struct __attribute__((packed)) patch_header {
+    uint64_t offset; /* in the LUN */
+    uint32_t length;
+};
+
+struct binding {
+    uint64_t loop_device, start_offset, uuid_offset;
+    uint8_t uuid[16];
+};
+
+#define CHANNEL_BIND _IOW(0xba, 1, struct binding)
+#define CHANNEL_FLUSH _IO(0xba, 2)
+#define CHANNEL_GROW _IO(0xba, 3)
+#define CHANNEL_DETACH_LOG _IO(0xba, 4)
+#define CHANNEL_STOP _IO(0xba, 5)
+
+/* In shared memory; the volume writes it. */
+struct channel {
+    /*
+     * Robust, and held by the client. The kernel releases it at the very start of a process's
+     * exit, while descriptors and pidfds tell only after the exit has waited for our own I/O.
+     */
+    pthread_mutex_t client_alive;
+    _Atomic uint64_t size;
+    _Atomic uint32_t sector_size;
+    _Atomic uint64_t queued_sequence, durable_sequence;
+    struct error grow_error;
+    struct error exit_error; /* to be read once the process has ended */
+};
+
+struct volume_client;
+
+/* NULL if there is no memory. */
+struct channel *channel_new(void);
+void channel_free(struct channel *channel);
+
+/* Takes over the channel and the child process, also on failure. Waits until it serves the mount.
+ */
+int volume_client_new(struct channel *channel, pid_t pid, int mount_fd,
+                      struct volume_client **client, struct error *error);

@@ -1,0 +1,198 @@
+#include "agent/volume/client.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glib.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "agent/volume/channel.h"
+
+struct volume_client {
+    struct channel *channel;
+    pid_t pid;
+    int pid_fd, lun_fd, control_fd;
+    uint64_t start_offset;
+};
+
+struct channel *channel_new(void)
+{
+    struct channel *channel =
+        mmap(NULL, sizeof *channel, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (channel == MAP_FAILED)
+        return NULL;
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_init(&channel->client_alive, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+    return channel;
+}
+
+void channel_free(struct channel *channel)
+{
+    munmap(channel, sizeof *channel);
+}
+
+/* Waits for the process, frees the client, and tells how the process ended. */
+static int finish(struct volume_client *client, struct error *error)
+{
+    close_fd(&client->lun_fd);
+    close_fd(&client->control_fd);
+    close_fd(&client->pid_fd);
+    /* If another thread took the mutex, its list of robust mutexes still points into the page. */
+    bool unlocked = pthread_mutex_unlock(&client->channel->client_alive) == 0;
+
+    int status = 0, result = 0;
+    while (waitpid(client->pid, &status, 0) < 0 && errno == EINTR)
+        continue;
+    if (client->channel->exit_error.text[0])
+        result = fail(error, -EIO, "%s", client->channel->exit_error.text);
+    else if (WIFSIGNALED(status))
+        result = fail(error, -EIO, "the volume process died: %s", strsignal(WTERMSIG(status)));
+    else if (WEXITSTATUS(status) != 0)
+        result = fail(error, -EIO, "the volume process failed with status %d", WEXITSTATUS(status));
+
+    if (unlocked)
+        channel_free(client->channel);
+    g_free(client);
+    return result;
+}
+
+int volume_client_new(struct channel *channel, pid_t pid, int mount_fd,
+                      struct volume_client **opened, struct error *error)
+{
+    /* Before the control file is opened, which is the volume's cue to start waiting for it. */
+    pthread_mutex_lock(&channel->client_alive);
+
+    struct volume_client *client = g_new(struct volume_client, 1);
+    *client = (struct volume_client){channel, pid, -1, -1, -1, 0};
+    if ((client->pid_fd = (int)syscall(SYS_pidfd_open, pid, 0)) >= 0 &&
+        (client->control_fd = openat(mount_fd, CHANNEL_CONTROL_NAME, O_RDWR | O_CLOEXEC)) >= 0 &&
+        (client->lun_fd = openat(mount_fd, CHANNEL_LUN_NAME, O_RDWR | O_DIRECT | O_CLOEXEC)) >= 0) {
+        *opened = client;
+        return 0;
+    }
+
+    /* If the volume has closed the connection, it has left the reason. */
+    bool has_failed = errno == ENOTCONN || errno == ECONNABORTED || errno == ECONNREFUSED;
+    int result = fail_errno(error, "cannot open the volume's file");
+    if (!has_failed)
+        kill(pid, SIGKILL);
+    struct error ignored;
+    finish(client, has_failed ? error : &ignored);
+    return result;
+}
+
+int volume_lun_fd(const struct volume_client *client)
+{
+    return client->lun_fd;
+}
+
+uint32_t volume_sector_size(const struct volume_client *client)
+{
+    return client->channel->sector_size;
+}
+
+uint64_t volume_size(const struct volume_client *client)
+{
+    return client->channel->size;
+}
+
+pid_t volume_pid(const struct volume_client *client)
+{
+    return client->pid;
+}
+
+int volume_exit_fd(const struct volume_client *client)
+{
+    return client->pid_fd;
+}
+
+static int ask(const struct volume_client *client, unsigned long command, const void *argument)
+{
+    return ioctl(client->control_fd, command, argument) < 0 ? -errno : 0;
+}
+
+int volume_bind(struct volume_client *client, dev_t loop_device, uint64_t start_offset,
+                uint64_t uuid_offset)
+{
+    struct binding binding = {loop_device, start_offset, uuid_offset, {0}};
+    int result = pread_all(client->lun_fd, binding.uuid, sizeof binding.uuid, uuid_offset);
+    if (result < 0)
+        return result;
+    client->start_offset = start_offset;
+    return ask(client, CHANNEL_BIND, &binding);
+}
+
+static int send_patches(const struct volume_client *client, const uint8_t *message, size_t length)
+{
+    ssize_t written = length ? pwrite(client->control_fd, message, length, 0) : 0;
+    return written < 0 ? -errno : (size_t)written == length ? 0 : -EIO;
+}
+
+int volume_patch(struct volume_client *client, const struct patch *patches, size_t count)
+{
+    g_autofree uint8_t *message = g_malloc(CHANNEL_MAX_PATCHES);
+    size_t used = 0;
+    for (const struct patch *patch = patches; patch < patches + count; patch++) {
+        for (uint32_t done = 0; done < patch->length;) {
+            struct patch_header header = {client->start_offset + patch->device_offset + done,
+                                          patch->length - done};
+            /* A long patch is cut between blocks, so that none of them is sent in two parts. */
+            if (sizeof header + header.length > CHANNEL_MAX_PATCHES)
+                header.length =
+                    round_down(header.offset + CHANNEL_MAX_PATCHES - sizeof header, 4 * KIB) -
+                    header.offset;
+            if (used + sizeof header + header.length > CHANNEL_MAX_PATCHES) {
+                int result = send_patches(client, message, used);
+                if (result < 0)
+                    return result;
+                used = 0;
+            }
+            memcpy(message + used, &header, sizeof header);
+            memcpy(message + used + sizeof header, (const uint8_t *)patch->data + done,
+                   header.length);
+            used += sizeof header + header.length;
+            done += header.length;
+        }
+    }
+    return send_patches(client, message, used);
+}
+
+int volume_flush(struct volume_client *client)
+{
+    uint64_t queued = client->channel->queued_sequence;
+    return client->channel->durable_sequence >= queued ? 0 : ask(client, CHANNEL_FLUSH, NULL);
+}
+
+void volume_detach_log(struct volume_client *client)
+{
+    ask(client, CHANNEL_DETACH_LOG, NULL);
+}
+
+int volume_grow(struct volume_client *client, struct error *error)
+{
+    int result = ask(client, CHANNEL_GROW, NULL);
+    if (result < 0)
+        return fail(error, result, "cannot read the LUN's new size: %s",
+                    client->channel->grow_error.text);
+    struct statx status;
+    if (statx(client->lun_fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &status) < 0)
+        return fail_errno(error, "cannot read the LUN's new size");
+    return 0;
+}
+
+int volume_stop(struct volume_client *client, struct error *error)
+{
+    /* This waits as long as any I/O; the volume's own last flush is brief. */
+    volume_flush(client);
+    ask(client, CHANNEL_STOP, NULL);
+    return finish(client, error);
+}

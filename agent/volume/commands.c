@@ -1,0 +1,60 @@
+/* What all commands share: sending again after BUSY, and ending the session after a reset. */
+#include <iscsi/scsi-lowlevel.h>
+
+#include "agent/volume/disk_state.h"
+
+#define RETRY_PAUSE_US (10 * US_PER_MS)
+
+void command_start(struct disk *disk, struct command *command)
+{
+    const struct order *order = &command->order;
+    stats_add(order->outgoing ? &disk->stats->sent_bytes : &disk->stats->fetched_bytes,
+              order->length);
+    disk->commands++;
+    session_submit(disk->link.session, &command->order);
+}
+
+/* In a lost session, this is how the waiting ones come to their end. */
+void commands_retry(struct disk *disk, uint64_t now, uint64_t *deadline_us)
+{
+    while (disk->retries.head) {
+        struct command *command = disk->retries.head->data;
+        if (now < command->retry_us && link_is_up(&disk->link)) {
+            wake_by(deadline_us, command->retry_us);
+            return;
+        }
+        g_queue_pop_head_link(&disk->retries);
+        session_submit(disk->link.session, &command->order);
+    }
+}
+
+static bool ends_session(const struct disk *disk, const struct order *order)
+{
+    bool lun_is_gone = order->lun == disk->lun.number && order->outcome == OUTCOME_UNSUPPORTED &&
+                       order->sense_code == SCSI_SENSE_ASCQ_LOGICAL_UNIT_NOT_SUPPORTED;
+    return order->outcome == OUTCOME_RESET || order->outcome == OUTCOME_CONFLICT || lun_is_gone;
+}
+
+void commands_collect(struct disk *disk)
+{
+    struct session *session = disk->link.session;
+    for (struct order *order; (order = session_next_ended(session));) {
+        struct command *command = (struct command *)order;
+        if (order->outcome == OUTCOME_RETRY) {
+            command->retry_us = now_us() + RETRY_PAUSE_US;
+            command->retry_link = (GList){.data = command};
+            g_queue_push_tail_link(&disk->retries, &command->retry_link);
+            continue;
+        }
+
+        if (order->outcome == OUTCOME_LOST)
+            disk->link.stray_writes |= order->outgoing && order->lun == disk->lun.number;
+        if (ends_session(disk, order)) {
+            /* A new login checks the LUN, reserves it again and replays. */
+            session_drop(session, order_problem(order));
+            order->outcome = OUTCOME_LOST;
+        }
+        disk->commands--;
+        command->end(disk, command);
+    }
+}

@@ -1,0 +1,76 @@
+/*
+ * Our standing with the target: the session, the reservation and the mailbox. All of these calls
+ * wait on the network, with no other command in flight. One thread at a time owns a link.
+ */
+#pragma once
+
+#include "agent/iscsi/mailbox.h"
+#include "agent/stats.h"
+#include "agent/volume/claim.h"
+#include "agent/volume/witness.h"
+
+#define LINK_MAX_REJECTED 16
+
+enum mailbox_state {
+    MAILBOX_ABSENT,
+    MAILBOX_BROKEN,   /* there should be one: look again from time to time */
+    MAILBOX_UNPROVEN, /* found, but no fresh write has been seen through it */
+    MAILBOX_READY,
+};
+
+struct link {
+    const struct options *options;
+    struct stats *stats;
+    bool inspecting; /* only look: reserve nothing and write nothing */
+
+    struct claim claim;
+    struct session *session;
+    struct lun lun;
+    bool established; /* it has been up before */
+    bool reserved;
+    bool fenced;       /* somebody else has had the LUN since; nothing may be written again */
+    bool stray_writes; /* commands of an ended session may still be carried out */
+
+    enum mailbox_state mailbox_state;
+    struct mailbox mailbox;
+    uint64_t opened_instance; /* the bass-target that may have a batch of ours */
+    uint64_t rejected[LINK_MAX_REJECTED];
+    unsigned rejected_count, garbled_batches;
+};
+
+bool link_is_up(const struct link *link);
+
+/* Logs in, checks that the LUN is still ours, reserves it and shuts out all older sessions. */
+int link_connect(struct link *link, const struct witness witnesses[WITNESS_COUNT],
+                 struct error *error);
+
+int link_discard(struct link *link, uint64_t offset, uint64_t length, struct error *error);
+int link_grow(struct link *link, struct error *error);
+
+/* Gives up the reservation. Everything must be durable. */
+void link_release(struct link *link);
+
+enum predecessor {
+    PREDECESSOR_NONE,
+    PREDECESSOR_DEAD,   /* a mount on this host, which ended without releasing the LUN */
+    PREDECESSOR_OUSTED, /* by `takeover`: it may be alive and writing */
+};
+
+/* Sets the mailbox's state and feature. Fails only if older batches could not be shut out. */
+int link_find_mailbox(struct link *link, enum predecessor predecessor, struct error *error);
+
+/*
+ * Writes `data` to the data LUN, watches for it in the mailbox's volume, and sets the mailbox's
+ * state. It stays unproven if the LUN held these bytes already. Fails if the LUN's I/O does.
+ */
+int link_prove_mailbox(struct link *link, uint64_t offset, const uint8_t *data, uint32_t length,
+                       struct error *error);
+
+enum batch_fate {
+    BATCH_REFUSED,     /* by the hash check; nothing was written */
+    BATCH_FAILED,      /* the storage is in trouble */
+    BATCH_UNDELIVERED, /* the mailbox or the session is gone */
+};
+
+/* Finds out why the last batch failed. */
+enum batch_fate link_diagnose_batch(struct link *link, struct error *error);

@@ -1,0 +1,138 @@
+#include "agent/volume/trim.h"
+
+#include <lz4.h>
+#include <string.h>
+
+#include "common/wire.h"
+
+/* Changes are mapped as hints are: a bit for every 8 bytes. */
+#define GRAIN HINT_BYTES_PER_BIT
+#define GRAINS (64 * HINT_WORDS)
+
+/* Below this, a hash and a range cost about as much as trimming could save. */
+#define MIN_TRIMMED_LENGTH 64
+
+#define SAMPLE_COUNT 2
+#define SAMPLE_SIZE VOLUME_BLOCK
+#define GLANCE_SIZE 32
+
+typedef uint64_t chunk __attribute__((vector_size(8 * GRAIN), aligned(1), may_alias));
+
+static const uint8_t zeros[VOLUME_BLOCK];
+
+/* One way to send a piece. */
+struct candidate {
+    enum trim_method method;
+    const uint8_t *base; /* NULL where only the target knows it */
+    struct hint changes;
+    uint32_t cost;
+};
+
+static struct hint map_changes(const uint8_t *content, const uint8_t *base, uint32_t length)
+{
+    struct hint changes = {0};
+    uint32_t at = 0;
+    for (; at + sizeof(chunk) <= length; at += sizeof(chunk)) {
+        chunk differs = (chunk)(*(const chunk *)(content + at) != *(const chunk *)(base + at));
+        chunk bits = differs & (chunk){1, 2, 4, 8, 16, 32, 64, 128};
+        uint64_t byte =
+            bits[0] | bits[1] | bits[2] | bits[3] | bits[4] | bits[5] | bits[6] | bits[7];
+        changes.words[at / GRAIN / 64] |= byte << (at / GRAIN % 64);
+    }
+    for (; at < length; at += GRAIN)
+        if (memcmp(content + at, base + at, MIN(GRAIN, length - at)) != 0)
+            changes.words[at / GRAIN / 64] |= UINT64_C(1) << (at / GRAIN % 64);
+    return changes;
+}
+
+static void consider(struct candidate *best, enum trim_method method, const uint8_t *base,
+                     struct hint changes)
+{
+    uint32_t cost = 0;
+    for (int word = 0; word < HINT_WORDS; word++)
+        cost += GRAIN * __builtin_popcountll(changes.words[word]);
+    if (cost < best->cost)
+        *best = (struct candidate){method, base, changes, cost};
+}
+
+/* The first grain from `from` on whose bit is `value`, or GRAINS. */
+static uint32_t find_grain(const struct hint *changes, uint32_t from, bool value)
+{
+    for (; from < GRAINS; from = (from / 64 + 1) * 64) {
+        uint64_t word = changes->words[from / 64];
+        word = (value ? word : ~word) >> (from % 64);
+        if (word)
+            return from + __builtin_ctzll(word);
+    }
+    return GRAINS;
+}
+
+static bool collect_ranges(struct ranges *ranges, const struct piece *piece,
+                           const struct candidate *way)
+{
+    ranges_clear(ranges);
+    for (uint32_t first, past = 0; (first = find_grain(&way->changes, past, true)) < GRAINS;) {
+        past = find_grain(&way->changes, first, false);
+        uint32_t start = first * GRAIN, end = MIN(past * GRAIN, piece->length);
+        while (way->base && piece->data[start] == way->base[start])
+            start++;
+        while (way->base && piece->data[end - 1] == way->base[end - 1])
+            end--;
+        if (!ranges_add(ranges, piece->data, start, end, piece->length - RECORD_MAX_OVERHEAD))
+            return false;
+    }
+    return true;
+}
+
+enum trim_method trim_piece(struct record_writer *writer, const struct piece *piece,
+                            struct trim_means means)
+{
+    /*
+     * Zeros come first and so win a tie. They must: a freshly allocated block has a hint, but
+     * what lies under it at the target is whatever was there before.
+     */
+    struct candidate best = {.method = TRIM_NONE, .cost = piece->length};
+    if (piece->length >= MIN_TRIMMED_LENGTH) {
+        if (means.zeros || means.hint)
+            consider(&best, TRIM_BY_ZEROS, zeros, map_changes(piece->data, zeros, piece->length));
+        if (means.known)
+            consider(&best, TRIM_BY_DIFFERENCE, means.known,
+                     map_changes(piece->data, means.known, piece->length));
+        else if (means.hint)
+            consider(&best, TRIM_BY_HINT, NULL, *means.hint);
+    }
+
+    struct record record = {RECORD_WHOLE, piece->length, piece->offset, 0,
+                            piece->data,  piece->length};
+    struct ranges ranges;
+    if (best.method != TRIM_NONE && collect_ranges(&ranges, piece, &best)) {
+        record.form = best.method == TRIM_BY_ZEROS ? RECORD_ON_ZEROS : RECORD_ON_STORED;
+        record.hash = wire_hash(piece->data, piece->length);
+        record.data = ranges.data;
+        record.data_length = ranges.length;
+    }
+    records_put(writer, &record);
+    return record.form == RECORD_WHOLE ? TRIM_NONE : best.method;
+}
+
+unsigned trim_sample_compression(const uint8_t *data, size_t length)
+{
+    char output[LZ4_COMPRESSBOUND(SAMPLE_SIZE)];
+    unsigned total = 0;
+    for (size_t sample = 0; sample < SAMPLE_COUNT; sample++) {
+        size_t at = (length - SAMPLE_SIZE) * (2 * sample + 1) / (2 * SAMPLE_COUNT);
+        total += LZ4_compress_default((const char *)data + at, output, SAMPLE_SIZE, sizeof output);
+    }
+    return 100 * total / (SAMPLE_COUNT * SAMPLE_SIZE);
+}
+
+bool trim_looks_promising(const uint8_t *block, const uint8_t *known)
+{
+    for (size_t end = VOLUME_BLOCK; end > 0; end -= VOLUME_BLOCK / 4) {
+        size_t at = end - GLANCE_SIZE;
+        if (memcmp(block + at, zeros, GLANCE_SIZE) == 0 ||
+            (known && memcmp(block + at, known + at, GLANCE_SIZE) == 0))
+            return true;
+    }
+    return false;
+}

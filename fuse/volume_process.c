@@ -1,0 +1,189 @@
+/* The volume process: its start, its event loop and its end. */
+#include "fuse/volume_process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glib.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "fuse/connection.h"
+#include "fuse/volume_files.h"
+
+/* A client that dies unmounts the file system as it goes, and that is worth serving, briefly. */
+#define ORPHAN_GRACE_US (2 * US_PER_SECOND)
+#define LAST_FLUSH_US (3 * US_PER_SECOND)
+#define LAST_RESORT_SECONDS 9
+
+/* Enough to fill a batch or a command from a burst; few enough not to keep the socket waiting. */
+#define REQUESTS_PER_TURN 16
+
+struct volume_process {
+    struct volume_files files;
+    struct channel *channel;
+    struct fuse_session *session;
+    struct fuse_buf buffer;
+    int orphaned_fd;
+    bool watching, ending;
+    uint64_t end_us; /* when to start ending, and then when to give up */
+};
+
+static void *watch_client(void *context)
+{
+    struct volume_process *process = context;
+    pthread_mutex_lock(&process->channel->client_alive);
+    disk_announce_end(process->files.disk);
+    alarm(LAST_RESORT_SECONDS);
+    eventfd_write(process->orphaned_fd, 1);
+    return NULL;
+}
+
+static int start_watching(struct volume_process *process, struct error *error)
+{
+    pthread_t thread;
+    process->watching = true;
+    errno = pthread_create(&thread, NULL, watch_client, process);
+    return errno ? fail_errno(error, "cannot start a thread") : -pthread_detach(thread);
+}
+
+static void serve_requests(struct volume_process *process)
+{
+    for (int i = 0; i < REQUESTS_PER_TURN && disk_takes_requests(process->files.disk); i++) {
+        int served = connection_serve_one(process->session, &process->buffer);
+        if (served < 0)
+            fuse_session_exit(process->session);
+        if (served <= 0)
+            return;
+    }
+}
+
+static void wait_and_work(struct volume_process *process)
+{
+    struct disk *disk = process->files.disk;
+    uint64_t deadline_us = process->end_us;
+    struct pollfd watched[] = {
+        disk_prepare_wait(disk, &deadline_us),
+        {-1, POLLIN, 0},
+        {process->end_us == UINT64_MAX ? process->orphaned_fd : -1, POLLIN, 0},
+    };
+    if (disk_takes_requests(disk) && !fuse_session_exited(process->session))
+        watched[1].fd = fuse_session_fd(process->session);
+    poll_until(watched, G_N_ELEMENTS(watched), disk_has_ended(disk) ? 0 : deadline_us);
+
+    disk_service(disk, watched[0].revents);
+    if (watched[1].revents)
+        serve_requests(process);
+    if (watched[2].revents)
+        process->end_us = now_us() + ORPHAN_GRACE_US;
+}
+
+static int serve(struct volume_process *process, struct error *error)
+{
+    struct disk *disk = process->files.disk;
+    while (!disk_has_ended(disk)) {
+        wait_and_work(process);
+        if (process->files.client_arrived && !process->watching &&
+            start_watching(process, error) < 0)
+            return -EAGAIN;
+
+        bool due = now_us() >= process->end_us;
+        if (process->ending && due)
+            break;
+        if (!process->ending &&
+            (due || process->files.stop_asked || fuse_session_exited(process->session))) {
+            process->ending = true;
+            process->end_us = now_us() + LAST_FLUSH_US;
+            disk_end(disk);
+        }
+    }
+    return disk_release(disk, error);
+}
+
+/* An inherited descriptor could keep a mount, or a caller's pipe, alive behind its back. */
+static void isolate(int fuse_fd)
+{
+    int null = open("/dev/null", O_RDWR);
+    dup2(null, STDIN_FILENO);
+    dup2(null, STDOUT_FILENO);
+    close_range(STDERR_FILENO + 1, fuse_fd - 1, 0);
+    close_range(fuse_fd + 1, UINT_MAX, 0);
+
+    sigset_t none;
+    sigemptyset(&none);
+    const int ignored[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGTSTP};
+    for (size_t i = 0; i < G_N_ELEMENTS(ignored); i++)
+        signal(ignored[i], SIG_IGN);
+    signal(SIGALRM, SIG_DFL);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+
+    prctl(PR_SET_NAME, "bassd-volume");
+    /* Reclaim on our behalf must not wait for our own device. Needs CAP_SYS_RESOURCE. */
+    prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
+    /* The queue fills and empties all the time; giving its pages back would fault them in anew. */
+    mallopt(M_TRIM_THRESHOLD, 32 * MIB);
+    mallopt(M_MMAP_THRESHOLD, 2 * MIB);
+}
+
+static int run(const struct disk_config *config, int fuse_fd, struct error *error)
+{
+    isolate(fuse_fd);
+    /* Static, because the watching thread may outlive this call. */
+    static struct volume_process process;
+    process = (struct volume_process){
+        .files.channel = config->channel,
+        .channel = config->channel,
+        .orphaned_fd = eventfd(0, EFD_CLOEXEC),
+        .end_us = UINT64_MAX,
+    };
+    process.session = connection_session(fuse_fd, &volume_files_operations, &process.files);
+    if (process.orphaned_fd < 0 || !process.session)
+        return fail_errno(error, "cannot start the volume's FUSE session");
+    int result = disk_open(config, &process.files.disk, error);
+    if (result < 0)
+        return result;
+    if (chdir("/") < 0)
+        return fail_errno(error, "cannot change to /");
+
+    result = serve(&process, error);
+    if (result < 0 && !process.files.stop_asked)
+        log_error("%s", error->text);
+    return result;
+}
+
+int volume_start(const struct options *options, enum volume_purpose purpose, struct stats *stats,
+                 struct volume_client **client, struct error *error)
+{
+    AUTO_CLOSE int fuse_fd = connection_open(error);
+    if (fuse_fd < 0)
+        return fuse_fd;
+    AUTO_CLOSE int mount_fd = connection_mount(fuse_fd, "bass-volume", S_IFDIR, error);
+    if (mount_fd < 0)
+        return mount_fd;
+    struct channel *channel = channel_new();
+    if (!channel)
+        return fail_errno(error, "cannot map shared memory");
+
+    pid_t pid = fork();
+    if (pid == 0) {
+        struct disk_config config = {options, stats, channel, volume_files_answer,
+                                     purpose == VOLUME_INSPECT};
+        struct error problem;
+        int result = run(&config, fuse_fd, &problem);
+        if (result < 0)
+            channel->exit_error = problem;
+        _exit(result < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+    }
+    if (pid < 0) {
+        int result = fail_errno(error, "cannot start the volume process");
+        channel_free(channel);
+        return result;
+    }
+    /* With the volume as its only holder, the connection ends when that process does. */
+    close_fd(&fuse_fd);
+    return volume_client_new(channel, pid, mount_fd, client, error);
+}
