@@ -22,6 +22,7 @@
     X(sent_bytes, "Bytes of write data sent to the target")                        \
     X(fetched_bytes, "Bytes read from the target")                                 \
     X(batches, "Batches sent to the mailbox")                                      \
+    X(compressed_batches, "Batches that LZ4 made smaller")                         \
     X(flushes, "Flushes that the target completed")                                \
     X(hint_hits, "Blocks trimmed by an eBPF hint")                                 \
     X(hint_refusals, "Batches refused by the hash check and sent again untrimmed") \

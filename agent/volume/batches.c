@@ -121,6 +121,7 @@ void batches_send(struct disk *disk, uint64_t now, uint64_t *deadline_us)
     command_start(disk, &batch->command);
 
     stats_add(&disk->stats->batches, 1);
+    stats_add(&disk->stats->compressed_batches, length < WIRE_HEADER_SIZE + writer.length);
     disk->hint_pause -= disk->hint_pause > 0;
     disk->batch_due_us = 0;
 }

@@ -1,8 +1,7 @@
 /* What all commands share: sending again after BUSY, and ending the session after a reset. */
-#include <iscsi/scsi-lowlevel.h>
-
 #include "agent/volume/disk_state.h"
 
+#define SENSE_NO_SUCH_LUN 0x2500
 #define RETRY_PAUSE_US (10 * US_PER_MS)
 
 void command_start(struct disk *disk, struct command *command)
@@ -31,7 +30,7 @@ void commands_retry(struct disk *disk, uint64_t now, uint64_t *deadline_us)
 static bool ends_session(const struct disk *disk, const struct order *order)
 {
     bool lun_is_gone = order->lun == disk->lun.number && order->outcome == OUTCOME_UNSUPPORTED &&
-                       order->sense_code == SCSI_SENSE_ASCQ_LOGICAL_UNIT_NOT_SUPPORTED;
+                       order->sense_code == SENSE_NO_SUCH_LUN;
     return order->outcome == OUTCOME_RESET || order->outcome == OUTCOME_CONFLICT || lun_is_gone;
 }
 

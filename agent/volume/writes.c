@@ -97,8 +97,6 @@ void disk_write(struct disk *disk, void *cookie, uint64_t offset, const uint8_t 
         disk->config.answer(cookie, REQUEST_WRITE, refusal, NULL, 0);
         return;
     }
-    if (disk->hints)
-        hints_collect(disk->hints);
     uint64_t memory_before = disk->queue.memory;
     enqueue(disk, offset, data, length, disk->hints);
     answer_when_there_is_room(disk, cookie, length, memory_before);
