@@ -43,9 +43,8 @@ static int explain(int code, const char *step, struct error *error)
 
 int tracing_start(struct bpf_object_skeleton *skeleton, struct error *error)
 {
-    struct bpf_program *program;
-    bpf_object__for_each_program(program, *skeleton->obj)
-    {
+    for (int i = 0; i < skeleton->prog_cnt; i++) {
+        struct bpf_program *program = *skeleton->progs[i].prog;
         const char *tracepoint = bpf_program__section_name(program) + strlen("tp_btf/");
         if (bpf_program__autoload(program) &&
             bpf_program__set_attach_target(program, 0, tracepoint) < 0)

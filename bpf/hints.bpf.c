@@ -12,9 +12,6 @@
 #include "bpf/page_state.bpf.h"
 #include "bpf/page_table.bpf.h"
 
-/* The kernel lets only programs with a GPL-compatible licence read its structures. */
-char LICENSE[] SEC("license") = "Dual BSD/GPL";
-
 #define FILE_SALTS 1024
 
 struct dirty_pages dirty;
@@ -70,8 +67,8 @@ __noinline int log_piece(__u64 mapping, __u64 file_offset, __u32 length, bool io
     /* An idle entry shows that the bio under way has had its hint. */
     bool known = state == PAGE_CLEAN || (state == PAGE_WRITEBACK && way < TABLE_WAYS);
     if (way >= TABLE_WAYS) {
-        way = tag_claim(set);
-        if (way >= TABLE_WAYS)
+        way = tag_victim(set);
+        if (!tag_claim(set, way))
             return 0;
         dirty.bitmaps[index][way] = (struct page_bitmap){};
     }
@@ -88,15 +85,13 @@ static __always_inline void log_write(struct inode *inode, __u64 file_offset, __
     if (inode->i_blkbits != PAGE_SHIFT)
         return;
     __u64 mapping = mapping_address(inode);
-    __u64 head = min_u64(-file_offset % PAGE_SIZE, length);
-    __u64 tail = (length - head) % PAGE_SIZE;
-    __u64 whole_pages = (length - head) >> PAGE_SHIFT;
-    if (head)
-        log_piece(mapping, file_offset, head, iomap);
-    if (whole_pages)
-        forget_pages(mapping, (file_offset + head) >> PAGE_SHIFT, whole_pages);
-    if (tail)
-        log_piece(mapping, file_offset + length - tail, tail, iomap);
+    struct write_parts parts = split_write(file_offset, length);
+    if (parts.head_length)
+        log_piece(mapping, file_offset, parts.head_length, iomap);
+    if (parts.whole_pages)
+        forget_pages(mapping, (file_offset + parts.head_length) >> PAGE_SHIFT, parts.whole_pages);
+    if (parts.tail_length)
+        log_piece(mapping, file_offset + length - parts.tail_length, parts.tail_length, iomap);
 }
 
 /* With data=journal, ext4 calls neither of these: such files get no hints. */
@@ -213,8 +208,8 @@ __noinline int queue_hint(__u64 dirty_tag, __u64 tag)
         return 0;
 
     index = tag_set_index(tag, QUEUED_SETS);
-    way = tag_claim(&queued.sets[index]);
-    if (way >= TABLE_WAYS)
+    way = tag_victim(&queued.sets[index]);
+    if (!tag_claim(&queued.sets[index], way))
         return 0;
     queued.hints[index][way] = hint;
     tag_publish(&queued.sets[index], way, tag);
@@ -245,12 +240,12 @@ static long queue_run(__u32 step, struct bio_walk *walk)
     if (!bio_walk_next(walk, &run))
         return LOOP_DONE;
     struct address_space *mapping = run.mapping;
-    if (!mapping || run.file_offset % PAGE_SIZE)
+    if (!run.is_writeback || run.file_offset % PAGE_SIZE)
         return LOOP_ON;
 
     __u64 page_index = run.file_offset >> PAGE_SHIFT;
     __u32 pages = run.length >> PAGE_SHIFT;
-    if (BPF_CORE_READ(mapping, i_mmap_writable.counter) > 0)
+    if (READ(mapping, i_mmap_writable.counter) > 0)
         forget_pages((__u64)mapping, page_index, pages);
     else
         queue_pages(page_tag((__u64)mapping, page_index), run.sector, pages);

@@ -1,0 +1,38 @@
+/* From an observation to what BASS would save, and how to mount it. Does no I/O. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "agent/probe/observation.h"
+
+enum source_kind {
+    SOURCE_KIND_MAILBOX,
+    SOURCE_KIND_STOCK_TARGET,
+    SOURCE_KIND_DIRECTORY,
+    SOURCE_KINDS,
+};
+
+struct saving {
+    uint64_t bytes;
+    uint64_t bytes_at_best; /* if the pages that were rewritten whole had changed little */
+};
+
+enum answer {
+    ANSWER_NO,
+    ANSWER_MAYBE,
+    ANSWER_YES,
+};
+
+struct verdict {
+    enum answer helps;
+    const char *summary;
+    uint64_t traffic_bytes; /* of the device, with what was still to be written back */
+    struct saving savings[SOURCE_KINDS];
+    char options[256]; /* for `bassctl mount -o`; empty for the defaults */
+    const char *options_reason;
+};
+
+void verdict_reach(const struct observation *observation, struct verdict *verdict);
+
+/* What the probe cannot see, as sentences; NULL at the end. */
+extern const char *const verdict_blind_spots[];

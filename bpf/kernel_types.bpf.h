@@ -1,0 +1,197 @@
+/*
+ * The few kernel types that the programs read. Only the names count: each access is relocated at
+ * load time (CO-RE). A name with three underscores is an older layout of the same type.
+ */
+#pragma once
+
+#include <linux/types.h>
+
+/* Macros in the kernel, so not in its BTF. */
+#define REQ_OP_MASK 0xff
+#define REQ_OP_READ 0
+#define REQ_OP_WRITE 1
+#define IOMAP_MAPPED 2
+#define IOMAP_F_SHARED (1 << 2)
+#define IOMAP_WRITE (1 << 0)
+#define IOMAP_ZERO (1 << 1)
+#define IOMAP_FAULT (1 << 3)
+#define IOMAP_DIRECT (1 << 4)
+#define IOMAP_UNSHARE (1 << 7)
+
+/* The values come from the running kernel, through KERNEL_BIT(). */
+enum pageflags {
+    PG_writeback,
+    PG_dirty,
+    PG_head
+};
+enum req_flag_bits {
+    __REQ_META
+};
+enum bh_state_bits {
+    BH_Dirty,
+    BH_New,
+    BH_Delay,
+    BH_Unwritten
+};
+
+enum special_kfunc_type {
+    KF_bpf_rdonly_cast
+};
+
+#define KERNEL_BIT(type, name) (1ULL << bpf_core_enum_value(enum type, name))
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct range {
+    __u64 start;
+};
+
+struct super_block {
+    __u32 s_dev;
+};
+
+struct xa_node {
+    unsigned char shift;
+    void *slots[64];
+};
+
+struct xarray {
+    void *xa_head;
+};
+
+typedef struct {
+    int counter;
+} atomic_t;
+
+struct address_space {
+    struct inode *host;
+    struct xarray i_pages;
+    atomic_t i_mmap_writable;
+};
+
+struct hlist_head {
+    void *first;
+};
+
+struct inode {
+    struct super_block *i_sb;
+    struct address_space *i_mapping;
+    unsigned long i_ino;
+    unsigned int i_nlink;
+    __s64 i_size;
+    __u8 i_blkbits;
+    struct hlist_head i_dentry;
+};
+
+struct xfs_inode {
+    struct inode i_vnode;
+};
+
+struct file {
+    struct inode *f_inode;
+};
+
+struct hlist_node {
+    struct hlist_node *next;
+};
+
+struct qstr {
+    __u64 hash_len;
+    const unsigned char *name;
+};
+
+struct dentry {
+    struct dentry *d_parent;
+    struct qstr d_name;
+    struct inode *d_inode;
+    struct hlist_node d_alias;
+};
+
+struct dentry___6_1 {
+    union {
+        struct hlist_node d_alias;
+    } d_u;
+};
+
+struct task_io_accounting {
+    __u64 syscw;
+};
+
+struct task_struct {
+    struct task_struct *group_leader;
+    char comm[16];
+    struct task_io_accounting ioac;
+};
+
+struct page {
+    unsigned long private;
+};
+
+struct folio {
+    struct address_space *mapping;
+    unsigned long index;
+    void *private;
+    unsigned long _flags_1;
+};
+
+struct folio___6_1 {
+    unsigned char _folio_order;
+};
+
+struct buffer_head {
+    unsigned long b_state;
+    struct buffer_head *b_this_page;
+};
+
+struct iomap_folio_state {
+    unsigned long state[1];
+};
+
+struct iomap {
+    __u64 length;
+    __u16 type;
+    __u16 flags;
+};
+
+struct iomap_iter {
+    struct inode *inode;
+    __s64 pos;
+    __u64 len;
+    __s64 iter_start_pos;
+    unsigned int flags;
+    struct iomap iomap;
+};
+
+struct iomap_iter___6_1 {
+    __s64 processed;
+};
+
+struct block_device {
+    __u32 bd_dev;
+};
+
+struct bio_vec {
+    struct page *bv_page;
+    unsigned int bv_len;
+    unsigned int bv_offset;
+};
+
+struct bvec_iter {
+    __u64 bi_sector;
+    unsigned int bi_size;
+    unsigned int bi_idx;
+    unsigned int bi_offset;
+};
+
+struct bvec_iter___6_1 {
+    unsigned int bi_bvec_done;
+};
+
+struct bio {
+    struct block_device *bi_bdev;
+    unsigned int bi_opf;
+    struct bio_vec *bi_io_vec;
+    struct bvec_iter bi_iter;
+};
+
+#pragma clang attribute pop

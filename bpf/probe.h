@@ -1,0 +1,109 @@
+/* What probe.bpf.c counts, for agent/probe/ to read. Structures of counters hold only __u64. */
+#pragma once
+
+#include "bpf/page_table.h"
+
+#define PROBE_PAGE_SIZE 4096
+#define PROBE_SECTOR_SIZE 512 /* one word of a page's bitmap */
+
+#define PROBE_MAX_FILES 16384
+#define PROBE_MAX_PROGRAMS 1024
+#define PROBE_PAGE_SETS 32768 /* 131,072 pages in 19 MiB */
+#define PROBE_PATH_SIZE 288
+#define PROBE_PROGRAM_NAME_SIZE 16
+
+/* The last bucket of each histogram takes all that is larger. */
+#define SIZE_BUCKETS 18 /* bucket i: at most 16 * 2^i bytes */
+#define SMALLEST_SIZE_BUCKET 16
+#define DIRTY_BUCKETS 9    /* bucket i: at most i + 1 eighths of a page; the last: all of it */
+#define LIFETIME_BUCKETS 6 /* bucket i: at most 10 * 10^i milliseconds */
+#define SHORTEST_LIFETIME_MS 10
+
+struct write_counts {
+    __u64 writes;
+    __u64 bytes;
+    __u64 partial_writes; /* buffered, and beginning or ending inside a page */
+    __u64 blocked_writes;
+    __u64 blocked_ns;
+};
+
+struct partial_pages {
+    __u64 pages;
+    __u64 bytes; /* that go to the device */
+    __u64 dirty_bytes;
+    __u64 dirty_sectors;
+    __u64 partial_sectors;
+};
+
+struct page_counts {
+    struct partial_pages fetched; /* a write made an avoidable read of the page */
+    struct partial_pages other;
+};
+
+struct probe_totals {
+    struct write_counts all;
+    __u64 direct_writes;
+    __u64 sizes[SIZE_BUCKETS];
+    __u64 rewritten_bytes;      /* whole pages and direct writes, over older data */
+    __u64 avoidable_read_bytes; /* read by blocked writes; BASS still reads a file's tail */
+    __u64 syncs;
+
+    __u64 data_read_bytes;
+    __u64 data_written_bytes;
+    __u64 metadata_read_bytes;
+    __u64 metadata_written_bytes;
+
+    struct page_counts partial;        /* the pages that were written back partly dirty */
+    __u64 dirty_shares[DIRTY_BUCKETS]; /* of the pages written back */
+    __u64 mapped_bytes;                /* written back from a file that was mapped writable */
+
+    __u64 overwritten_bytes[LIFETIME_BUCKETS];
+    __u64 deleted_bytes[LIFETIME_BUCKETS];
+
+    __u64 dropped_events;
+    __u64 dropped_pages;
+    __u64 unlisted_writes; /* in the totals, but missing from a table of files or programs */
+};
+
+/* A name in a directory: a journal that is deleted and made again stays one file. */
+struct file_key {
+    __u64 directory;
+    __u64 name_hash;
+};
+
+struct file_record {
+    struct write_counts counts;
+    __u32 names_length;
+    __u32 is_complete;           /* the names lead up to the mount point */
+    char names[PROBE_PATH_SIZE]; /* the file's, then each parent's, each ending in a zero */
+};
+
+struct program_key {
+    char name[PROBE_PROGRAM_NAME_SIZE];
+};
+
+struct traced_page {
+    struct page_bitmap dirty; /* written since the last writeback */
+    struct page_bitmap alive; /* written while we watched */
+    __u64 written_ns;
+    __u32 weight; /* how many pages it stands for */
+    __u32 was_fetched;
+};
+
+struct traced_pages {
+    struct tag_set sets[PROBE_PAGE_SETS];
+    struct traced_page pages[PROBE_PAGE_SETS][TABLE_WAYS];
+};
+
+static inline __attribute__((always_inline)) __u32 marked_bytes(__u64 word)
+{
+    return __builtin_popcountll(word) * BITMAP_BYTES_PER_BIT;
+}
+
+static inline __attribute__((always_inline)) void count_sector(struct partial_pages *sum,
+                                                               __u64 word)
+{
+    sum->dirty_bytes += marked_bytes(word);
+    sum->dirty_sectors += word != 0;
+    sum->partial_sectors += word != 0 && ~word != 0;
+}
