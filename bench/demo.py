@@ -19,7 +19,7 @@ CASES = (
     Case(
         "cold",
         "50,000 cold 512-byte writes",
-        FioRandomWrites(count=50_000, size=512, cap_seconds=50),
+        FioRandomWrites(count=50_000, size=512),
     ),
     Case(
         "cached",

@@ -1,6 +1,7 @@
 """Taking one sample: a fresh LUN, a fresh mount, the work, the flush and the check."""
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -42,14 +43,13 @@ class Bench:
 
     def sample(self, contender: Contender) -> Sample:
         case, workload = self._case, self._case.workload
+        shortened = contender.waits_on_partial_writes and workload.short_count
+        count = math.ceil((shortened or workload.count) * self._scale)
         with Rig(huge_pages=True) as rig, watchdog(rig):
             image = self._image_for(contender).copy(rig.directory("image") / "lun.img")
             volume = rig.volume(image, mailbox=contender.mailbox)
             with contenders.mount(rig, volume, contender, case.options) as mounted:
-                site = Site(rig, mounted.root, max(1, round(workload.count * self._scale)))
-                site.pids, site.direct_depth = mounted.pids, contender.direct_depth
-                if contender.waits_on_partial_writes:
-                    site.seconds = workload.cap_seconds * self._scale
+                site = Site(rig, mounted.root, count, contender.direct_depth, mounted.pids)
                 with workload.session(site):
                     mounted.flush()
                     work, sample = self._measure(site, mounted, volume.link)

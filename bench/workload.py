@@ -12,12 +12,11 @@ from lab import LabError, Rig, run
 
 @dataclass
 class Site:
-    """Where, and for how long, a workload runs."""
+    """Where a workload runs, and how many operations it does."""
 
     rig: Rig
     root: Path
     count: int
-    seconds: float = 0  # stop early after this long; 0 for never
     direct_depth: int = 0  # use O_DIRECT, with this many writes in flight
     pids: Sequence[int] = ()  # the processes that serve `root`
     notes: dict[str, float] = field(default_factory=dict)  # further figures for the sample
@@ -38,7 +37,7 @@ def work_from(latencies_us: Sequence[float], seconds: float) -> Work:
 
 
 def repeat(site: Site, operation: Callable[[int], object]) -> Work:
-    """Times `operation(0)`, `operation(1)` and so on, within the site's limits."""
+    """Times `operation(0)`, `operation(1)` and so on."""
     latencies_us = []
     started = previous = time.perf_counter()
     for number in range(site.count):
@@ -46,16 +45,13 @@ def repeat(site: Site, operation: Callable[[int], object]) -> Work:
         now = time.perf_counter()
         latencies_us.append((now - previous) * 1e6)
         previous = now
-        if 0 < site.seconds < now - started:
-            break
     return work_from(latencies_us, previous - started)
 
 
 @dataclass(kw_only=True)
 class Workload:
     count: int
-    # For work that is slow only where partial writes wait, how long to give it there.
-    cap_seconds: float = 0
+    short_count: int = 0  # in place of `count` where partial writes wait, if that takes minutes
 
     def prepare(self, rig: Rig, root: Path) -> None:
         """Makes the files that each run then finds, cold."""

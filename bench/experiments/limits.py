@@ -1,7 +1,7 @@
 """Memory, growth and idleness."""
 
 from bench.experiment import Case, Experiment, Goal
-from bench.experiments.writes import CAP_SECONDS
+from bench.experiments.writes import SHORT_COUNT
 from bench.workload import Workload
 from bench.workloads.blocks import Load
 from bench.workloads.files import MboxAppends
@@ -31,7 +31,7 @@ MEMORY = Experiment(
         Case(
             "sustained",
             "Cold writes of 2,048 bytes, 16 times `memory`",
-            Load(count=262_144, size=2 * KIB, file_bytes=GIB, cap_seconds=CAP_SECONDS),
+            Load(count=262_144, size=2 * KIB, file_bytes=GIB, short_count=SHORT_COUNT),
             goals=(WITHIN_MEMORY,),
             runs=1,
             options=SMALL_MEMORY,
@@ -39,7 +39,7 @@ MEMORY = Experiment(
         slow_link(
             "slow-partial",
             "Cold writes of 2,560 bytes",
-            LoadBesideReader(count=131_072, size=2560, cap_seconds=CAP_SECONDS),
+            LoadBesideReader(count=131_072, size=2560, short_count=SHORT_COUNT),
         ),
         slow_link(
             "slow-stream",

@@ -4,13 +4,13 @@ from bench.experiment import Case, Experiment, Goal, bytes_each, faster
 from bench.workloads.blocks import PAGE, Load
 from lab import KIB, MIB
 
-CAP_SECONDS = 2.5
+SHORT_COUNT = 3000
 EBPF_ALONE = "bass,diff=off,compress=off"
 UNTRIMMED = "bass,bpf=off,diff=off,compress=off"
 
 
 def cold_writes(size: int, count: int = 100_000, align: int = 1) -> Load:
-    return Load(count=count, size=size, align=align, cap_seconds=CAP_SECONDS)
+    return Load(count=count, size=size, align=align, short_count=SHORT_COUNT)
 
 
 def unaligned(size: int, times: float, wire_bytes: float, *once: str) -> Case:
@@ -82,7 +82,7 @@ PATTERNS = Experiment(
         Case(
             "holes",
             "The first 1,024 bytes of 100,000 cold pages, in order",
-            Load(count=100_000, size=KIB, align=PAGE, sequential=True, cap_seconds=CAP_SECONDS),
+            Load(count=100_000, size=KIB, align=PAGE, sequential=True, short_count=SHORT_COUNT),
             paper="5.4×; 10× from the target's cache",
         ),
         Case(

@@ -49,13 +49,16 @@ class Load(OneFile):
     read: bool = False  # with `write`: afterwards, each slot that was written
 
     def run(self, site: Site) -> Work:
+        # A shorter run takes less of the file, so that its dirty pages lie as close together.
+        slot = max(self.slot, self.size)
+        span = max(self.file_bytes * site.count // self.count, slot)
         flags = {"--write": self.write, "--read": self.read, "--sequential": self.sequential}
         result = run(
             tool("load"),
             *(flag for flag, wanted in flags.items() if wanted),
-            *(f"--span={self.file_bytes}", f"--slot={max(self.slot, self.size)}"),
+            *(f"--span={span}", f"--slot={slot}"),
             *(f"--size={self.size}", f"--align={self.align}", f"--direct={site.direct_depth}"),
-            *(f"--count={site.count}", f"--seconds={site.seconds}", site.root / DATA),
+            *(f"--count={site.count}", site.root / DATA),
             timeout=600,
         )
         return Work(**json.loads(result.stdout))
@@ -64,12 +67,13 @@ class Load(OneFile):
 @dataclass(kw_only=True)
 class FioRandomWrites(OneFile):
     size: int
+    max_seconds: int = 50
 
     def run(self, site: Site) -> Work:
         result = run(
             *("fio", "--name=job", f"--filename={DATA}", "--rw=randwrite", "--ioengine=psync"),
             *(f"--bs={self.size}", f"--io_size={site.count * self.size}", "--end_fsync=1"),
-            *(f"--runtime={site.seconds * 1000:.0f}ms", "--invalidate=0", "--thread"),
+            *(f"--runtime={self.max_seconds}", "--invalidate=0", "--thread"),
             *("--randseed=1", "--refill_buffers", "--scramble_buffers=0", "--output-format=json"),
             cwd=site.root,
             timeout=600,

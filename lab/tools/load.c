@@ -2,7 +2,7 @@
  * A cheap, repeatable load on one file; bench/workloads/blocks.py describes the arguments.
  *
  * The file is cut into slots, and each operation takes the next slot of a seeded shuffle. So no
- * write finds its page cached by an earlier one, and a short run is a fair sample of a long one.
+ * write finds its page cached by an earlier one, until every slot has had its turn.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -28,7 +28,6 @@
 
 static gint64 span, slot_bytes, size, align = 1, count, seed = 1, direct_depth;
 static gboolean sequential, writing, reading;
-static double seconds;
 
 static const GOptionEntry arguments[] = {
     {"write", 0, 0, G_OPTION_ARG_NONE, &writing, "write, then fsync", NULL},
@@ -39,7 +38,6 @@ static const GOptionEntry arguments[] = {
     {"align", 0, 0, G_OPTION_ARG_INT64, &align, "of an operation within its slot", "BYTES"},
     {"sequential", 0, 0, G_OPTION_ARG_NONE, &sequential, "take the slots in order", NULL},
     {"count", 0, 0, G_OPTION_ARG_INT64, &count, "the number of operations", "N"},
-    {"seconds", 0, 0, G_OPTION_ARG_DOUBLE, &seconds, "stop early after this long", "SECONDS"},
     {"direct", 0, 0, G_OPTION_ARG_INT64, &direct_depth, "write with O_DIRECT", "DEPTH"},
     {"seed", 0, 0, G_OPTION_ARG_INT64, &seed, "of the offsets and the data", "N"},
     {0},
@@ -48,7 +46,7 @@ static const GOptionEntry arguments[] = {
 struct job {
     int fd;
     uint32_t *slots;
-    uint64_t random, deadline_ns;
+    uint64_t random;
     int64_t done;
     uint64_t latencies[BUCKETS], total_latency_ns;
     uint64_t digest; /* of all that was read */
@@ -114,13 +112,11 @@ static off_t next_offset(struct job *job)
 
 static void record(struct job *job, uint64_t started_ns)
 {
-    uint64_t now = now_ns(), latency_ns = now - started_ns;
+    uint64_t latency_ns = now_ns() - started_ns;
     int shift = 63 - __builtin_clzll(latency_ns / STEPS_PER_DOUBLING | 1);
 
     job->latencies[shift * STEPS_PER_DOUBLING + (latency_ns >> shift)]++;
     job->total_latency_ns += latency_ns;
-    if (seconds > 0 && now > job->deadline_ns)
-        count = job->done;
 }
 
 static double percentile_us(const struct job *job, double share)
@@ -219,7 +215,6 @@ int main(int argc, char **argv)
     shuffle_slots(&job);
 
     uint64_t started_ns = now_ns();
-    job.deadline_ns = started_ns + (uint64_t)(seconds * NS_PER_SECOND);
     job.fd =
         open(path, (writing ? O_RDWR | O_CREAT : O_RDONLY) | (direct_depth ? O_DIRECT : 0), 0644);
     require(job.fd >= 0, path);
