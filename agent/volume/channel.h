@@ -28,7 +28,7 @@ struct __attribute__((packed)) patch_header {
 
 struct binding {
     uint64_t loop_device, start_offset, uuid_offset;
-    uint8_t uuid[16];
+    uint8_t superblock[512]; /* the aligned bytes around the UUID */
 };
 
 #define CHANNEL_BIND _IOW(0xba, 1, struct binding)

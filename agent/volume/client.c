@@ -124,7 +124,8 @@ int volume_bind(struct volume_client *client, dev_t loop_device, uint64_t start_
                 uint64_t uuid_offset)
 {
     struct binding binding = {loop_device, start_offset, uuid_offset, {0}};
-    int result = pread_all(client->lun_fd, binding.uuid, sizeof binding.uuid, uuid_offset);
+    int result = pread_all(client->lun_fd, binding.superblock, sizeof binding.superblock,
+                           round_down(uuid_offset, sizeof binding.superblock));
     if (result < 0)
         return result;
     client->start_offset = start_offset;

@@ -74,7 +74,8 @@ int disk_open(const struct disk_config *config, struct disk **opened, struct err
 
 void disk_bind(struct disk *disk, const struct binding *binding)
 {
-    witnesses_set_uuid(&disk->witnesses, binding->uuid_offset, binding->uuid);
+    witnesses_set_superblock(&disk->witnesses, binding->uuid_offset, binding->superblock,
+                             sizeof binding->superblock);
 
     const struct options *options = disk->config.options;
     if (!options->bpf || options->mailbox == MAILBOX_OFF || options->read_only || disk->hints)

@@ -22,11 +22,12 @@ static struct witness witness_of(uint64_t offset, const uint8_t *data, uint32_t 
     return (struct witness){offset, wire_hash(data, length), length};
 }
 
-void witnesses_set_uuid(struct witnesses *witnesses, uint64_t offset,
-                        const uint8_t uuid[WITNESS_UUID_SIZE])
+void witnesses_set_superblock(struct witnesses *witnesses, uint64_t uuid_offset,
+                              const uint8_t *superblock, uint32_t length)
 {
-    memcpy(witnesses->uuid, uuid, WITNESS_UUID_SIZE);
-    witnesses->spans[UUID] = witness_of(offset, uuid, WITNESS_UUID_SIZE);
+    memcpy(witnesses->uuid, superblock + uuid_offset % length, WITNESS_UUID_SIZE);
+    witnesses->spans[UUID] = witness_of(uuid_offset, witnesses->uuid, WITNESS_UUID_SIZE);
+    witnesses->spans[SUPERBLOCK] = witness_of(round_down(uuid_offset, length), superblock, length);
 }
 
 void witnesses_see_write(struct witnesses *witnesses, const struct block_write *write)

@@ -20,8 +20,9 @@ struct witnesses {
     unsigned next;
 };
 
-void witnesses_set_uuid(struct witnesses *witnesses, uint64_t offset,
-                        const uint8_t uuid[WITNESS_UUID_SIZE]);
+/* `superblock` is the `length` aligned bytes that have the file system's UUID in them. */
+void witnesses_set_superblock(struct witnesses *witnesses, uint64_t uuid_offset,
+                              const uint8_t *superblock, uint32_t length);
 
 /* Every write is told here as it arrives, and again as a piece once it is durable, in order. */
 void witnesses_see_write(struct witnesses *witnesses, const struct block_write *write);

@@ -1,0 +1,322 @@
+/* Trimming, packing and receiving, against a plain array of bytes. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+#include <errno.h>
+
+#include "agent/volume/trim.h"
+#include "common/packing.h"
+#include "target/receiver.h"
+#include "tests/unit/memory_store.h"
+
+#define INSTANCE 0x1122334455667788
+#define BLOCKS (MEMORY_STORE_SIZE / VOLUME_BLOCK)
+
+struct pair {
+    struct memory_store memory;
+    struct receiver *receiver;
+    struct packer *packer;
+    struct record_writer writer;
+    GRand *random;
+    uint64_t epoch, sequence;
+    size_t length;
+    uint8_t message[WIRE_MAX_MESSAGE];
+};
+
+static enum wire_result deliver(struct pair *pair)
+{
+    /* An exact copy, so that ASan sees a read past the end. */
+    g_autofree uint8_t *copy = g_memdup2(pair->message, pair->length);
+    return receiver_take(pair->receiver, copy, pair->length);
+}
+
+static enum wire_result send_plain(struct pair *pair, struct wire_header header, const void *body)
+{
+    header.payload_length = header.body_length;
+    wire_put_header(pair->message, &header, body);
+    memcpy(pair->message + WIRE_HEADER_SIZE, body, header.body_length);
+    pair->length = WIRE_HEADER_SIZE + header.body_length;
+    return deliver(pair);
+}
+
+static enum wire_result open_epoch(struct pair *pair, uint64_t epoch)
+{
+    return send_plain(pair, (struct wire_header){WIRE_OPEN, .instance = INSTANCE, .epoch = epoch},
+                      "");
+}
+
+static struct wire_header next_header(struct pair *pair, uint8_t flags, size_t body_length)
+{
+    return (struct wire_header){WIRE_BATCH,  flags,           0, body_length, INSTANCE,
+                                pair->epoch, ++pair->sequence};
+}
+
+static void begin(struct pair *pair)
+{
+    pair->writer = packer_begin(pair->packer, WIRE_MAX_MESSAGE);
+}
+
+static void pack(struct pair *pair, uint8_t flags)
+{
+    pair->length =
+        packer_finish(pair->packer, &pair->writer, next_header(pair, flags, 0), pair->message);
+}
+
+static enum trim_method add(struct pair *pair, uint64_t offset, const uint8_t *data,
+                            uint32_t length, struct trim_means means)
+{
+    g_autofree struct piece *piece = g_malloc(sizeof *piece + length);
+    *piece = (struct piece){.offset = offset, .length = length};
+    memcpy(piece->data, data, length);
+    return trim_piece(&pair->writer, piece, means);
+}
+
+static void scramble(struct pair *pair, uint8_t *bytes, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        bytes[i] = g_rand_int(pair->random);
+}
+
+static int set_up(void **state)
+{
+    struct pair *pair = *state = g_new0(struct pair, 1);
+    memory_store_init(&pair->memory);
+    pair->random = g_rand_new_with_seed(1);
+    scramble(pair, pair->memory.bytes, MEMORY_STORE_SIZE);
+    pair->receiver = receiver_new(&pair->memory.store, INSTANCE);
+    pair->packer = packer_new(true);
+    return open_epoch(pair, ++pair->epoch);
+}
+
+static int tear_down(void **state)
+{
+    struct pair *pair = *state;
+    receiver_free(pair->receiver);
+    packer_free(pair->packer);
+    g_rand_free(pair->random);
+    g_free(pair);
+    return 0;
+}
+
+static void mark(struct hint *hint, uint32_t start, uint32_t end)
+{
+    for (uint32_t grain = start / 8; grain < (end + 7) / 8; grain++)
+        hint->words[grain / 64] |= UINT64_C(1) << (grain % 64);
+}
+
+static enum trim_method add_random_change(struct pair *pair, uint8_t *model, uint32_t block)
+{
+    GRand *random = pair->random;
+    uint8_t *content = model + block * VOLUME_BLOCK;
+    bool whole = g_rand_boolean(random);
+    uint32_t start = whole ? 0 : g_rand_int_range(random, 0, VOLUME_BLOCK);
+    uint32_t end = whole ? VOLUME_BLOCK : g_rand_int_range(random, start, VOLUME_BLOCK) + 1;
+
+    struct hint hint = {0};
+    if (g_rand_int_range(random, 0, 5) == 0) {
+        memset(content + start, g_rand_boolean(random) ? 0 : 'x', end - start);
+        mark(&hint, start, end);
+    }
+    for (int changes = g_rand_int_range(random, 0, 12); changes > 0; changes--) {
+        uint32_t at = g_rand_int_range(random, start, end);
+        uint32_t length = g_rand_int_range(random, 1, 2 << g_rand_int_range(random, 0, 10));
+        length = MIN(length, end - at);
+        scramble(pair, content + at, length);
+        mark(&hint, at, at + length);
+    }
+    uint64_t offset = block * VOLUME_BLOCK + start;
+    struct trim_means means = {
+        .known = g_rand_boolean(random) ? pair->memory.bytes + offset : NULL,
+        .hint = whole && g_rand_boolean(random) ? &hint : NULL,
+        .zeros = g_rand_boolean(random),
+    };
+    return add(pair, offset, content + start, end - start, means);
+}
+
+static void random_batches_agree_with_a_model(void **state)
+{
+    struct pair *pair = *state;
+    g_autofree uint8_t *model = g_memdup2(pair->memory.bytes, MEMORY_STORE_SIZE);
+    unsigned used[TRIM_BY_ZEROS + 1] = {0};
+    for (int round = 0; round < 1500; round++) {
+        begin(pair);
+        uint32_t block = g_rand_int(pair->random);
+        for (int count = g_rand_int_range(pair->random, 0, 40); count > 0; count--)
+            used[add_random_change(pair, model, (block += 27) % BLOCKS)]++;
+        pack(pair, 0);
+        assert_int_equal(deliver(pair), WIRE_DONE);
+        assert_int_equal(memcmp(pair->memory.bytes, model, MEMORY_STORE_SIZE), 0);
+        if (round % 400 == 399)
+            packer_forget(pair->packer);
+    }
+    for (size_t method = 0; method < G_N_ELEMENTS(used); method++)
+        assert_true(used[method] > 100);
+}
+
+static void a_wrong_hint_makes_the_whole_batch_write_nothing(void **state)
+{
+    struct pair *pair = *state;
+    uint8_t content[VOLUME_BLOCK];
+    memcpy(content, pair->memory.bytes, sizeof content);
+    content[10] ^= 1;
+    content[3000] ^= 1;
+    struct hint hint = {0};
+    mark(&hint, 10, 11);
+
+    begin(pair);
+    add(pair, 8192, (const uint8_t *)"first", 5, (struct trim_means){0});
+    assert_int_equal(add(pair, 0, content, sizeof content, (struct trim_means){.hint = &hint}),
+                     TRIM_BY_HINT);
+    pack(pair, WIRE_FLUSH);
+    assert_int_equal(deliver(pair), WIRE_HASH_MISMATCH);
+    assert_int_equal(pair->memory.writes + pair->memory.syncs, 0);
+    assert_int_equal(receiver_status(pair->receiver).result, WIRE_HASH_MISMATCH);
+
+    /* The compression history outlives a refusal. */
+    begin(pair);
+    add(pair, 0, content, sizeof content, (struct trim_means){0});
+    pack(pair, WIRE_FLUSH);
+    assert_int_equal(deliver(pair), WIRE_DONE);
+    assert_memory_equal(pair->memory.bytes, content, sizeof content);
+    assert_int_equal(pair->memory.syncs, 1);
+}
+
+static void a_fresh_block_goes_on_zeros_despite_its_hint(void **state)
+{
+    struct pair *pair = *state;
+    uint8_t content[VOLUME_BLOCK] = "a new file";
+    struct hint hint = {0};
+    mark(&hint, 0, 10);
+    begin(pair);
+    assert_int_equal(add(pair, 0, content, sizeof content, (struct trim_means){.hint = &hint}),
+                     TRIM_BY_ZEROS);
+    assert_true(pair->writer.length < 32);
+}
+
+static void a_repeat_of_an_earlier_batch_costs_little(void **state)
+{
+    struct pair *pair = *state;
+    uint8_t content[VOLUME_BLOCK];
+    scramble(pair, content, sizeof content);
+    for (int round = 0; round < 400; round++) {
+        begin(pair);
+        add(pair, round % BLOCKS * VOLUME_BLOCK, content, sizeof content, (struct trim_means){0});
+        pack(pair, 0);
+        assert_int_equal(deliver(pair), WIRE_DONE);
+        assert_true(round == 0 || pair->length < 512);
+    }
+}
+
+static void older_epochs_repeats_and_other_instances_are_refused(void **state)
+{
+    struct pair *pair = *state;
+    const uint8_t body[] = {0, 1 << 2, 'x'};
+    struct wire_header header = next_header(pair, 0, sizeof body);
+    assert_int_equal(send_plain(pair, header, body), WIRE_DONE);
+    assert_int_equal(send_plain(pair, header, body), WIRE_STALE);
+
+    header = next_header(pair, 0, sizeof body);
+    header.instance++;
+    assert_int_equal(send_plain(pair, header, body), WIRE_STALE);
+
+    assert_int_equal(open_epoch(pair, 1), WIRE_STALE);
+    assert_int_equal(open_epoch(pair, UINT64_MAX), WIRE_STALE);
+    assert_int_equal(open_epoch(pair, 2), WIRE_DONE);
+    assert_int_equal(send_plain(pair, next_header(pair, 0, sizeof body), body), WIRE_STALE);
+    assert_int_equal(pair->memory.writes, 1);
+}
+
+static void a_damaged_or_cut_message_writes_nothing(void **state)
+{
+    struct pair *pair = *state;
+    begin(pair);
+    add(pair, 100, pair->memory.bytes, 60, (struct trim_means){0});
+    pack(pair, 0);
+    size_t length = pair->length;
+    for (size_t bit = 0; bit < 8 * length; bit++) {
+        pair->message[bit / 8] ^= 1 << bit % 8;
+        assert_int_not_equal(deliver(pair), WIRE_DONE);
+        pair->message[bit / 8] ^= 1 << bit % 8;
+    }
+    for (pair->length = 0; pair->length < length; pair->length++)
+        assert_int_equal(deliver(pair), WIRE_MALFORMED);
+    assert_int_equal(pair->memory.writes, 0);
+    assert_int_equal(deliver(pair), WIRE_DONE);
+}
+
+#define GOOD_RECORD "\x00\x04x"
+#define HASH "01234567"
+#define ASSERT_MALFORMED(tail)                                                                  \
+    assert_int_equal(                                                                           \
+        send_plain(pair, next_header(pair, 0, sizeof(GOOD_RECORD tail) - 1), GOOD_RECORD tail), \
+        WIRE_MALFORMED)
+
+static void records_out_of_bounds_write_nothing(void **state)
+{
+    struct pair *pair = *state;
+    ASSERT_MALFORMED("\x03\x04x");                      /* before the start */
+    ASSERT_MALFORMED("\xfc\xff\x1f\x08xy");             /* over the end */
+    ASSERT_MALFORMED("\x00\x00");                       /* an empty span */
+    ASSERT_MALFORMED("\x00\x86\x80\x01" HASH "\x00");   /* a span of 4097 */
+    ASSERT_MALFORMED("\x00\x07" HASH "\x00");           /* an unknown form */
+    ASSERT_MALFORMED("\x00\x08x");                      /* missing data */
+    ASSERT_MALFORMED("\x00\x22" HASH "\x04\x07\x02xy"); /* a range beyond its span */
+    ASSERT_MALFORMED("\x00\x22" HASH "\x03\x00\x02xy"); /* a range beyond its record */
+    ASSERT_MALFORMED("\x80\x80\x80\x80\x80\x80\x80\x80\x80\x02\x04x"); /* 65 bits */
+    assert_int_equal(pair->memory.writes, 0);
+}
+
+static void a_small_batch_cannot_ask_for_unbounded_work(void **state)
+{
+    struct pair *pair = *state;
+    static const uint8_t zeros[VOLUME_BLOCK];
+    const struct record records[] = {
+        {RECORD_ON_ZEROS, VOLUME_BLOCK, 0, wire_hash(zeros, VOLUME_BLOCK), zeros, 0},
+        {RECORD_WHOLE, 1, 0, 0, zeros, 1},
+    };
+    for (size_t i = 0; i < 2 * G_N_ELEMENTS(records); i++) {
+        const struct record *record = &records[i / 2];
+        begin(pair);
+        while (records_have_room(&pair->writer, record->span))
+            records_put(&pair->writer, record);
+        if (i % 2)
+            records_put(&pair->writer, record);
+        pack(pair, 0);
+        assert_int_equal(deliver(pair), i % 2 ? WIRE_MALFORMED : WIRE_DONE);
+    }
+}
+
+static void a_failed_sync_shows_in_the_status(void **state)
+{
+    struct pair *pair = *state;
+    pair->memory.sync_result = -ENOSPC;
+    assert_int_equal(send_plain(pair, next_header(pair, WIRE_FLUSH, 0), ""), WIRE_IO_ERROR);
+
+    struct wire_status status = receiver_status(pair->receiver), read;
+    uint8_t page[WIRE_STATUS_SIZE];
+    wire_put_status(page, &status);
+    assert_true(wire_get_status(page, &read));
+    assert_int_equal(read.result, WIRE_IO_ERROR);
+    assert_int_equal(read.error_number, ENOSPC);
+    assert_int_equal(read.sequence, pair->sequence);
+    assert_int_equal(read.volume_size, MEMORY_STORE_SIZE);
+}
+
+int main(void)
+{
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+    const struct CMUnitTest tests[] = {
+        TEST(random_batches_agree_with_a_model),
+        TEST(a_wrong_hint_makes_the_whole_batch_write_nothing),
+        TEST(a_fresh_block_goes_on_zeros_despite_its_hint),
+        TEST(a_repeat_of_an_earlier_batch_costs_little),
+        TEST(older_epochs_repeats_and_other_instances_are_refused),
+        TEST(a_damaged_or_cut_message_writes_nothing),
+        TEST(records_out_of_bounds_write_nothing),
+        TEST(a_small_batch_cannot_ask_for_unbounded_work),
+        TEST(a_failed_sync_shows_in_the_status),
+    };
+    return cmocka_run_group_tests_name("wire", tests, NULL, NULL);
+}
