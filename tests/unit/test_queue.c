@@ -2,11 +2,8 @@
  * The queue against a target that finishes commands in any order and loses its cache. Reads must
  * always see the last write, and whatever leaves the queue must be durable.
  */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
+#include "tests/unit/unit.h"
 
-#include <cmocka.h>
 #include <string.h>
 
 #include "agent/volume/known.h"

@@ -1,9 +1,6 @@
 /* Trimming, packing and receiving, against a plain array of bytes. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
+#include "tests/unit/unit.h"
 
-#include <cmocka.h>
 #include <errno.h>
 
 #include "agent/volume/trim.h"
