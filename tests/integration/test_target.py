@@ -1,0 +1,170 @@
+"""bass-target, spoken to by a sender written from docs/wire-format.md alone.
+
+The sender is version 1 as released. If a change breaks these tests, it breaks deployed programs.
+"""
+
+import errno
+import os
+import random
+import struct
+from collections import namedtuple
+
+import lz4.block
+import pytest
+import xxhash
+
+from lab import BUILD, MIB, run
+from lab.image import loop_device
+
+OPEN, BATCH, PROOF = 1, 2, 3
+FLUSH, COMPRESSED, CONTINUES = 1, 2, 4
+WHOLE, ON_STORED, ON_ZEROS = 0, 1, 2
+Status = namedtuple("Status", "magic oldest newest result instance epoch sequence size errno")
+digest = xxhash.xxh3_64_intdigest
+
+
+def varint(value):
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
+
+
+def record(step, form, content, ranges=()):
+    head = varint(2 * step if step >= 0 else -2 * step - 1) + varint(4 * len(content) + form)
+    if form == WHOLE:
+        return head + content
+    data, position = b"", 0
+    for start, end in ranges:
+        data += varint(start - position) + varint(end - start) + content[start:end]
+        position = end
+    return head + struct.pack("<Q", digest(content)) + varint(len(data)) + data
+
+
+class Sender:
+    def __init__(self, path):
+        self.path = path
+        self.instance, self.epoch, self.sequence = self.status().instance, 1, 0
+        self.history = b""
+        assert self.send(OPEN)
+
+    def status(self):
+        with self.path.open("rb", buffering=0) as file:
+            page = file.read(512)
+        assert page[56:] == struct.pack("<Q", digest(page[:56])) + bytes(448)
+        return Status(*struct.unpack("<8sHHIQQQQI", page[:52]))
+
+    def send(self, kind, body=b"", flags=0, version=1):
+        payload = body
+        if flags & COMPRESSED:
+            payload = lz4.block.compress(body, store_size=False, dict=self.history[-65536:])
+        if kind == BATCH:
+            self.sequence += 1
+            flags |= CONTINUES if self.history else 0
+            self.history += body
+        header = struct.pack(
+            "<8sHBBIII", b"BASSMAIL", version, kind, flags, len(payload), len(body), 0
+        )
+        header += struct.pack("<QQQ", self.instance, self.epoch, self.sequence)
+        message = header + struct.pack("<Q", digest(body, seed=digest(header))) + payload
+        with self.path.open("r+b", buffering=0) as file:
+            try:
+                file.write(message + bytes(-len(message) % 512))
+            except OSError as error:
+                assert error.errno == errno.EIO
+                return False
+        return True
+
+
+@pytest.fixture
+def store(rig):
+    path = rig.directory() / "store"
+    path.write_bytes(random.Random(0).randbytes(MIB))
+    return path
+
+
+def test_the_documented_example(rig, store):
+    expected = bytearray(store.read_bytes())
+    expected[1000:1002] = b"hi"
+    expected[4096:8192] = block = bytes(5) + b"A" + bytes(4090)
+    body = bytes.fromhex("d00f 08 6869 ac30 828001")
+    body += struct.pack("<Q", digest(block)) + bytes.fromhex("03 050141")
+
+    sender = Sender(rig.mailbox(store).path)
+    assert sender.send(BATCH, body, FLUSH)
+    assert store.read_bytes() == expected
+    assert sender.status() == (b"BASSINFO", 1, 1, 0, sender.instance, 1, 1, MIB, 0)
+
+
+def random_batch(chance, model):
+    """Changes the model, and returns the body that makes the same change."""
+    before, body, position = bytes(model), b"", 0
+    for _ in range(chance.choice([1, 10, 300])):
+        length = chance.choice([512, 4096, chance.randint(64, 700)])
+        offset = chance.randrange(MIB - length) // (unit := chance.choice([1, 512])) * unit
+        form = chance.choice([WHOLE, ON_STORED, ON_ZEROS] if length < 4096 else [ON_STORED])
+        base = bytes(length) if form == ON_ZEROS else before[offset : offset + length]
+        start = chance.randrange(length - 20)
+        content = base[:start] + chance.randbytes(20) + base[start + 20 :]
+        model[offset : offset + length] = content
+        body += record(offset - position, form, content, [(start, start + 20)])
+        position = offset + length
+    return body
+
+
+@pytest.mark.parametrize("sector_size", [None, 512, 4096], ids=["file", "device", "device-4k"])
+def test_random_batches_agree_with_a_model(rig, store, sector_size):
+    volume = store
+    if sector_size:
+        device = loop_device(store, f"--sector-size={sector_size}")
+        volume = device.__enter__()
+        rig.defer(lambda: device.__exit__(None, None, None))
+    sender = Sender(rig.mailbox(volume).path)
+    chance, model = random.Random(1), bytearray(store.read_bytes())
+    for _ in range(40):
+        assert sender.send(BATCH, random_batch(chance, model), chance.randrange(4))
+        assert digest(store.read_bytes()) == digest(model)
+
+
+def test_proofs_and_refusals_change_nothing(rig, store):
+    content = store.read_bytes()
+    sender = Sender(rig.mailbox(store).path)
+    assert sender.send(PROOF, struct.pack("<QQQ", 7, 100, digest(content[7:107])))
+    assert not sender.send(PROOF, struct.pack("<QQQ", 8, 100, digest(content[7:107])))
+    assert not sender.send(PROOF, struct.pack("<QQQ", 0, MIB, digest(content)))
+
+    assert not sender.send(BATCH, record(0, ON_STORED, bytes(100), [(0, 1)]))
+    assert sender.status().result == 3
+    assert not sender.send(BATCH, record(MIB - 1, WHOLE, b"xy"))
+    assert sender.status().result == 1
+    assert not sender.send(BATCH, record(0, WHOLE, b"x"), version=2)
+    assert store.read_bytes() == content
+
+
+def test_a_restart_clears_the_dead_mount_and_refuses_the_old_instance(rig, store):
+    mailbox = rig.mailbox(store)
+    sender = Sender(mailbox.path)
+    mailbox.kill()
+    mailbox.start()
+    assert not sender.send(BATCH, record(0, WHOLE, b"x"))
+    assert Sender(mailbox.path).send(BATCH, record(0, WHOLE, b"x"))
+    mailbox.stop()
+    assert not os.path.ismount(mailbox.path)
+
+
+def test_bad_arguments_get_one_line_and_harm_nothing(rig, store):
+    content, folder = store.read_bytes(), rig.directory()
+    served = rig.image(None, MIB).path
+    mailbox = rig.mailbox(served).path
+    (folder / "empty").touch()
+    for arguments, cause in [
+        ([store], "expected VOLUME and MAILBOX"),
+        ([folder / "missing", folder / "box"], "No such file"),
+        ([folder, folder / "box"], "neither a file nor a block device"),
+        ([folder / "empty", store], "is empty"),
+        ([store, store], "must be a new or empty file"),
+        ([store, mailbox], "is in use"),
+        ([served, folder / "box"], "another bass-target serves"),
+    ]:
+        result = run(BUILD / "bass-target", *arguments, check=False)
+        assert result.returncode != 0
+        assert cause in result.stderr and result.stderr.count("\n") == 1
+    assert store.read_bytes() == content
+    assert sorted(folder.iterdir()) == [folder / "empty"]
