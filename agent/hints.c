@@ -68,24 +68,17 @@ void hints_stop(struct hints *hints)
 }
 
 /* Adds what was written after the bio was queued; false if the kernel has lost track. */
-static bool add_later_writes(const struct dirty_pages *dirty, uint64_t tag, struct hint *hint)
+static bool add_later_writes(const struct dirty_pages *dirty, uint64_t tag,
+                             struct page_bitmap *bitmap)
 {
     uint32_t index = tag_set_index(tag, DIRTY_SETS);
     uint32_t way = tag_find(&dirty->sets[index], tag);
     if (way == TABLE_WAYS)
         return false;
     for (int word = 0; word < HINT_WORDS; word++)
-        hint->words[word] |=
+        bitmap->words[word] |=
             __atomic_load_n(&dirty->bitmaps[index][way].words[word], __ATOMIC_ACQUIRE);
     return true;
-}
-
-static bool is_partial(const struct hint *hint)
-{
-    uint64_t all = UINT64_MAX;
-    for (int word = 0; word < HINT_WORDS; word++)
-        all &= hint->words[word];
-    return all != UINT64_MAX;
 }
 
 bool hints_take(struct hints *hints, uint64_t device_offset, struct hint *hint)
@@ -104,12 +97,10 @@ bool hints_take(struct hints *hints, uint64_t device_offset, struct hint *hint)
                                      __ATOMIC_ACQ_REL, __ATOMIC_RELAXED))
         return false;
 
-    struct hint merged;
-    memcpy(merged.words, found.bitmap.words, sizeof merged.words);
-    if (!add_later_writes(&hints->programs->bss->dirty, found.dirty_tag, &merged) ||
-        !is_partial(&merged))
+    if (!add_later_writes(&hints->programs->bss->dirty, found.dirty_tag, &found.bitmap) ||
+        bitmap_is_full(&found.bitmap))
         return false;
-    *hint = merged;
+    memcpy(hint->words, found.bitmap.words, sizeof hint->words);
     return true;
 }
 

@@ -18,3 +18,6 @@ int tracing_start(struct bpf_object_skeleton *skeleton, struct error *error);
 
 /* The kernel packs a device number differently from the C library. */
 uint32_t tracing_device_number(dev_t device);
+
+/* Repeated outside a system header, or the static analyser sees a leak in every skeleton. */
+void bpf_object__destroy_skeleton(struct bpf_object_skeleton *skeleton);

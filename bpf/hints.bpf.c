@@ -72,8 +72,10 @@ __noinline int log_piece(__u64 mapping, __u64 file_offset, __u32 length, bool io
             return 0;
         dirty.bitmaps[index][way] = (struct page_bitmap){};
     }
-    /* A full bitmap saves asking again at each later write. */
-    bitmap_mark(&dirty.bitmaps[index][way], known ? start : 0, known ? start + length : PAGE_SIZE);
+    if (known)
+        bitmap_mark(&dirty.bitmaps[index][way], start, start + length);
+    else
+        bitmap_fill(&dirty.bitmaps[index][way]); /* saves asking again at each later write */
     tag_publish(set, way, tag);
     return 0;
 }

@@ -4,6 +4,8 @@
 #include "bpf/kernel.bpf.h"
 #include "bpf/page_table.h"
 
+#define BYTES_PER_WORD (64 * BITMAP_BYTES_PER_BIT)
+
 /* Spreads the bits of a number over the whole word. */
 static __always_inline __u64 scramble(__u64 value)
 {
@@ -72,12 +74,20 @@ __noinline int bitmap_mark(struct page_bitmap *bitmap, __u32 start, __u32 end)
     if (!bitmap)
         return 0;
     for (__u32 word = 0; word < BITMAP_WORDS; word++) {
+        if (word * BYTES_PER_WORD >= end || (word + 1) * BYTES_PER_WORD <= start)
+            continue;
         __u64 bits = bits_in_word(word, start / BITMAP_BYTES_PER_BIT,
                                   (end + BITMAP_BYTES_PER_BIT - 1) / BITMAP_BYTES_PER_BIT);
         if (~bitmap->words[word] & bits)
             __sync_fetch_and_or(&bitmap->words[word], bits);
     }
     return 0;
+}
+
+static __always_inline void bitmap_fill(struct page_bitmap *bitmap)
+{
+    for (__u32 word = 0; word < BITMAP_WORDS; word++)
+        ((volatile __u64 *)bitmap->words)[word] = ~0ULL; /* not a memset, which goes by the byte */
 }
 
 /* A write, cut at page boundaries. One that stays inside a page is only a head or only a tail. */

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <linux/types.h>
+#include <stdbool.h>
 
 #define TABLE_WAYS 4
 #define BITMAP_WORDS 8
@@ -25,6 +26,14 @@ struct tag_set {
 struct page_bitmap {
     __u64 words[BITMAP_WORDS];
 };
+
+static inline __attribute__((always_inline)) bool bitmap_is_full(const struct page_bitmap *bitmap)
+{
+    __u64 all = ~0ULL;
+    for (__u32 word = 0; word < BITMAP_WORDS; word++)
+        all &= bitmap->words[word];
+    return all == ~0ULL;
+}
 
 /* Consecutive tags fall in consecutive sets, so that a large write reads the table in order. */
 static inline __u32 tag_set_index(__u64 tag, __u32 sets)

@@ -37,9 +37,12 @@ __noinline __u32 bitmap_bytes(const struct page_bitmap *bitmap, __u32 start, __u
 {
     __u32 first = (start + BITMAP_BYTES_PER_BIT - 1) / BITMAP_BYTES_PER_BIT;
     __u32 bytes = 0;
-    for (__u32 word = 0; bitmap && word < BITMAP_WORDS; word++)
-        bytes = opaque(bytes + marked_bytes(bitmap->words[word] &
-                                            bits_in_word(word, first, end / BITMAP_BYTES_PER_BIT)));
+    for (__u32 word = 0; bitmap && word < BITMAP_WORDS; word++) {
+        if (word * PROBE_SECTOR_SIZE >= end || (word + 1) * PROBE_SECTOR_SIZE <= start)
+            continue;
+        __u64 bits = bitmap->words[word] & bits_in_word(word, first, end / BITMAP_BYTES_PER_BIT);
+        bytes = opaque(bytes + marked_bytes(bits));
+    }
     return bytes;
 }
 
@@ -61,10 +64,13 @@ __noinline int write_piece(const struct piece *piece)
     __u32 index = tag_set_index(piece->tag, PROBE_PAGE_SETS);
     struct tag_set *set = &traced.sets[index];
     __u32 way = tag_find(set, piece->tag);
+    bool is_whole = piece->end - piece->start == PAGE_SIZE;
     struct traced_page *page;
     if (way < TABLE_WAYS) {
         page = &traced.pages[index][way];
-        __u64 overwritten = bitmap_bytes(&page->alive, piece->start, piece->end);
+        __u64 overwritten = is_whole && bitmap_is_full(&page->alive)
+                                ? PAGE_SIZE
+                                : bitmap_bytes(&page->alive, piece->start, piece->end);
         if (overwritten)
             count_death(overwritten * page->weight, piece->now_ns - page->written_ns, false);
     } else {
@@ -78,12 +84,17 @@ __noinline int write_piece(const struct piece *piece)
         *page = (struct traced_page){.weight = piece->weight};
     }
 
-    bitmap_mark(&page->dirty, piece->start, piece->end);
-    bitmap_mark(&page->alive, piece->start, piece->end);
+    if (is_whole) {
+        bitmap_fill(&page->dirty);
+        bitmap_fill(&page->alive);
+    } else {
+        bitmap_mark(&page->dirty, piece->start, piece->end);
+        bitmap_mark(&page->alive, piece->start, piece->end);
+    }
     page->written_ns = piece->now_ns;
     page->was_fetched |= piece->was_fetched;
     /* A page without an entry counts as whole, so the entry of a whole one may go first. */
-    __u64 tag = piece->tag | (piece->end - piece->start == PAGE_SIZE ? TAG_IDLE : 0);
+    __u64 tag = piece->tag | (is_whole ? TAG_IDLE : 0);
     if (set->tags[way] != tag)
         tag_publish(set, way, tag);
     return 0;
