@@ -17,6 +17,7 @@ struct overlay_config {
     int lower_fd;                 /* the lower root, opened O_RDONLY | O_DIRECTORY; borrowed */
     struct volume_client *volume; /* NULL over a directory */
     const char *block_device;     /* an unused one, as fuseblk's source; NULL for plain fuse */
+    unsigned mount_attributes;    /* MOUNT_ATTR_* for the visible mount */
 };
 
 /*

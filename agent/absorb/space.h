@@ -1,0 +1,18 @@
+/* Whether a write that may need new blocks can be promised them. Any thread may ask. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct space {
+    int fd; /* anything on the lower file system; borrowed */
+    _Atomic uint64_t measured_us;
+    _Atomic uint64_t spare_blocks; /* beyond a margin */
+    _Atomic bool has_quotas;
+};
+
+/* Asks the file system, unless the last answer is recent. */
+void space_measure(struct space *space, uint64_t now);
+
+/* Whether a recent answer shows no quotas, and a block for each range. Makes no system call. */
+bool space_is_ample(const struct space *space, uint64_t ranges, uint64_t now);

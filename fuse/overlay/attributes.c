@@ -1,0 +1,203 @@
+#include "fuse/overlay/attributes.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <unistd.h>
+
+#include "agent/absorb/lower.h"
+#include "fuse/connection.h"
+
+#define SHARED_TIMEOUT 1.0
+#define MAPPED_TIMEOUT 0.004 /* about the tick of the clock that times come from */
+
+#define SET_OWNER (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)
+#define SET_TIMES (FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME)
+#define SET_ANYTHING (FUSE_SET_ATTR_MODE | FUSE_SET_ATTR_SIZE | SET_OWNER | SET_TIMES)
+
+double attributes_timeout(const struct overlay *overlay, const struct node *node)
+{
+    if (node && node->may_be_mapped)
+        return MAPPED_TIMEOUT;
+    return overlay->exclusive ? CONNECTION_FOREVER_SECONDS : SHARED_TIMEOUT;
+}
+
+void attributes_invalidate(struct overlay *overlay, const struct node *node)
+{
+    /* With a negative offset this leaves the pages alone, and so waits for no lock. */
+    fuse_lowlevel_notify_inval_inode(overlay->kernel.session, node_id(node), -1, 0);
+}
+
+/* Groups beyond the first come from /proc. A caller who cannot be seen there has none. */
+static bool caller_is_in_group(fuse_req_t request, gid_t group)
+{
+    if (caller_of(request).uid == 0 || caller_of(request).gid == group)
+        return true;
+    g_autofree gid_t *groups = g_new(gid_t, NGROUPS_MAX);
+    int count = fuse_req_getgroups(request, NGROUPS_MAX, groups);
+    for (int i = 0; i < count; i++)
+        if (groups[i] == group)
+            return true;
+    return false;
+}
+
+static int change_mode(const struct node *node, mode_t mode)
+{
+    struct fd_path path = lower_path(node->fd);
+    return chmod(path.text, mode & ~S_IFMT) < 0 ? -errno : 0;
+}
+
+int attributes_drop_set_id(fuse_req_t request, struct node *node)
+{
+    struct stat status;
+    if (fstat(node->fd, &status) < 0)
+        return -errno;
+    if (S_ISDIR(status.st_mode))
+        return 0;
+    mode_t mode = status.st_mode & ~S_ISUID;
+    if (mode & S_ISGID && (mode & S_IXGRP || !caller_is_in_group(request, status.st_gid)))
+        mode &= ~S_ISGID;
+    if (mode == status.st_mode)
+        return 0;
+    int result = change_mode(node, mode);
+    attributes_invalidate(overlay_of(request), node);
+    return result;
+}
+
+static int read_attributes(struct overlay *overlay, fuse_ino_t id, struct stat *status,
+                           double *timeout, struct timespec *birth)
+{
+    AUTO_RELEASE struct node *node = NULL;
+    int result = nodes_use(&overlay->nodes, id, ACCESS_PATH, &node);
+    if (result != 0)
+        return result;
+    struct statx extended;
+    if (birth && statx(node->fd, "", AT_EMPTY_PATH, STATX_BTIME, &extended) == 0 &&
+        extended.stx_mask & STATX_BTIME)
+        *birth = (struct timespec){extended.stx_btime.tv_sec, extended.stx_btime.tv_nsec};
+    *timeout = attributes_timeout(overlay, node);
+    return node_stat(node, status);
+}
+
+int attributes_with_birth_time(void *userdata, fuse_ino_t id, struct stat *status, double *timeout,
+                               struct timespec *birth)
+{
+    return read_attributes(userdata, id, status, timeout, birth);
+}
+
+static void reply_attributes(fuse_req_t request, int result, const struct stat *status,
+                             double timeout)
+{
+    if (result < 0)
+        reply_result(request, result);
+    else
+        fuse_reply_attr(request, status, timeout);
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    (void)info;
+    struct stat status;
+    double timeout = 0;
+    int result = read_attributes(overlay_of(request), id, &status, &timeout, NULL);
+    reply_attributes(request, result, &status, timeout);
+}
+
+static struct timespec time_to_set(struct timespec given, int fields, int field, int now_field)
+{
+    if (fields & now_field)
+        return (struct timespec){.tv_nsec = UTIME_NOW};
+    return fields & field ? given : (struct timespec){.tv_nsec = UTIME_OMIT};
+}
+
+static int change_owner(fuse_req_t request, struct node *node, const struct stat *wanted,
+                        int fields)
+{
+    uid_t uid = fields & FUSE_SET_ATTR_UID ? wanted->st_uid : (uid_t)-1;
+    gid_t gid = fields & FUSE_SET_ATTR_GID ? wanted->st_gid : (gid_t)-1;
+    /* Whether the caller may keep set-group-ID depends on the group before the change. */
+    int result = attributes_drop_set_id(request, node);
+    return result ?: fchownat(node->fd, "", uid, gid, AT_EMPTY_PATH) < 0 ? -errno : 0;
+}
+
+static int change_metadata(fuse_req_t request, struct node *node, const struct stat *wanted,
+                           int fields)
+{
+    int result = identity_assume(caller_of(request));
+    /* An empty request is chown(-1, -1), or comes before a write to a set-ID file. */
+    if (result == 0 && (fields & SET_OWNER || !(fields & SET_ANYTHING)))
+        result = change_owner(request, node, wanted, fields);
+    if (result == 0 && fields & FUSE_SET_ATTR_MODE)
+        result = change_mode(node, wanted->st_mode);
+    if (result < 0 || !(fields & SET_TIMES))
+        return result;
+
+    const struct timespec times[] = {
+        time_to_set(wanted->st_atim, fields, FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW),
+        time_to_set(wanted->st_mtim, fields, FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW),
+    };
+    return utimensat(node->fd, "", times, AT_EMPTY_PATH) < 0 ? -errno : 0;
+}
+
+int attributes_truncate(fuse_req_t request, struct node *node, off_t size)
+{
+    int result = identity_assume(caller_of(request));
+    if (result == 0 && kernel_drops_set_id())
+        result = attributes_drop_set_id(request, node);
+    return result ?: absorber_truncate(node_absorber(node, overlay_of(request)->flusher), size);
+}
+
+static int change_attributes(fuse_req_t request, fuse_ino_t id, const struct stat *wanted,
+                             int fields, struct stat *status, double *timeout)
+{
+    struct overlay *overlay = overlay_of(request);
+    bool resize = fields & FUSE_SET_ATTR_SIZE;
+    AUTO_RELEASE struct node *node = NULL;
+    int result = nodes_use(&overlay->nodes, id, resize ? ACCESS_WRITE : ACCESS_PATH, &node);
+    if (result != 0 ||
+        (resize && (result = attributes_truncate(request, node, wanted->st_size)) < 0))
+        return result;
+
+    if ((fields & SET_ANYTHING) != FUSE_SET_ATTR_SIZE) {
+        struct absorber *absorber = node->absorber;
+        absorber_begin(absorber);
+        result = change_metadata(request, node, wanted, fields);
+        absorber_end(absorber);
+    }
+    *timeout = attributes_timeout(overlay, node);
+    return result ?: node_stat(node, status);
+}
+
+static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, int fields,
+                       struct fuse_file_info *info)
+{
+    (void)info;
+    struct stat status;
+    double timeout = 0;
+    int result = change_attributes(request, id, wanted, fields, &status, &timeout);
+    reply_attributes(request, result, &status, timeout);
+}
+
+/* The node matters: a directory with a project quota shows that as its size. */
+static int read_usage(fuse_req_t request, fuse_ino_t id, struct statvfs *usage)
+{
+    AUTO_RELEASE struct node *node = NULL;
+    int fd = use_node(request, id, &node) == 0 ? node->fd : overlay_of(request)->lower_fd;
+    return fstatvfs(fd, usage) < 0 ? -errno : 0;
+}
+
+static void on_statfs(fuse_req_t request, fuse_ino_t id)
+{
+    struct statvfs usage;
+    int result = read_usage(request, id, &usage);
+    if (result < 0)
+        reply_result(request, result);
+    else
+        fuse_reply_statfs(request, &usage);
+}
+
+void attributes_add_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->getattr = on_getattr;
+    operations->setattr = on_setattr;
+    operations->statfs = on_statfs;
+}

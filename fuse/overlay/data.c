@@ -1,0 +1,151 @@
+/* The operations on the contents of an open file. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "common/util.h"
+#include "fuse/overlay/attributes.h"
+#include "fuse/overlay/opens.h"
+#include "fuse/overlay/workers.h"
+
+/* The reply has 32 bits for the length. The caller asks again for the rest. */
+#define MAX_COPY_BYTES (1024 * MIB)
+
+static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+                    struct fuse_file_info *info)
+{
+    (void)id;
+    char *buffer = kernel_reply_space();
+    /* Only the caller's own reads name a lock owner. Those that fill a mapping are never direct. */
+    bool direct = info->flags & O_DIRECT && info->lock_owner;
+    ssize_t got = size > KERNEL_MAX_TRANSFER
+                      ? -EINVAL
+                      : absorber_read(open_file_of(info)->absorber, buffer, size, offset, direct);
+    if (got < 0)
+        reply_result(request, (int)got);
+    else
+        fuse_reply_buf(request, buffer, got);
+}
+
+/* With direct I/O, the kernel does none of what it does around a cached write. */
+static int prepare_direct_write(fuse_req_t request, const struct open_file *file, off_t offset)
+{
+    struct stat status;
+    /* F_SETFL can take O_APPEND away, as the kernel does not know that the file insists on it. */
+    if (file->append_only && node_stat(file->node, &status) == 0 && offset < status.st_size)
+        return -EPERM;
+    return kernel_drops_set_id() ? attributes_drop_set_id(request, file->node) : 0;
+}
+
+static ssize_t write_and_wait(fuse_req_t request, const char *data, size_t size, off_t offset,
+                              const struct fuse_file_info *info)
+{
+    struct open_file *file = open_file_of(info);
+    bool direct = info->flags & O_DIRECT, uncached = direct || file->direct_io;
+    int result = uncached ? prepare_direct_write(request, file, offset) : 0;
+    if (result < 0)
+        return result;
+
+    /* The pages of a mapping are written back in nobody's name. */
+    struct identity writer = info->writepage ? file->opener : caller_of(request);
+    ssize_t written = absorber_write(file->absorber, data, size, offset, writer, direct);
+    if (written > 0 && uncached && info->flags & O_DSYNC)
+        result =
+            absorber_sync(file->absorber, (info->flags & O_SYNC) != O_SYNC, &file->errors_seen);
+    return result < 0 ? result : written;
+}
+
+static void reply_written(fuse_req_t request, ssize_t written)
+{
+    if (written < 0)
+        reply_result(request, (int)written);
+    else
+        fuse_reply_write(request, written);
+}
+
+static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
+                     struct fuse_file_info *info)
+{
+    (void)id;
+    const struct open_file *file = open_file_of(info);
+    if (!(info->flags & O_DIRECT) && !file->direct_io &&
+        absorber_try_hold(file->absorber, data, size, offset)) {
+        fuse_reply_write(request, size);
+        return;
+    }
+    workers_step_aside();
+    reply_written(request, write_and_wait(request, data, size, offset, info));
+}
+
+static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *info)
+{
+    (void)id;
+    struct open_file *file = open_file_of(info);
+    uint64_t started_us = now_us();
+    int result = absorber_sync(file->absorber, data_only, &file->errors_seen);
+    latency_record(&overlay_of(request)->config.stats->fsync_latency, now_us() - started_us);
+    reply_result(request, result);
+}
+
+static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offset, off_t length,
+                         struct fuse_file_info *info)
+{
+    (void)id;
+    const struct open_file *file = open_file_of(info);
+    absorber_begin(file->absorber);
+    int result = identity_assume(caller_of(request));
+    if (result == 0 && fallocate(file->node->fd, mode, offset, length) < 0)
+        result = -errno;
+    absorber_end(file->absorber);
+    reply_result(request, result);
+}
+
+/* Only SEEK_DATA and SEEK_HOLE come here. Nothing else depends on the descriptor's position. */
+static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence,
+                     struct fuse_file_info *info)
+{
+    (void)id;
+    const struct open_file *file = open_file_of(info);
+    absorber_begin(file->absorber);
+    off_t found = lseek(file->node->fd, offset, whence);
+    int result = found < 0 ? -errno : 0;
+    absorber_end(file->absorber);
+    if (result < 0)
+        reply_result(request, result);
+    else
+        fuse_reply_lseek(request, found);
+}
+
+/* XFS shares the blocks, so the source too must have no patch on its way. */
+static void on_copy_file_range(fuse_req_t request, fuse_ino_t from_id, off_t from_offset,
+                               struct fuse_file_info *from_info, fuse_ino_t to_id, off_t to_offset,
+                               struct fuse_file_info *to_info, size_t length, int flags)
+{
+    (void)from_id, (void)to_id;
+    const struct open_file *from = open_file_of(from_info), *to = open_file_of(to_info);
+    bool ascending = (uintptr_t)from->absorber < (uintptr_t)to->absorber;
+    struct absorber *first = ascending ? from->absorber : to->absorber;
+    struct absorber *second = ascending ? to->absorber : from->absorber;
+    if (second == first)
+        second = NULL;
+
+    absorber_begin(first);
+    absorber_begin(second);
+    ssize_t copied = identity_assume(caller_of(request));
+    if (copied == 0 &&
+        (copied = copy_file_range(from->node->fd, &from_offset, to->node->fd, &to_offset,
+                                  MIN(length, MAX_COPY_BYTES), flags)) < 0)
+        copied = -errno;
+    absorber_end(second);
+    absorber_end(first);
+    reply_written(request, copied);
+}
+
+void data_add_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->read = on_read;
+    operations->write = on_write;
+    operations->fsync = on_fsync;
+    operations->fallocate = on_fallocate;
+    operations->lseek = on_lseek;
+    operations->copy_file_range = on_copy_file_range;
+}

@@ -1,0 +1,177 @@
+#include "fuse/overlay/directories.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent/absorb/lock.h"
+#include "agent/absorb/lower.h"
+#include "common/util.h"
+#include "fuse/overlay/names.h"
+
+/* The kernel sends the reads of one open directory one at a time. */
+struct directory {
+    GList link;
+    struct node *node; /* in use */
+    pthread_mutex_t lock;
+    DIR *stream;           /* opened by the first read: the kernel may have them all cached */
+    off_t position;        /* of the next entry to hand out */
+    struct dirent *unsent; /* that entry, if it has been read but did not fit */
+};
+
+static struct directory *directory_of(const struct fuse_file_info *info)
+{
+    return (struct directory *)(uintptr_t)info->fh;
+}
+
+static void close_directory(struct overlay *overlay, struct directory *directory)
+{
+    pthread_mutex_lock(&overlay->opens_lock);
+    g_queue_unlink(&overlay->open_directories, &directory->link);
+    pthread_mutex_unlock(&overlay->opens_lock);
+    pthread_mutex_lock(&directory->lock);
+    if (directory->stream)
+        closedir(directory->stream);
+    pthread_mutex_unlock(&directory->lock);
+    node_release(directory->node);
+    g_free(directory);
+}
+
+void directories_close_all(struct overlay *overlay)
+{
+    while (overlay->open_directories.head)
+        close_directory(overlay, overlay->open_directories.head->data);
+}
+
+static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    struct overlay *overlay = overlay_of(request);
+    struct node *node = NULL;
+    int result = nodes_use(&overlay->nodes, id, ACCESS_READ, &node);
+    if (result != 0) {
+        reply_result(request, result);
+        return;
+    }
+    struct directory *directory = g_new0(struct directory, 1);
+    directory->link.data = directory;
+    directory->node = node;
+    pthread_mutex_init(&directory->lock, NULL);
+    pthread_mutex_lock(&overlay->opens_lock);
+    g_queue_push_tail_link(&overlay->open_directories, &directory->link);
+    pthread_mutex_unlock(&overlay->opens_lock);
+
+    info->fh = (uintptr_t)directory;
+    info->cache_readdir = info->keep_cache = overlay->exclusive;
+    if (fuse_reply_open(request, info) < 0)
+        close_directory(overlay, directory);
+}
+
+static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    (void)id;
+    close_directory(overlay_of(request), directory_of(info));
+    reply_result(request, 0);
+}
+
+static int seek_directory(struct directory *directory, off_t position)
+{
+    if (!directory->stream) {
+        AUTO_CLOSE int fd = lower_reopen(directory->node->fd, O_RDONLY | O_DIRECTORY);
+        if (fd < 0)
+            return fd;
+        if (!(directory->stream = fdopendir(fd)))
+            return -errno;
+        take_fd(&fd);
+    }
+    /* A rewind must show what has changed, even if nothing was handed out yet. */
+    if (position != directory->position || (position == 0 && directory->unsent)) {
+        seekdir(directory->stream, position);
+        directory->position = position;
+        directory->unsent = NULL;
+    }
+    return 0;
+}
+
+/* Returns the room that the entry takes, and adds it only if that is there. */
+static size_t add_entry(fuse_req_t request, struct node *parent, const struct dirent *found,
+                        char *buffer, size_t room, bool with_attributes)
+{
+    const char *name = found->d_name;
+    struct fuse_entry_param entry = {
+        .attr = {.st_ino = found->d_ino, .st_mode = DTTOIF(found->d_type)},
+    };
+    if (!with_attributes)
+        return fuse_add_direntry(request, buffer, room, name, &entry.attr, found->d_off);
+
+    /* If the lookup fails, the name goes alone. */
+    if (fuse_add_direntry_plus(request, NULL, 0, name, NULL, 0) <= room && strcmp(name, ".") != 0 &&
+        strcmp(name, "..") != 0)
+        names_look_up(overlay_of(request), parent, name, &entry);
+    return fuse_add_direntry_plus(request, buffer, room, name, &entry, found->d_off);
+}
+
+static ssize_t list_entries(fuse_req_t request, struct directory *directory, char *buffer,
+                            size_t size, off_t position, bool with_attributes)
+{
+    LOCKED(&directory->lock);
+    int result = seek_directory(directory, position);
+    if (result != 0)
+        return result;
+
+    for (size_t used = 0;;) {
+        errno = 0;
+        if (!directory->unsent && !(directory->unsent = readdir(directory->stream)))
+            return used > 0 ? (ssize_t)used : -errno;
+        size_t needed = add_entry(request, directory->node, directory->unsent, buffer + used,
+                                  size - used, with_attributes);
+        if (needed > size - used)
+            return (ssize_t)used;
+        used += needed;
+        directory->position = directory->unsent->d_off;
+        directory->unsent = NULL;
+    }
+}
+
+static void reply_entries(fuse_req_t request, const struct fuse_file_info *info, size_t size,
+                          off_t position, bool with_attributes)
+{
+    char *buffer = kernel_reply_space();
+    ssize_t used = list_entries(request, directory_of(info), buffer, MIN(size, KERNEL_MAX_TRANSFER),
+                                position, with_attributes);
+    if (used < 0)
+        reply_result(request, (int)used);
+    else
+        fuse_reply_buf(request, buffer, used);
+}
+
+static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t position,
+                       struct fuse_file_info *info)
+{
+    (void)id;
+    reply_entries(request, info, size, position, false);
+}
+
+static void on_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t position,
+                           struct fuse_file_info *info)
+{
+    (void)id;
+    reply_entries(request, info, size, position, true);
+}
+
+static void on_fsyncdir(fuse_req_t request, fuse_ino_t id, int data_only,
+                        struct fuse_file_info *info)
+{
+    (void)id;
+    reply_result(request, flusher_sync_lower(overlay_of(request)->flusher,
+                                             directory_of(info)->node->fd, data_only));
+}
+
+void directories_add_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->opendir = on_opendir;
+    operations->releasedir = on_releasedir;
+    operations->readdir = on_readdir;
+    operations->readdirplus = on_readdirplus;
+    operations->fsyncdir = on_fsyncdir;
+}

@@ -1,0 +1,57 @@
+/*
+ * The few ioctls that are passed on. They run with our privileges, so each is one whose rights the
+ * kernel has checked above us, or that only root may ask for. None moves a file's blocks.
+ */
+#include <errno.h>
+#include <linux/fs.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "fuse/overlay/state.h"
+
+union argument {
+    long number;
+    struct fsxattr attributes;
+    struct fstrim_range range;
+};
+
+static int run_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, union argument *argument)
+{
+    bool changes_file = command == FS_IOC_SETFLAGS || command == FS_IOC_FSSETXATTR;
+    if (!changes_file && command != FS_IOC_GETFLAGS && command != FS_IOC_FSGETXATTR &&
+        command != FS_IOC_GETVERSION && command != FITRIM)
+        return -ENOTTY;
+    if (command == FITRIM && caller_of(request).uid != 0)
+        return -EPERM;
+
+    /* The request comes through an open file or directory, which keeps the node in use. */
+    struct node *node = nodes_get(&overlay_of(request)->nodes, id);
+    struct absorber *absorber = changes_file ? node->absorber : NULL;
+    absorber_begin(absorber);
+    int result = identity_assume(caller_of(request));
+    if (result == 0 && ioctl(node->fd, command, argument) < 0)
+        result = -errno;
+    absorber_end(absorber);
+    return result;
+}
+
+static void on_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *address,
+                     struct fuse_file_info *info, unsigned flags, const void *input,
+                     size_t input_size, size_t output_size)
+{
+    (void)address, (void)info, (void)flags;
+    union argument argument;
+    memset(&argument, 0, sizeof argument);
+    if (input_size > 0)
+        memcpy(&argument, input, MIN(input_size, sizeof argument));
+    int result = run_ioctl(request, id, command, &argument);
+    if (result < 0)
+        reply_result(request, result);
+    else
+        fuse_reply_ioctl(request, 0, &argument, MIN(output_size, sizeof argument));
+}
+
+void ioctls_add_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->ioctl = on_ioctl;
+}

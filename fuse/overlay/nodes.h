@@ -1,0 +1,107 @@
+/*
+ * The inodes that the kernel knows. Each is remembered by its file handle, and has a descriptor
+ * only while it is in use, so that their number is not bound by the limit on descriptors.
+ */
+#pragma once
+
+#include <fcntl.h>
+#include <fuse_lowlevel.h>
+#include <glib.h>
+#include <pthread.h>
+
+#include "agent/absorb/absorber.h"
+
+/* What a descriptor allows; each level includes those before it. */
+enum access {
+    ACCESS_PATH,
+    ACCESS_READ,
+    ACCESS_APPEND, /* all that an append-only file grants */
+    ACCESS_WRITE,
+};
+
+/* How the opens of a regular file are served. The kernel allows no mix with passthrough. */
+enum mode {
+    MODE_PASSTHROUGH,
+    MODE_FORWARDING, /* we do the I/O, and hold nothing */
+    MODE_ABSORBING,
+};
+
+struct node {
+    struct nodes *table;
+    struct file_handle *handle;
+    uint64_t generation;
+    _Atomic(struct absorber *) absorber; /* from a regular file's first open on */
+    _Atomic bool may_be_mapped;          /* stores can change the lower times unseen */
+
+    /* Under the table's lock. */
+    uint64_t lookups;    /* the kernel's references */
+    unsigned references; /* ours: one for each child, and one for all users */
+    bool kept;           /* one use lasts until the kernel forgets the node */
+    struct node *parent; /* with `name`, where it was last seen */
+    char *name;
+
+    pthread_mutex_t lock; /* guards the rest; may be held while the lower file opens or closes */
+    _Atomic unsigned users;
+    int fd; /* open, and under the same number, while there are users */
+    enum access access;
+    unsigned opens;
+    int backing_id;
+    bool cache_is_stale; /* the kernel's cache above us missed passthrough writes */
+    _Atomic enum mode mode;
+    _Atomic(const char *) reason;
+};
+
+struct nodes {
+    pthread_mutex_t lock; /* never held during I/O; nests inside a node's */
+    GHashTable *by_handle;
+    struct node *root;
+    int root_fd;
+    int mount_id;
+    uint64_t generations;
+};
+
+/* `root_fd` is borrowed. After a failure too, nodes_clear() is safe. */
+int nodes_init(struct nodes *table, int root_fd);
+void nodes_clear(struct nodes *table);
+
+struct node *nodes_get(struct nodes *table, fuse_ino_t id);
+fuse_ino_t node_id(const struct node *node);
+
+/* Takes the lock; if that means waiting, lets other requests be served meanwhile. */
+void node_lock(struct node *node);
+
+/* Starts a use of the node: until node_release(), `node->fd` has at least this access. */
+int node_use(struct node *node, enum access access);
+void node_release(struct node *node);
+
+/* As node_release(), for a caller that has the lock, which this gives up. */
+void node_release_and_unlock(struct node *node);
+
+/* Ends the use that the variable stands for, if it is not NULL, when the scope ends. */
+#define AUTO_RELEASE __attribute__((cleanup(node_release_pointer)))
+void node_release_pointer(struct node **node);
+
+/* node_use() by ID. Sets `*node` only on success. */
+int nodes_use(struct nodes *table, fuse_ino_t id, enum access access, struct node **node);
+
+/* Starts a use of the node for what `fd` is open on, which may be new. Takes over `fd`. */
+int nodes_adopt(struct nodes *table, int fd, enum access access, struct node **node);
+
+/* The same for a name in a directory that is in use. */
+int node_find_child(struct node *parent, const char *name, struct node **child);
+
+/* For a node in use: notes where it is, and that the kernel gets `lookups` more references. */
+void node_place(struct node *node, struct node *parent, const char *name, unsigned lookups);
+void node_forget(struct node *node, uint64_t lookups);
+
+/* For a node in use that is losing its last name: its handle is about to lead nowhere. */
+void node_keep_until_forgotten(struct node *node);
+
+/* For a regular file in use. Makes it if need be. */
+struct absorber *node_absorber(struct node *node, struct flusher *flusher);
+
+/* For a node in use. Includes what is held. */
+int node_stat(struct node *node, struct stat *status);
+
+/* From the root, with no leading slash; for the caller to g_free(). */
+char *node_path(struct node *node);

@@ -1,0 +1,273 @@
+#include "fuse/overlay/opens.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "agent/absorb/lock.h"
+#include "agent/absorb/lower.h"
+#include "common/util.h"
+#include "fuse/overlay/attributes.h"
+#include "fuse/overlay/names.h"
+#include "fuse/overlay/policy.h"
+
+static bool is_for_writing(int flags)
+{
+    return (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC;
+}
+
+/* The functions down to close_file() are called with the node's lock. */
+
+static void count_in_gauges(struct overlay *overlay, const struct node *node, int change)
+{
+    struct stats *stats = overlay->config.stats;
+    if (node->opens > 0)
+        stats_add(node->mode == MODE_ABSORBING ? &stats->absorbing_files
+                                               : &stats->passthrough_files,
+                  change);
+}
+
+static bool start_passthrough(struct overlay *overlay, struct node *node)
+{
+    /* Every writer gets the credentials of this moment, so they must be good for no reserve. */
+    if (overlay->kernel.no_passthrough || identity_assume(IDENTITY_NOBODY) < 0)
+        return false;
+    int backing_id = kernel_backing_open(&overlay->kernel, node->fd);
+    node->backing_id = MAX(backing_id, 0);
+    node->cache_is_stale |= backing_id > 0;
+    return backing_id > 0;
+}
+
+static void choose_mode(struct overlay *overlay, const struct open_file *file, int flags,
+                        uint64_t size)
+{
+    struct node *node = file->node;
+    bool first = node->opens == 0;
+    if (!first && node->mode != MODE_FORWARDING)
+        return;
+    /* Only we know of held writes and of their errors, so the last mode goes on. */
+    if (first && node->mode != MODE_PASSTHROUGH && absorber_is_busy(file->absorber)) {
+        node->reason = "opened again before its writes were settled";
+        return;
+    }
+
+    struct verdict verdict = file->append_only ? (struct verdict){false, "append-only"}
+                                               : policy_judge(overlay, node, flags, size);
+    /* A passthrough mapping outlives its open, and would miss whatever we hold. */
+    if (verdict.absorb && !lower_is_only_user(node->fd))
+        verdict = (struct verdict){false, "still mapped, or open outside of this mount"};
+    if (verdict.absorb) {
+        node->mode = MODE_ABSORBING;
+        node->may_be_mapped = false;
+    } else if (first) {
+        bool passes = !file->append_only && start_passthrough(overlay, node);
+        node->mode = passes ? MODE_PASSTHROUGH : MODE_FORWARDING;
+    }
+    node->reason = verdict.reason;
+}
+
+static struct open_reply join_opens(struct overlay *overlay, struct open_file *file, int flags,
+                                    uint64_t size)
+{
+    struct node *node = file->node;
+    bool cache_is_good = overlay->exclusive || node->opens > 0;
+    count_in_gauges(overlay, node, -1);
+    choose_mode(overlay, file, flags, size);
+    node->opens++;
+    count_in_gauges(overlay, node, 1);
+    absorber_set_holding(file->absorber, node->mode == MODE_ABSORBING);
+
+    bool passthrough = node->mode == MODE_PASSTHROUGH;
+    /* Root's reserve is out of reach in passthrough, so near the end its writes come to us. */
+    file->direct_io =
+        file->append_only || (passthrough && is_for_writing(flags) && file->opener.uid == 0 &&
+                              flusher_space_is_short(overlay->flusher));
+    return (struct open_reply){
+        .handle = (uintptr_t)file,
+        .backing_id = node->backing_id,
+        .direct_io = file->direct_io,
+        .keep_cache = !passthrough && cache_is_good && !node->cache_is_stale,
+    };
+}
+
+static void leave_opens(struct overlay *overlay, struct node *node)
+{
+    count_in_gauges(overlay, node, -1);
+    node->opens--;
+    count_in_gauges(overlay, node, 1);
+    /* This open did not keep the stale cache, if there was one. */
+    node->cache_is_stale &= node->mode == MODE_PASSTHROUGH;
+    if (node->opens > 0)
+        return;
+
+    if (node->backing_id)
+        kernel_backing_close(&overlay->kernel, node->backing_id);
+    node->backing_id = 0;
+    if (node->may_be_mapped && lower_is_only_user(node->fd))
+        node->may_be_mapped = false;
+    /* Soon, so that the descriptor is free and the next open has its choice of modes. */
+    absorber_drain_soon(node->absorber);
+}
+
+static void close_file(struct overlay *overlay, struct open_file *file)
+{
+    struct node *node = file->node;
+    pthread_mutex_lock(&overlay->opens_lock);
+    g_queue_unlink(&overlay->open_files, &file->link);
+    pthread_mutex_unlock(&overlay->opens_lock);
+    g_free(file);
+
+    node_lock(node);
+    leave_opens(overlay, node);
+    node_release_and_unlock(node);
+}
+
+void opens_close_all(struct overlay *overlay)
+{
+    while (overlay->open_files.head)
+        close_file(overlay, overlay->open_files.head->data);
+}
+
+/* The kernel above us does not know of chattr's flags, and a shared descriptor has passed them. */
+static int check_open(const struct node *node, int flags, struct statx *status)
+{
+    if (statx(node->fd, "", AT_EMPTY_PATH, STATX_SIZE, status) < 0)
+        return -errno;
+    bool only_appends = (flags & (O_APPEND | O_TRUNC)) == O_APPEND;
+    if (is_for_writing(flags) && (status->stx_attributes & STATX_ATTR_IMMUTABLE ||
+                                  (status->stx_attributes & STATX_ATTR_APPEND && !only_appends)))
+        return -EPERM;
+    AUTO_CLOSE int direct_fd = flags & O_DIRECT ? lower_reopen(node->fd, O_RDONLY | O_DIRECT) : -1;
+    return flags & O_DIRECT ? MIN(direct_fd, 0) : 0;
+}
+
+/* Takes over the use of the node, if it succeeds. */
+static int open_node(fuse_req_t request, struct node **used, int flags, struct open_reply *reply)
+{
+    struct overlay *overlay = overlay_of(request);
+    struct node *node = *used;
+    struct statx status;
+    int result = check_open(node, flags, &status);
+    if (result != 0)
+        return result;
+
+    struct open_file *file = g_new0(struct open_file, 1);
+    file->link.data = file;
+    file->node = g_steal_pointer(used);
+    file->absorber = node_absorber(node, overlay->flusher);
+    file->opener = caller_of(request);
+    file->append_only = is_for_writing(flags) && status.stx_attributes & STATX_ATTR_APPEND;
+    file->errors_seen = absorber_errors_seen(file->absorber);
+
+    node_lock(node);
+    *reply = join_opens(overlay, file, flags, status.stx_size);
+    pthread_mutex_unlock(&node->lock);
+
+    LOCKED(&overlay->opens_lock);
+    g_queue_push_tail_link(&overlay->open_files, &file->link);
+    return 0;
+}
+
+static struct open_file *file_in(const struct open_reply *reply)
+{
+    return (struct open_file *)(uintptr_t)reply->handle;
+}
+
+/* Returns whether the node has only now become one that can be changed through a mapping. */
+static bool note_mappable(const struct open_reply *reply, int flags)
+{
+    return reply->backing_id && (flags & O_ACCMODE) == O_RDWR &&
+           !atomic_exchange(&file_in(reply)->node->may_be_mapped, true);
+}
+
+static int open_existing(fuse_req_t request, fuse_ino_t id, int flags, struct open_reply *reply)
+{
+    struct overlay *overlay = overlay_of(request);
+    AUTO_RELEASE struct node *node = NULL;
+    int result =
+        nodes_use(&overlay->nodes, id, is_for_writing(flags) ? ACCESS_WRITE : ACCESS_READ, &node);
+    if (result == -EPERM && flags & O_APPEND)
+        result = nodes_use(&overlay->nodes, id, ACCESS_APPEND, &node);
+    if (result != 0 || (result = open_node(request, &node, flags, reply)) != 0)
+        return result;
+
+    struct open_file *file = file_in(reply);
+    if (note_mappable(reply, flags))
+        attributes_invalidate(overlay, file->node);
+    /* A mapping in passthrough could change any part of an append-only file. */
+    if (file->append_only && reply->backing_id && (flags & O_ACCMODE) == O_RDWR)
+        result = -EPERM;
+    else if (flags & O_TRUNC)
+        result = attributes_truncate(request, file->node, 0);
+    if (result < 0)
+        close_file(overlay, file);
+    return result;
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    struct overlay *overlay = overlay_of(request);
+    struct open_reply reply = {0};
+    int result = open_existing(request, id, info->flags, &reply);
+    if (result != 0)
+        reply_result(request, result);
+    else if (kernel_reply_open(request, NULL, reply) < 0)
+        close_file(overlay, file_in(&reply));
+}
+
+static int create_file(fuse_req_t request, fuse_ino_t parent_id, const char *name, mode_t mode,
+                       int flags, struct fuse_entry_param *entry, struct open_reply *reply)
+{
+    struct overlay *overlay = overlay_of(request);
+    AUTO_RELEASE struct node *parent = NULL;
+    AUTO_RELEASE struct node *node = NULL;
+    int result = use_node(request, parent_id, &parent) ?: names_create_as_caller(request);
+    if (result != 0)
+        return result;
+
+    bool unnamed = (flags & O_TMPFILE) == O_TMPFILE;
+    int how = O_RDWR | O_CLOEXEC | (unnamed ? flags & (O_TMPFILE | O_EXCL) : O_CREAT | O_EXCL);
+    int fd = openat(parent->fd, unnamed ? "." : name, how, mode & ~S_IFMT);
+    /* If the name appeared below us, the kernel has to look again and check the caller's rights. */
+    if (fd < 0)
+        return errno == EEXIST && !(flags & O_EXCL) ? -ESTALE : -errno;
+    if ((result = nodes_adopt(&overlay->nodes, fd, ACCESS_WRITE, &node)) != 0 ||
+        (result = names_make_entry(overlay, parent, unnamed ? "(unnamed)" : name, node, entry)) < 0)
+        return result;
+    if (unnamed)
+        node_keep_until_forgotten(node);
+
+    if ((result = open_node(request, &node, flags, reply)) != 0)
+        names_withdraw(overlay, entry);
+    else if (note_mappable(reply, flags))
+        entry->attr_timeout = attributes_timeout(overlay, file_in(reply)->node);
+    return result;
+}
+
+static void on_create(fuse_req_t request, fuse_ino_t parent_id, const char *name, mode_t mode,
+                      struct fuse_file_info *info)
+{
+    struct overlay *overlay = overlay_of(request);
+    struct fuse_entry_param entry = {0};
+    struct open_reply reply = {0};
+    int result = create_file(request, parent_id, name, mode, info->flags, &entry, &reply);
+    if (result != 0) {
+        reply_result(request, result);
+    } else if (kernel_reply_open(request, &entry, reply) < 0) {
+        close_file(overlay, file_in(&reply));
+        names_withdraw(overlay, &entry);
+    }
+}
+
+static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    (void)id;
+    close_file(overlay_of(request), open_file_of(info));
+    reply_result(request, 0);
+}
+
+void opens_add_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->open = on_open;
+    operations->create = on_create;
+    operations->release = on_release;
+}

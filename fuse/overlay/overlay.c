@@ -1,0 +1,282 @@
+#include "fuse/overlay/overlay.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+
+#include "agent/absorb/lock.h"
+#include "agent/absorb/lower.h"
+#include "common/util.h"
+#include "fuse/connection.h"
+#include "fuse/overlay/attributes.h"
+#include "fuse/overlay/directories.h"
+#include "fuse/overlay/mounts.h"
+#include "fuse/overlay/opens.h"
+#include "fuse/overlay/workers.h"
+
+/* Readahead, writeback of mappings and closes in flight. The kernel's default is 12. */
+#define MAX_BACKGROUND 128
+
+#define MAX_HELD_FILES 16384
+
+static void on_init(void *userdata, struct fuse_conn_info *connection)
+{
+    (void)userdata;
+    /*
+     * Not the writeback cache, which reads before a partial write. Not locks, which the kernel does
+     * well alone. Not exports, which would send us the IDs of forgotten nodes.
+     */
+    connection->want =
+        connection->capable &
+        (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_DONT_MASK |
+         FUSE_CAP_POSIX_ACL | FUSE_CAP_IOCTL_DIR | FUSE_CAP_READDIRPLUS |
+         FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_CACHE_SYMLINKS);
+    connection->max_write = KERNEL_MAX_TRANSFER;
+    connection->max_background = MAX_BACKGROUND;
+    connection->congestion_threshold = MAX_BACKGROUND / 4 * 3;
+}
+
+static int on_syncfs(void *userdata)
+{
+    struct overlay *overlay = userdata;
+    return flusher_sync(overlay->flusher, &overlay->errors_seen_by_syncfs);
+}
+
+static int open_connection(struct kernel *kernel, struct overlay *overlay, struct error *error)
+{
+    static const struct kernel_hooks hooks = {
+        .syncfs = on_syncfs,
+        .birth_time = attributes_with_birth_time,
+        .may_block = workers_step_aside,
+        .before_reply = workers_step_back,
+    };
+    struct fuse_lowlevel_ops operations = {.init = on_init};
+    names_add_operations(&operations);
+    attributes_add_operations(&operations);
+    xattrs_add_operations(&operations);
+    directories_add_operations(&operations);
+    opens_add_operations(&operations);
+    data_add_operations(&operations);
+    ioctls_add_operations(&operations);
+    return kernel_open(kernel, &operations, &hooks, overlay, error);
+}
+
+static void report_features(const struct options *options, struct stats *stats,
+                            const struct kernel *kernel, bool on_block_device)
+{
+    const char *no_absorb = options->absorb == ABSORB_NEVER ? "absorb=never"
+                            : options->read_only            ? "the mount is read-only"
+                                                            : NULL;
+    const char *no_patch = no_absorb;
+    if (!no_patch && options->source.kind == SOURCE_DIRECTORY)
+        no_patch = "the source is a directory, so held writes go as sectors";
+    if (!no_patch && !lower_residency_is_exact())
+        no_patch = "no cachestat (it came with Linux 6.5), so held writes go as sectors";
+    const char *no_syncfs = NULL;
+    if (!kernel->forwards_syncfs)
+        no_syncfs = "kernels before Linux 6.18 do not forward sync and syncfs; use bassctl flush";
+    else if (!on_block_device)
+        no_syncfs = "no loop device to mount as fuseblk; use bassctl flush";
+
+    const struct {
+        struct feature *feature;
+        const char *why_off, *when_on;
+    } features[] = {
+        {&stats->features.absorb, no_absorb, "partial writes to cold files do not wait"},
+        {&stats->features.passthrough, kernel->no_passthrough, "the kernel serves cached files"},
+        {&stats->features.patch, no_patch, "held bytes go to the volume as they are"},
+        {&stats->features.syncfs, no_syncfs, "sync and syncfs drain the mount"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(features); i++)
+        feature_set(features[i].feature, features[i].why_off ? FEATURE_OFF : FEATURE_ON, "%s",
+                    features[i].why_off ?: features[i].when_on);
+}
+
+static void pin_node(void *owner)
+{
+    ((struct node *)owner)->users++;
+}
+
+static void unpin_node(void *owner)
+{
+    node_release(owner);
+}
+
+/* Every file that any user has open takes one of our descriptors. Returns how many we may have. */
+static rlim_t raise_descriptor_limit(void)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    struct rlimit raised = {limit.rlim_max, limit.rlim_max};
+    return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
+}
+
+static int prepare(struct overlay *overlay, struct error *error)
+{
+    const struct options *options = overlay->config.options;
+    int result = mounts_open_lower(overlay, error);
+    if (result < 0)
+        return result;
+    if ((result = nodes_init(&overlay->nodes, overlay->lower_fd)) < 0)
+        return fail(error, result,
+                    "cannot open files of %s by handle (this needs ext4 or XFS, and "
+                    "CAP_DAC_READ_SEARCH): %s",
+                    options->source.text, strerror(-result));
+
+    /* Any worker may hold a range. With an arena each, what one frees no other could use. */
+    mallopt(M_ARENA_MAX, 1);
+    rlim_t descriptors = raise_descriptor_limit();
+    const struct flusher_config flusher = {
+        .lower_fd = overlay->lower_fd,
+        .volume = overlay->config.volume,
+        .stats = overlay->config.stats,
+        .memory_bytes = options_held_bytes(options),
+        .max_age_us = options->max_age_us,
+        .max_files = CLAMP(descriptors / 4, 1, MAX_HELD_FILES),
+        .pin = pin_node,
+        .unpin = unpin_node,
+    };
+    if ((result = flusher_start(&flusher, &overlay->flusher)) < 0)
+        return fail(error, result, "cannot start the flusher: %s", strerror(-result));
+    return open_connection(&overlay->kernel, overlay, error);
+}
+
+static int serve(struct overlay *overlay, struct error *error)
+{
+    int result = kernel_negotiate(&overlay->kernel, error);
+    if (result == 0 && (result = workers_start(&overlay->kernel, &overlay->workers)) < 0)
+        error_set(error, "cannot start the overlay's threads: %s", strerror(-result));
+    if (result < 0) {
+        kernel_close(&overlay->kernel); /* first, or the unmount would wait for an answer */
+        umount2(overlay->config.options->mountpoint, MNT_DETACH);
+    }
+    return result;
+}
+
+static void free_overlay(struct overlay *overlay)
+{
+    kernel_close(&overlay->kernel);
+    flusher_stop(overlay->flusher);
+    nodes_clear(&overlay->nodes);
+    close_fd(&overlay->lower_fd);
+    close_fd(&overlay->tree_fd);
+    close_fd(&overlay->namespace_fd);
+    g_strfreev(overlay->globs);
+    g_free(overlay);
+}
+
+int overlay_start(const struct overlay_config *config, struct overlay **started,
+                  struct error *error)
+{
+    const struct options *options = config->options;
+    struct overlay *overlay = g_new0(struct overlay, 1);
+    overlay->config = *config;
+    overlay->lower_fd = overlay->tree_fd = overlay->namespace_fd = -1;
+    overlay->exclusive = config->volume || strcmp(options->source.text, options->mountpoint) == 0;
+    overlay->globs = g_strsplit(options->absorb_globs, ":", -1);
+    pthread_mutex_init(&overlay->opens_lock, NULL);
+
+    int result = prepare(overlay, error) ?: mounts_attach(overlay, error) ?: serve(overlay, error);
+    if (result < 0) {
+        free_overlay(overlay);
+        return result;
+    }
+    report_features(options, config->stats, &overlay->kernel, config->block_device != NULL);
+    *started = overlay;
+    return 0;
+}
+
+int overlay_exit_fd(const struct overlay *overlay)
+{
+    return workers_exit_fd(overlay->workers);
+}
+
+int overlay_sync(struct overlay *overlay)
+{
+    return flusher_sync(overlay->flusher, &overlay->errors_seen_by_flush);
+}
+
+int overlay_pause(struct overlay *overlay)
+{
+    flusher_set_paused(overlay->flusher, true);
+    int result = overlay_sync(overlay);
+    if (result < 0)
+        overlay_resume(overlay);
+    return result;
+}
+
+void overlay_resume(struct overlay *overlay)
+{
+    flusher_set_paused(overlay->flusher, false);
+}
+
+static void clear_listed_file(void *file)
+{
+    g_free((char *)((struct overlay_file *)file)->path);
+}
+
+/* A copy, so that a slow visitor holds up no open or close. */
+static GArray *list_files(struct overlay *overlay)
+{
+    GArray *files = g_array_new(false, false, sizeof(struct overlay_file));
+    g_array_set_clear_func(files, clear_listed_file);
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    LOCKED(&overlay->opens_lock);
+    for (GList *link = overlay->open_files.head; link; link = link->next) {
+        const struct open_file *open = link->data;
+        if (!g_hash_table_add(seen, open->node))
+            continue;
+        struct overlay_file file = {
+            .path = node_path(open->node),
+            .absorbing = open->node->mode == MODE_ABSORBING,
+            .reason = open->node->reason,
+            .held_bytes = absorber_held_bytes(open->absorber),
+        };
+        g_array_append_val(files, file);
+    }
+    return files;
+}
+
+void overlay_list_files(struct overlay *overlay,
+                        void (*visit)(const struct overlay_file *file, void *context),
+                        void *context)
+{
+    g_autoptr(GArray) files = list_files(overlay);
+    for (unsigned i = 0; i < files->len; i++)
+        visit(&g_array_index(files, struct overlay_file, i), context);
+}
+
+int overlay_stop(struct overlay *overlay)
+{
+    if (!overlay)
+        return 0;
+    overlay_resume(overlay);
+    workers_stop(overlay->workers);
+    opens_close_all(overlay);
+    directories_close_all(overlay);
+    kernel_close(&overlay->kernel);
+
+    _Atomic uint64_t errors_seen = 0;
+    int result = flusher_sync(overlay->flusher, &errors_seen);
+    free_overlay(overlay);
+    return result;
+}
+
+void overlay_check(const struct options *options, struct stats *stats)
+{
+    struct error error;
+    struct kernel kernel;
+    int result = open_connection(&kernel, NULL, &error);
+    AUTO_CLOSE int mount_fd = result ?: connection_mount(kernel.fd, "bass", S_IFDIR, &error);
+    if (mount_fd >= 0 && kernel_negotiate(&kernel, &error) == 0) {
+        report_features(options, stats, &kernel, true);
+    } else {
+        feature_set(&stats->features.absorb, FEATURE_FAILED, "%s", error.text);
+        feature_set(&stats->features.passthrough, FEATURE_OFF, "needs the overlay");
+        feature_set(&stats->features.patch, FEATURE_OFF, "needs the overlay");
+        feature_set(&stats->features.syncfs, FEATURE_OFF, "needs the overlay");
+    }
+    kernel_close(&kernel);
+}

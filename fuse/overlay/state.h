@@ -1,0 +1,57 @@
+/* What the overlay's operations share. */
+#pragma once
+
+#include "fuse/overlay/kernel.h"
+#include "fuse/overlay/nodes.h"
+#include "fuse/overlay/overlay.h"
+
+struct overlay {
+    struct overlay_config config;
+    int lower_fd;     /* the lower root, with no other mount below it */
+    int tree_fd;      /* keeps that view mounted, if we made it */
+    int namespace_fd; /* see mounts_attach() */
+    bool exclusive;   /* nothing changes the lower file system but through us */
+    char **globs;
+
+    struct kernel kernel;
+    struct workers *workers;
+    struct flusher *flusher;
+    struct nodes nodes;
+
+    pthread_mutex_t opens_lock;
+    GQueue open_files, open_directories;
+
+    /* A sync by any user must not use up the error that the operator's next flush would report. */
+    _Atomic uint64_t errors_seen_by_syncfs, errors_seen_by_flush;
+};
+
+static inline struct overlay *overlay_of(fuse_req_t request)
+{
+    return kernel_userdata(request);
+}
+
+static inline struct identity caller_of(fuse_req_t request)
+{
+    const struct fuse_ctx *context = fuse_req_ctx(request);
+    return (struct identity){context->uid, context->gid};
+}
+
+/* Starts a use of the node, for an operation that needs no more than O_PATH. */
+static inline int use_node(fuse_req_t request, fuse_ino_t id, struct node **node)
+{
+    return nodes_use(&overlay_of(request)->nodes, id, ACCESS_PATH, node);
+}
+
+static inline void reply_result(fuse_req_t request, int result)
+{
+    fuse_reply_err(request, -result);
+}
+
+/* Each adds its part of the table. */
+void names_add_operations(struct fuse_lowlevel_ops *operations);
+void attributes_add_operations(struct fuse_lowlevel_ops *operations);
+void xattrs_add_operations(struct fuse_lowlevel_ops *operations);
+void directories_add_operations(struct fuse_lowlevel_ops *operations);
+void opens_add_operations(struct fuse_lowlevel_ops *operations);
+void data_add_operations(struct fuse_lowlevel_ops *operations);
+void ioctls_add_operations(struct fuse_lowlevel_ops *operations);

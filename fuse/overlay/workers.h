@@ -1,0 +1,24 @@
+/*
+ * The threads that serve requests. One at a time is the listener: it reads /dev/fuse, serves what
+ * it reads, and polls briefly for more, so that a run of quick requests wakes nobody. Before work
+ * that may block it steps aside, and only if a request arrives meanwhile does another take over.
+ */
+#pragma once
+
+#include "fuse/overlay/kernel.h"
+
+struct workers;
+
+int workers_start(struct kernel *kernel, struct workers **workers);
+
+/* Polls as readable once the connection has ended. */
+int workers_exit_fd(const struct workers *workers);
+
+/* Waits for the requests that are being served, and frees everything. */
+void workers_stop(struct workers *workers);
+
+/* Lets other requests be served while this thread blocks. Does nothing on other threads. */
+void workers_step_aside(void);
+
+/* Listens again, unless another thread has begun to. Cheapest before the reply wakes a caller. */
+void workers_step_back(void);
