@@ -233,8 +233,6 @@ static int create_file(fuse_req_t request, fuse_ino_t parent_id, const char *nam
     if ((result = nodes_adopt(&overlay->nodes, fd, ACCESS_WRITE, &node)) != 0 ||
         (result = names_make_entry(overlay, parent, unnamed ? "(unnamed)" : name, node, entry)) < 0)
         return result;
-    if (unnamed)
-        node_keep_until_forgotten(node);
 
     if ((result = open_node(request, &node, flags, reply)) != 0)
         names_withdraw(overlay, entry);
