@@ -1,0 +1,127 @@
+#include "agent/config/load.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glib.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "agent/config/file.h"
+#include "agent/config/ini.h"
+#include "agent/config/keys.h"
+#include "agent/config/parse.h"
+#include "agent/config/source.h"
+#include "common/util.h"
+
+#define HOST_INITIATOR_FILE "/etc/iscsi/initiatorname.iscsi"
+#define FALLBACK_INITIATOR_PREFIX "iqn.2016-10.invalid.bass:"
+
+struct small_file {
+    char data[64 * KIB];
+    size_t size;
+    mode_t mode;
+};
+
+static int read_small_file(const char *path, struct small_file *file, struct error *error)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return fail_errno(error, "cannot open %s", path);
+    file->mode = status.st_mode;
+    for (file->size = 0; file->size < sizeof file->data;) {
+        ssize_t count = read(fd, file->data + file->size, sizeof file->data - file->size);
+        if (count <= 0)
+            return count < 0 ? fail_errno(error, "cannot read %s", path) : 0;
+        file->size += (size_t)count;
+    }
+    return fail(error, -EFBIG, "%s is too large to be a configuration or credentials file", path);
+}
+
+static int load_config(const char *path, struct options *options, struct error *error)
+{
+    g_autofree struct small_file *file = g_new0(struct small_file, 1);
+    int result = read_small_file(path, file, error);
+    if (result == 0)
+        result = config_parse(path, file->data, file->size, options, error);
+    if (result < 0 || !*options->credentials_path || *options->credentials_path == '/')
+        return result;
+
+    g_autofree char *directory = g_path_get_dirname(path);
+    g_autofree char *beside = g_build_filename(directory, options->credentials_path, NULL);
+    return options_set(options, "credentials", beside, error);
+}
+
+static int load_arguments(const struct invocation *invocation, struct options *options,
+                          struct error *error)
+{
+    options_init(options);
+    int result = options_set(options, "source", invocation->source, error);
+    if (result == 0 && invocation->mountpoint)
+        result = options_set(options, "mountpoint", invocation->mountpoint, error);
+    return result;
+}
+
+int options_load(const struct invocation *invocation, struct options *options, struct error *error)
+{
+    const char *path = invocation->config_path;
+    int result =
+        path ? load_config(path, options, error) : load_arguments(invocation, options, error);
+    if (result == 0 && invocation->list)
+        result = options_parse_list(invocation->list, options, error);
+    if (result < 0)
+        return result;
+
+    struct error cause;
+    result = options_validate(options, &cause);
+    return result < 0 ? fail(error, result, "%s%s%s", path ?: "", path ? ": " : "", cause.text) : 0;
+}
+
+static int load_credentials(struct options *options, struct error *error)
+{
+    const char *path = options->credentials_path;
+    g_autofree struct small_file *file = g_new0(struct small_file, 1);
+    int result = read_small_file(path, file, error);
+    if (result < 0)
+        return result;
+    if (file->mode & (S_IROTH | S_IWOTH))
+        return fail(error, -EPERM, "the credentials file %s is open to every user: chmod 600 it",
+                    path);
+    return credentials_parse(path, file->data, file->size, &options->credentials, error);
+}
+
+static int visit_initiator_file(const struct ini_line *line, void *context, struct error *error)
+{
+    if (!line->key || g_ascii_strcasecmp(line->key, "InitiatorName") != 0)
+        return 0;
+    return options_set(context, "initiator-name", line->value, error);
+}
+
+static void find_initiator_name(struct options *options)
+{
+    g_autofree struct small_file *file = g_new0(struct small_file, 1);
+    struct error ignored;
+    if (read_small_file(HOST_INITIATOR_FILE, file, &ignored) == 0)
+        ini_walk(HOST_INITIATOR_FILE, file->data, file->size, visit_initiator_file, options,
+                 &ignored);
+    if (*options->initiator_name)
+        return;
+
+    /* The machine ID is confidential, so the name shows only a keyed hash of it. */
+    g_autofree char *machine = NULL;
+    g_file_get_contents("/etc/machine-id", &machine, NULL, NULL);
+    const char *identity = machine && *machine ? machine : g_get_host_name();
+    g_autofree char *hash = g_compute_hmac_for_string(G_CHECKSUM_SHA256, (const guchar *)identity,
+                                                      strlen(identity), "bass initiator", -1);
+    snprintf(options->initiator_name, sizeof options->initiator_name,
+             FALLBACK_INITIATOR_PREFIX "%.16s", hash);
+}
+
+int options_complete(struct options *options, struct error *error)
+{
+    if (!*options->initiator_name)
+        find_initiator_name(options);
+    return *options->credentials_path ? load_credentials(options, error) : 0;
+}

@@ -1,0 +1,19 @@
+/* The part of configuration that reads files. */
+#pragma once
+
+#include "agent/config/options.h"
+#include "common/error.h"
+
+/* Where the options of one run come from: a file, or a source and perhaps a mount point. */
+struct invocation {
+    const char *config_path;
+    const char *source;
+    const char *mountpoint;
+    const char *list; /* of -o options, applied last; may be NULL */
+};
+
+/* Parses and validates. Reads only the configuration file, and leaves paths unresolved. */
+int options_load(const struct invocation *invocation, struct options *options, struct error *error);
+
+/* Reads the credentials file, and finds the host's initiator name if none was given. */
+int options_complete(struct options *options, struct error *error);

@@ -1,0 +1,117 @@
+#include "agent/config/parse.h"
+
+#include <errno.h>
+#include <glib.h>
+#include <string.h>
+#include <sys/mount.h>
+
+#include "agent/config/keys.h"
+#include "agent/config/words.h"
+#include "agent/mount/fs_options.h"
+
+/* What mount(8) and systemd read in fstab and then hand on. */
+static bool is_fstab_word(const char *key)
+{
+    static const char *const words[] = {
+        "defaults", "auto", "noauto", "-netdev", "nofail", "nouser", "comment", NULL,
+    };
+    return g_strv_contains(words, key) || g_str_has_prefix(key, "x-");
+}
+
+static int apply_word(const char *word, bool *after_fs_options, struct options *options,
+                      struct error *error)
+{
+    g_autofree char *name = NULL, *value = NULL;
+    word_split(word, &name, &value);
+    g_autofree char *key = option_key_normalize(name);
+
+    if (strcmp(key, "source") == 0 || strcmp(key, "mountpoint") == 0)
+        return fail(error, -EINVAL, "the %s is an argument, not an option", key);
+    if (strcmp(key, "fs-options") == 0)
+        *after_fs_options = true;
+    if (strcmp(key, "rw") == 0 && !value)
+        return options_set(options, "ro", "off", error);
+    if (is_fstab_word(key))
+        return 0;
+    if (!option_key_is_known(key) && (*after_fs_options || fs_option_is_generic(word)))
+        return options_set(options, "fs-options", word, error);
+    return options_set(options, key, value, error);
+}
+
+int options_parse_list(const char *list, struct options *options, struct error *error)
+{
+    g_auto(GStrv) words = words_split(list);
+    if (!words)
+        return fail(error, -EINVAL, "a quote in the options is never closed");
+
+    struct options parsed = *options;
+    bool after_fs_options = false;
+    for (char **word = words; *word; word++) {
+        int result = apply_word(*word, &after_fs_options, &parsed, error);
+        if (result < 0)
+            return result;
+    }
+    *options = parsed;
+    return 0;
+}
+
+static const char *option_for_lun_only(const struct options *options)
+{
+    if (!options->overlay)
+        return "overlay=off";
+    if (options->mailbox >= 0)
+        return "mailbox=LUN";
+    if (options->partition)
+        return "partition";
+    if (*options->uuid)
+        return "uuid";
+    if (*options->credentials_path)
+        return "credentials";
+    if (*options->initiator_name)
+        return "initiator-name";
+    return options->takeover ? "takeover" : NULL;
+}
+
+static int validate_directory(const struct options *options, const struct fs_options *fs,
+                              struct error *error)
+{
+    const char *misplaced = option_for_lun_only(options);
+    if (misplaced)
+        return fail(error, -EINVAL, "%s applies to an iscsi:// source, not to a directory",
+                    misplaced);
+    if (fs->words[0])
+        return fail(error, -EINVAL,
+                    "'%s' in fs-options cannot apply to a directory, whose file system is mounted "
+                    "already: only flags such as nosuid, nodev, noexec and noatime can",
+                    fs->words[0]);
+    return 0;
+}
+
+static int validate_lun(const struct options *options, const struct fs_options *fs,
+                        struct error *error)
+{
+    bool read_only = options->read_only || fs->attributes & MOUNT_ATTR_RDONLY;
+    if (options->mailbox == options->source.lun)
+        return fail(error, -EINVAL, "mailbox=%d names the data LUN: the mailbox is a second LUN",
+                    options->mailbox);
+    if (!read_only && (fs_options_has(fs, "noload") || fs_options_has(fs, "norecovery")))
+        return fail(error, -EINVAL, "skipping the journal's recovery is only safe with ro");
+    if (fs_options_has(fs, "sync") && options->overlay && options->absorb != ABSORB_NEVER)
+        return fail(error, -EINVAL,
+                    "'sync' in fs-options would not cover held writes: add absorb=never or "
+                    "overlay=off");
+    return 0;
+}
+
+int options_validate(struct options *options, struct error *error)
+{
+    g_auto(FsOptions) fs = {0};
+    int result = fs_options_parse(options->fs_options, 0, &fs, error);
+    if (result < 0)
+        return result;
+    result = options->source.kind == SOURCE_DIRECTORY ? validate_directory(options, &fs, error)
+                                                      : validate_lun(options, &fs, error);
+    if (result == 0 && fs.attributes & MOUNT_ATTR_RDONLY)
+        options->read_only = true;
+    return result;
+}

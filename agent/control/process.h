@@ -1,0 +1,21 @@
+/* Naming a process safely from outside, when its number may have been given to another since. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct process {
+    pid_t pid;
+    uint64_t start_ticks;
+    uint64_t pid_namespace;
+};
+
+struct process process_identify(pid_t pid);
+
+/* A pidfd; negative if the process has gone or is in another PID namespace. */
+int process_open(const struct process *process);
+
+/* Returns whether it has ended, or cannot be seen from here. */
+bool process_wait(const struct process *process, uint64_t deadline_us);
+void process_kill(const struct process *process);

@@ -1,0 +1,118 @@
+#include "agent/control/protocol.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "common/text.h"
+#include "common/util.h"
+
+static const char *const lines[] = {
+    [REQUEST_STATUS] = "status\n",
+    [REQUEST_STATS] = "stats\n",
+    [REQUEST_STATS_WITH_FILES] = "stats files\n",
+    [REQUEST_FLUSH] = "flush\n",
+    [REQUEST_FREEZE] = "freeze\n",
+    [REQUEST_THAW] = "thaw\n",
+    [REQUEST_GROW] = "grow\n",
+    [REQUEST_STOP] = "stop\n",
+    [REQUEST_STOP_BY_FORCE] = "stop force\n",
+};
+
+const char *request_line(enum request request)
+{
+    return lines[request];
+}
+
+int request_parse(const char *data, size_t size, enum request *request, struct error *error)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(lines); i++) {
+        if (size == strlen(lines[i]) && memcmp(data, lines[i], size) == 0) {
+            *request = (enum request)i;
+            return 0;
+        }
+    }
+    return fail(error, -EINVAL, "bassd " BASS_VERSION " does not know this request");
+}
+
+static bool send_member(int fd, const char *key, json_object *value)
+{
+    g_autoptr(json_object) reply = json_object_new_object();
+    json_object_object_add(reply, key, value);
+    g_autofree char *line = g_strconcat(json_line(reply), "\n", NULL);
+    for (size_t done = 0, length = strlen(line); done < length;) {
+        ssize_t count = send(fd, line + done, length - done, MSG_NOSIGNAL);
+        if (count < 0 && errno != EINTR)
+            return false;
+        done += (size_t)MAX(count, 0);
+    }
+    return true;
+}
+
+bool reply_send(int fd, json_object *result)
+{
+    return send_member(fd, "result", result);
+}
+
+bool reply_send_error(int fd, const struct error *error)
+{
+    return send_member(fd, "error", json_text(error->text));
+}
+
+int reply_receive(int fd, uint64_t deadline_us, json_object **result, struct error *error)
+{
+    g_autoptr(GString) line = g_string_new(NULL);
+    while (!line->len || line->str[line->len - 1] != '\n') {
+        if (poll_until(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, deadline_us) <= 0) {
+            if (now_us() >= deadline_us)
+                return fail(error, -ETIMEDOUT, "bassd does not answer");
+            continue;
+        }
+        char chunk[16 * KIB];
+        ssize_t count = recv(fd, chunk, sizeof chunk, 0);
+        if (count <= 0)
+            return fail(error, -ECONNRESET, "bassd ended without an answer: see its log");
+        g_string_append_len(line, chunk, count);
+    }
+
+    g_autoptr(json_object) reply = json_tokener_parse(line->str);
+    json_object *member;
+    if (*json_get_text(reply, "error"))
+        return fail(error, -EREMOTEIO, "%s", json_get_text(reply, "error"));
+    if (!json_object_object_get_ex(reply, "result", &member))
+        return fail(error, -EBADMSG, "bassd's answer makes no sense");
+    if (result)
+        *result = json_object_get(member);
+    return 0;
+}
+
+json_object *json_text(const char *raw)
+{
+    if (g_utf8_validate(raw, -1, NULL))
+        return json_object_new_string(raw);
+    size_t size = 4 * strlen(raw) + 1;
+    g_autofree char *printable = g_malloc(size);
+    text_make_printable(printable, size, raw);
+    return json_object_new_string(printable);
+}
+
+const char *json_line(json_object *object)
+{
+    return json_object_to_json_string_ext(object, JSON_C_TO_STRING_NOSLASHESCAPE);
+}
+
+const char *json_get_text(json_object *object, const char *key)
+{
+    json_object *member = json_object_object_get(object, key);
+    return json_object_is_type(member, json_type_string) ? json_object_get_string(member) : "";
+}
+
+uint64_t json_get_number(json_object *object, const char *key)
+{
+    return json_object_get_uint64(json_object_object_get(object, key));
+}
+
+size_t json_count(json_object *array)
+{
+    return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
+}

@@ -1,0 +1,141 @@
+#include "agent/control/report.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/util.h"
+
+static const struct {
+    const char *name;
+    size_t offset;
+} features[] = {
+#define X(name) {#name, offsetof(struct stats, features.name)},
+    STATS_FEATURES(X)
+#undef X
+};
+
+static enum feature_state read_feature(const struct stats *stats, size_t index,
+                                       char reason[FEATURE_REASON_SIZE])
+{
+    return feature_get((const void *)((const char *)stats + features[index].offset), reason);
+}
+
+static void add_number(json_object *object, const char *key, uint64_t value)
+{
+    json_object_object_add(object, key, json_object_new_uint64(value));
+}
+
+static json_object *report_identity(const struct record *record)
+{
+    json_object *object = json_object_new_object();
+    json_object_object_add(object, "mountpoint", json_text(record->mountpoint));
+    json_object_object_add(object, "source", json_text(record->source));
+    return object;
+}
+
+json_object *report_status(const struct record *record, const char *state, const char *reason)
+{
+    json_object *status = report_identity(record), *pids = json_object_new_array();
+    const struct process *processes[] = {&record->main, &record->volume};
+    for (size_t i = 0; i < G_N_ELEMENTS(processes); i++)
+        if (strcmp(state, "dead") == 0 ? !process_wait(processes[i], 0) : processes[i]->pid > 0)
+            json_object_array_add(pids, json_object_new_int(processes[i]->pid));
+
+    char device[32];
+    snprintf(device, sizeof device, "/dev/loop%u", record->loop.number);
+    json_object_object_add(status, "state", json_text(state));
+    json_object_object_add(status, "reason", json_text(reason));
+    json_object_object_add(status, "pids", pids);
+    json_object_object_add(status, "device", record->loop.sequence ? json_text(device) : NULL);
+    json_object_object_add(status, "fs_type", *record->fs_type ? json_text(record->fs_type) : NULL);
+    json_object_object_add(status, "features", json_object_new_object());
+    json_object_object_add(status, "warnings", json_object_new_array());
+    return status;
+}
+
+json_object *report_features(const struct stats *stats)
+{
+    static const char *const names[] = {
+        [FEATURE_OFF] = "off",
+        [FEATURE_ON] = "on",
+        [FEATURE_PENDING] = "pending",
+        [FEATURE_FAILED] = "failed",
+    };
+    json_object *all = json_object_new_object();
+    for (size_t i = 0; i < G_N_ELEMENTS(features); i++) {
+        char reason[FEATURE_REASON_SIZE];
+        json_object *one = json_object_new_object();
+        json_object_object_add(one, "state", json_text(names[read_feature(stats, i, reason)]));
+        json_object_object_add(one, "reason", json_text(reason));
+        json_object_object_add(all, features[i].name, one);
+    }
+    return all;
+}
+
+json_object *report_strings(const GPtrArray *strings)
+{
+    json_object *array = json_object_new_array();
+    for (unsigned i = 0; i < strings->len; i++)
+        json_object_array_add(array, json_text(strings->pdata[i]));
+    return array;
+}
+
+char *report_failure(const struct stats *stats)
+{
+    char reason[FEATURE_REASON_SIZE];
+    for (size_t i = 0; i < G_N_ELEMENTS(features); i++)
+        if (read_feature(stats, i, reason) == FEATURE_FAILED)
+            return g_strdup_printf("%s: %s", features[i].name, reason);
+    return NULL;
+}
+
+/* The upper bound of the bucket in which the percentile lies. */
+static uint64_t percentile_us(const uint64_t *buckets, uint64_t count, unsigned percent)
+{
+    uint64_t seen = 0;
+    for (unsigned i = 0; i < LATENCY_BUCKETS && count; i++) {
+        seen += buckets[i];
+        if (seen * 100 >= count * percent)
+            return UINT64_C(1) << i;
+    }
+    return 0;
+}
+
+static json_object *report_latency(const struct latency *latency)
+{
+    json_object *object = json_object_new_object(), *array = json_object_new_array();
+    uint64_t buckets[LATENCY_BUCKETS], count = 0;
+    for (unsigned i = 0; i < LATENCY_BUCKETS; i++) {
+        buckets[i] = latency->buckets[i];
+        count += buckets[i];
+        json_object_array_add(array, json_object_new_uint64(buckets[i]));
+    }
+    add_number(object, "count", count);
+    add_number(object, "total_us", latency->total_us);
+    add_number(object, "p50_us", percentile_us(buckets, count, 50));
+    add_number(object, "p99_us", percentile_us(buckets, count, 99));
+    json_object_object_add(object, "buckets", array);
+    return object;
+}
+
+json_object *report_stats(const struct record *record, const struct stats *stats)
+{
+    json_object *object = report_identity(record);
+#define X(name, help) add_number(object, #name, stats->name);
+    STATS_COUNTERS(X)
+    STATS_GAUGES(X)
+#undef X
+    uint64_t oldest_us = stats->oldest_held_us, now = now_us();
+    double age = oldest_us && oldest_us < now ? (double)(now - oldest_us) / US_PER_SECOND : 0;
+    char text[32];
+    snprintf(text, sizeof text, "%.3f", age);
+    json_object_object_add(object, "oldest_held_seconds", json_object_new_double_s(age, text));
+    json_object_object_add(object, "fsync_latency", report_latency(&stats->fsync_latency));
+    json_object_object_add(object, "flush_latency", report_latency(&stats->flush_latency));
+    return object;
+}
+
+bool state_is_healthy(const char *state)
+{
+    return strcmp(state, "ok") == 0 || strcmp(state, "frozen") == 0;
+}

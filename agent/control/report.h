@@ -1,0 +1,19 @@
+/* Status and statistics as JSON. No I/O. */
+#pragma once
+
+#include "agent/control/protocol.h"
+#include "agent/control/registry.h"
+#include "agent/stats.h"
+
+/* What the record alone tells, with no features and no warnings yet. */
+json_object *report_status(const struct record *record, const char *state, const char *reason);
+
+json_object *report_features(const struct stats *stats);
+json_object *report_strings(const GPtrArray *strings);
+
+/* "NAME: REASON" for the first feature that has failed, or NULL. The caller frees it. */
+char *report_failure(const struct stats *stats);
+
+json_object *report_stats(const struct record *record, const struct stats *stats);
+
+bool state_is_healthy(const char *state);

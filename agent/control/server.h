@@ -1,0 +1,25 @@
+/* The control socket. A thread of its own takes requests, so that it answers when all else waits.
+ */
+#pragma once
+
+#include "agent/control/protocol.h"
+#include "agent/control/registry.h"
+
+struct server;
+
+/* Runs on the server's thread, and must wait for nothing. NULL leaves the request for later. */
+typedef json_object *server_answer(enum request request, void *context);
+
+/* A request that was left for later. Whoever takes it replies and closes the descriptor. */
+struct job {
+    enum request request;
+    int fd;
+};
+
+int server_start(const struct slot *slot, server_answer *answer, void *context,
+                 struct server **server, struct error *error);
+void server_stop(struct server *server);
+
+/* Polls as readable while a job waits. */
+int server_job_fd(const struct server *server);
+bool server_take_job(struct server *server, struct job *job);

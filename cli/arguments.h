@@ -1,0 +1,17 @@
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+#include "agent/control/protocol.h"
+#include "cli/command.h"
+
+/*
+ * Parses the flags, which may be NULL, and leaves from `least` to `most` operands after argv[0].
+ * Returns false after printing a usage error.
+ */
+bool parse_arguments(const struct command *command, const GOptionEntry *flags, int least, int most,
+                     int *argc, char **argv);
+
+/* Runs a command that has a mount point as its only operand, and prints nothing when it works. */
+int run_request(const struct command *command, enum request request, int argc, char **argv);

@@ -1,0 +1,34 @@
+#include <stdio.h>
+
+#include "cli/arguments.h"
+#include "cli/launch.h"
+
+static int run(int argc, char **argv)
+{
+    g_auto(GStrv) lists = NULL;
+    const GOptionEntry flags[] = {
+        {"options", 'o', 0, G_OPTION_ARG_FILENAME_ARRAY, &lists, NULL, NULL},
+        {0},
+    };
+    if (!parse_arguments(&attach_command, flags, 1, 1, &argc, argv))
+        return EXIT_USAGE;
+    g_autoptr(json_object) status = NULL;
+    int result = launch_daemon((struct invocation){.source = argv[1]}, lists, "--attach", &status);
+    if (result == 0)
+        puts(json_get_text(status, "device"));
+    return result;
+}
+
+const struct command attach_command = {
+    .name = "attach",
+    .arguments = "SOURCE [-o OPTION,...]",
+    .summary = "Make a LUN a block device, for mkfs and fsck, and print its name",
+    .details = "The options are those of mount. The device is the whole LUN, unless partition= or\n"
+               "uuid= chooses a part of it. The LUN cannot be mounted until it is detached.\n"
+               "\n"
+               "Example:\n"
+               "  device=$(bassctl attach iscsi://192.0.2.7/iqn.2016-10.com.example:data/1)\n"
+               "  mkfs.ext4 \"$device\"\n"
+               "  bassctl detach \"$device\"\n",
+    .run = run,
+};

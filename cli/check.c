@@ -1,0 +1,90 @@
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/config/source.h"
+#include "agent/mount/table.h"
+#include "cli/arguments.h"
+#include "cli/features.h"
+#include "cli/format.h"
+#include "cli/launch.h"
+
+static bool is_source(const char *argument)
+{
+    if (source_is_url(argument))
+        return true;
+    g_autofree char *path = path_resolve(argument);
+    g_autoptr(GPtrArray) table = mount_table_read();
+    return mount_is_overlay(mount_table_at(table, path)) || g_file_test(path, G_FILE_TEST_IS_DIR);
+}
+
+/* Another host's reservation is the one failure that an inspection gets past. */
+static const char *find_obstacle(json_object *report)
+{
+    json_object *features = json_object_object_get(report, "features");
+    json_object *reservation = json_object_object_get(features, "reservation");
+    bool failed = strcmp(json_get_text(reservation, "state"), "failed") == 0;
+    return failed ? json_get_text(reservation, "reason") : NULL;
+}
+
+static void print_findings(json_object *report, const char *obstacle)
+{
+    print_text(json_get_text(report, "source"));
+    printf(": %s", json_get_text(report, "fs_type"));
+    if (json_get_number(report, "partition"))
+        printf(" in partition %" PRIu64, json_get_number(report, "partition"));
+    if (json_get_number(report, "size_bytes"))
+        printf(", %s, %" PRIu64 "-byte sectors, UUID %s",
+               format_bytes(json_get_number(report, "size_bytes")).text,
+               json_get_number(report, "sector_size"), json_get_text(report, "uuid"));
+    putchar('\n');
+    print_features(report);
+
+    const char *mountpoint = json_get_text(report, "mountpoint");
+    printf("It would%s mount%s", obstacle ? " not" : "", *mountpoint ? " at " : "");
+    print_text(mountpoint);
+    if (obstacle)
+        printf(": the LUN is %s. If that host is dead, add takeover", obstacle);
+    puts(".");
+}
+
+static int run(int argc, char **argv)
+{
+    g_auto(GStrv) lists = NULL;
+    gboolean json = FALSE;
+    const GOptionEntry flags[] = {
+        {"options", 'o', 0, G_OPTION_ARG_FILENAME_ARRAY, &lists, NULL, NULL},
+        {"json", 0, 0, G_OPTION_ARG_NONE, &json, NULL, NULL},
+        {0},
+    };
+    if (!parse_arguments(&check_command, flags, 1, 1, &argc, argv))
+        return EXIT_USAGE;
+    struct invocation invocation = {0};
+    *(is_source(argv[1]) ? &invocation.source : &invocation.config_path) = argv[1];
+    g_autoptr(json_object) report = NULL;
+    int result = launch_daemon(invocation, lists, "--check", &report);
+    if (result != 0)
+        return result;
+
+    const char *obstacle = find_obstacle(report);
+    json_object_object_add(report, "mountable", json_object_new_boolean(!obstacle));
+    if (json)
+        puts(json_line(report));
+    else
+        print_findings(report, obstacle);
+    return obstacle ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+const struct command check_command = {
+    .name = "check",
+    .arguments = "SOURCE|CONFIG [-o OPTION,...] [--json]",
+    .summary = "Tell whether a source would mount, and with which fast paths",
+    .details = "It only reads, so it is safe while the source is mounted here or elsewhere.\n"
+               "The exit status is 0 if it would mount.\n"
+               "\n"
+               "Examples:\n"
+               "  bassctl check iscsi://192.0.2.7/iqn.2016-10.com.example:data/1\n"
+               "  bassctl check /etc/bass/data.conf\n",
+    .run = run,
+};

@@ -1,0 +1,53 @@
+#include "cli/arguments.h"
+#include "cli/features.h"
+#include "cli/launch.h"
+
+static int run(int argc, char **argv)
+{
+    g_auto(GStrv) lists = NULL;
+    const GOptionEntry flags[] = {
+        {"options", 'o', 0, G_OPTION_ARG_FILENAME_ARRAY, &lists, NULL, NULL},
+        {0},
+    };
+    if (!parse_arguments(&mount_command, flags, 2, 2, &argc, argv))
+        return EXIT_USAGE;
+    g_autoptr(json_object) status = NULL;
+    struct invocation invocation = {.source = argv[1], .mountpoint = argv[2]};
+    int result = launch_daemon(invocation, lists, NULL, &status);
+    if (result == 0)
+        note_missing_features(status);
+    return result;
+}
+
+const struct command mount_command = {
+    .name = "mount",
+    .arguments = "SOURCE MOUNTPOINT [-o OPTION,...]",
+    .summary = "Mount a LUN or a directory, and return once it is usable",
+    .details =
+        "SOURCE is iscsi://HOST[:PORT]/IQN/LUN, or a directory on ext4 or XFS, which may be its\n"
+        "own MOUNTPOINT. What a dead mount has left at MOUNTPOINT is cleared first.\n"
+        "\n"
+        "Options, the default first:\n"
+        "  mailbox=auto|off|LUN      find bass-target's mailbox, do without, or name it\n"
+        "  absorb=auto|always|never  which files have their small writes held;\n"
+        "  absorb=GLOB[:GLOB...]       or these always, and the others as with auto\n"
+        "  overlay=on|off            off mounts the ext4 or XFS itself: no absorbing\n"
+        "  bpf=on|off                trim writes to the bytes that eBPF saw written\n"
+        "  diff=on|off               trim writes against known content\n"
+        "  compress=on|off           compress batches with LZ4\n"
+        "  memory=256M               the bound on held, queued and cached data\n"
+        "  max-age=5                 seconds that a write may stay only in memory\n"
+        "  timeout=120|infinity      seconds that I/O waits for a lost target\n"
+        "  credentials=FILE          CHAP: lines of username=, password=, and for mutual\n"
+        "                              CHAP target-username= and target-password=\n"
+        "  initiator-name=IQN        instead of this host's\n"
+        "  partition=N, uuid=UUID    which file system on the LUN\n"
+        "  ro                        read-only\n"
+        "  fs-options=OPTION,...     for the file system, such as noatime,discard\n"
+        "  takeover                  take the LUN from a host that has died\n"
+        "\n"
+        "Examples:\n"
+        "  bassctl mount iscsi://192.0.2.7/iqn.2016-10.com.example:data/1 /srv/data\n"
+        "  bassctl mount /var/lib/graphite /var/lib/graphite -o 'absorb=*.wsp,memory=1G'\n",
+    .run = run,
+};

@@ -1,0 +1,96 @@
+#include "cli/prometheus.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "agent/control/report.h"
+#include "common/util.h"
+
+struct metric {
+    const char *name, *type, *help;
+    const char *key; /* in the statistics; NULL for what comes from the status */
+    void (*print)(const char *name, json_object *mount, json_object *value);
+};
+
+/* Prints NAME{mountpoint="..." and leaves the braces open. */
+static void open_sample(const char *name, const char *suffix, json_object *mount)
+{
+    printf("%s%s{mountpoint=\"", name, suffix);
+    for (const char *byte = json_get_text(mount, "mountpoint"); *byte; byte++) {
+        if (*byte == '\\' || *byte == '"' || *byte == '\n')
+            putchar('\\');
+        putchar(*byte == '\n' ? 'n' : *byte);
+    }
+    putchar('"');
+}
+
+static void print_number(const char *name, json_object *mount, json_object *value)
+{
+    open_sample(name, "", mount);
+    printf("} %s\n", json_line(value));
+}
+
+static void print_health(const char *name, json_object *mount, json_object *status)
+{
+    open_sample(name, "", mount);
+    printf("} %d\n", state_is_healthy(json_get_text(status, "state")));
+}
+
+static void print_feature_states(const char *name, json_object *mount, json_object *status)
+{
+    json_object_object_foreach(json_object_object_get(status, "features"), key, feature)
+    {
+        open_sample(name, "", mount);
+        printf(",feature=\"%s\",state=\"%s\"} 1\n", key, json_get_text(feature, "state"));
+    }
+}
+
+static void print_histogram(const char *name, json_object *mount, json_object *latency)
+{
+    json_object *buckets = json_object_object_get(latency, "buckets");
+    uint64_t count = 0;
+    for (size_t i = 0; i < json_count(buckets); i++) {
+        count += json_object_get_uint64(json_object_array_get_idx(buckets, i));
+        open_sample(name, "_bucket", mount);
+        if (i + 1 < json_count(buckets))
+            printf(",le=\"%.6f\"} %" PRIu64 "\n", (double)(UINT64_C(1) << i) / US_PER_SECOND,
+                   count);
+        else
+            printf(",le=\"+Inf\"} %" PRIu64 "\n", count);
+    }
+    open_sample(name, "_sum", mount);
+    printf("} %.6f\n", (double)json_get_number(latency, "total_us") / US_PER_SECOND);
+    open_sample(name, "_count", mount);
+    printf("} %" PRIu64 "\n", count);
+}
+
+#define COUNTER(name, help) {"bass_" #name "_total", "counter", help, #name, print_number},
+#define GAUGE(name, help) {"bass_" #name, "gauge", help, #name, print_number},
+
+static const struct metric metrics[] = {
+    {"bass_healthy", "gauge", "1 if the mount is ok or frozen", NULL, print_health},
+    {"bass_feature", "gauge", "1 for the state that a feature is in", NULL, print_feature_states},
+    {"bass_fsync_latency_seconds", "histogram", "Syncs as programs see them in the overlay",
+     "fsync_latency", print_histogram},
+    {"bass_flush_latency_seconds", "histogram", "Flushes of the volume", "flush_latency",
+     print_histogram},
+    GAUGE(oldest_held_seconds, "The age of the oldest held write") //
+    STATS_GAUGES(GAUGE)                                            //
+    STATS_COUNTERS(COUNTER)                                        //
+};
+
+void print_prometheus(json_object *mounts)
+{
+    for (const struct metric *metric = metrics; metric < metrics + G_N_ELEMENTS(metrics);
+         metric++) {
+        printf("# HELP %s %s\n", metric->name, metric->help);
+        printf("# TYPE %s %s\n", metric->name, metric->type);
+        for (size_t i = 0; i < json_count(mounts); i++) {
+            json_object *mount = json_object_array_get_idx(mounts, i), *value = mount;
+            if (metric->key)
+                value = json_object_object_get(json_object_object_get(mount, "stats"), metric->key);
+            if (value)
+                metric->print(metric->name, mount, value);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+/* The requests that are answered from memory, on the control thread. */
+#include <inttypes.h>
+
+#include "agent/control/report.h"
+#include "common/util.h"
+#include "daemon/instance.h"
+
+uint64_t instance_fs_errors(const struct instance *instance)
+{
+    g_autofree char *text = NULL;
+    g_autofree char *path =
+        g_strdup_printf("/sys/fs/ext4/loop%u/errors_count", instance->record.loop.number);
+    if (!instance->record.loop.sequence || !g_file_get_contents(path, &text, NULL, NULL))
+        return 0;
+    return g_ascii_strtoull(text, NULL, 10);
+}
+
+static char *find_trouble(const struct instance *instance)
+{
+    char *failure = report_failure(instance->stats);
+    if (!failure && instance_fs_errors(instance) > instance->old_fs_errors)
+        return g_strdup("ext4 has met errors: see dmesg, then unmount it and run e2fsck");
+    return failure;
+}
+
+static json_object *report_warnings(const struct instance *instance)
+{
+    json_object *warnings = report_strings(instance->warnings);
+    if (instance->old_fs_errors)
+        json_object_array_add(warnings, json_text("ext4 recorded errors before this mount: run "
+                                                  "e2fsck, through 'bassctl attach'"));
+    uint64_t lost = instance->stats->drain_errors;
+    if (lost) {
+        g_autofree char *text = g_strdup_printf("%" PRIu64 " held writes have failed", lost);
+        json_object_array_add(warnings, json_text(text));
+    }
+    return warnings;
+}
+
+json_object *instance_status(struct instance *instance)
+{
+    enum phase phase = instance->phase;
+    g_autofree char *trouble = find_trouble(instance);
+    const struct record *record = &instance->record;
+    json_object *status;
+    if (phase == PHASE_STOPPING)
+        status = report_status(record, "stopping", trouble ?: "writing everything out");
+    else if (trouble)
+        status = report_status(record, "degraded", trouble);
+    else if (phase == PHASE_FROZEN)
+        status = report_status(record, "frozen", "writers wait until 'bassctl thaw'");
+    else
+        status = report_status(record, "ok", "");
+
+    uint64_t uptime = (now_us() - instance->started_us) / US_PER_SECOND;
+    json_object_object_add(status, "features", report_features(instance->stats));
+    json_object_object_add(status, "warnings", report_warnings(instance));
+    json_object_object_add(status, "read_only",
+                           json_object_new_boolean(instance->options.read_only));
+    json_object_object_add(status, "uptime_seconds", json_object_new_uint64(uptime));
+    json_object_object_add(status, "version", json_text(BASS_VERSION));
+    return status;
+}
+
+static void add_file(const struct overlay_file *file, void *files)
+{
+    json_object *object = json_object_new_object();
+    json_object_object_add(object, "path", json_text(file->path));
+    json_object_object_add(object, "mode",
+                           json_text(file->absorbing ? "absorbing" : "passthrough"));
+    json_object_object_add(object, "reason", json_text(file->reason));
+    json_object_object_add(object, "held_bytes", json_object_new_uint64(file->held_bytes));
+    json_object_array_add(files, object);
+}
+
+static json_object *report_files(struct instance *instance)
+{
+    json_object *files = json_object_new_array();
+    pthread_mutex_lock(&instance->overlay_lock);
+    if (instance->overlay)
+        overlay_list_files(instance->overlay, add_file, files);
+    pthread_mutex_unlock(&instance->overlay_lock);
+    return files;
+}
+
+json_object *instance_answer(enum request request, void *context)
+{
+    struct instance *instance = context;
+    if (request == REQUEST_STATUS)
+        return instance_status(instance);
+    if (request != REQUEST_STATS && request != REQUEST_STATS_WITH_FILES)
+        return NULL;
+    json_object *stats = report_stats(&instance->record, instance->stats);
+    if (request == REQUEST_STATS_WITH_FILES)
+        json_object_object_add(stats, "files", report_files(instance));
+    return stats;
+}
