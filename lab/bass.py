@@ -17,9 +17,11 @@ class Bassctl:
     """bassctl with the run and state directories of one rig."""
 
     env: Mapping[str, str]
+    wrapper: tuple[Argument, ...] = ()  # a command that runs it
 
     def __call__(self, *arguments: Argument, check: bool = True, timeout: float = 60) -> Result:
-        return run(BUILD / "bassctl", *arguments, check=check, timeout=timeout, env=self.env)
+        command = (*self.wrapper, BUILD / "bassctl", *arguments)
+        return run(*command, check=check, timeout=timeout, env=self.env)
 
     def daemons(self) -> list[int]:
         """The live BASS processes that were started with this environment."""

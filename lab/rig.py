@@ -14,7 +14,7 @@ from lab.host import Port, abort_mounts_under, mounts_under
 from lab.image import MIB, Image, loop_device
 from lab.legacy import Legacy, legacy_mount
 from lab.link import Link
-from lab.processes import Argument, LabError, Process, run, wait_for_exit
+from lab.processes import Argument, LabError, Process, run, tool, wait_for_exit
 from lab.target import Chap, Mailbox, Target
 
 DATA_LUN = 1
@@ -163,9 +163,13 @@ class Rig:
     def legacy(self, volume: Volume, *options: str) -> contextlib.AbstractContextManager[Legacy]:
         return legacy_mount(self.directory("legacy"), volume.url, *options)
 
-    def mount(self, source: Volume | Path | str, *options: str, at: Path | None = None) -> Mount:
+    def mount(
+        self, source: Volume | Path | str, *options: str, at: Path | None = None, without: str = ""
+    ) -> Mount:
+        """`without` names kernel features to hide from BASS, as tools/without.c takes them."""
+        bassctl = Bassctl(self.env, (tool("without"), without)) if without else self.bassctl
         location = source.url if isinstance(source, Volume) else source
-        mount = Mount(self.bassctl, location, at or self.directory("mount"), *options)
+        mount = Mount(bassctl, location, at or self.directory("mount"), *options)
         self._mounts.append(mount)
         return mount
 

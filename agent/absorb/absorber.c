@@ -183,6 +183,7 @@ static bool would_leave_gap(struct absorber *absorber, struct piece piece)
 /* Whole pages need no read, so they go straight down unless that would wait for a drain. */
 static ssize_t write_pages(struct absorber *absorber, struct piece pages, struct identity writer)
 {
+    space_charge(&absorber->flusher->space, (pages.end - pages.start) / RANGE_PAGE_SIZE);
     if (would_leave_gap(absorber, pages) || pthread_rwlock_tryrdlock(&absorber->io) != 0)
         return hold_when_there_is_room(absorber, pages);
     ssize_t written = write_through(absorber, *absorber->fd, pages, writer);
@@ -219,6 +220,7 @@ ssize_t absorber_write(struct absorber *absorber, const void *data, size_t lengt
     AUTO_CLOSE int direct_fd = direct ? lower_reopen(*absorber->fd, O_WRONLY | O_DIRECT) : -1;
     if (direct && direct_fd < 0)
         return direct_fd;
+    flusher_make_way(absorber->flusher, length);
     absorber_begin(absorber);
     ssize_t written = write_through(absorber, direct ? direct_fd : *absorber->fd, piece, writer);
     pthread_rwlock_unlock(&absorber->io);

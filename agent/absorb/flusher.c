@@ -171,7 +171,8 @@ int flusher_start(const struct flusher_config *config, struct flusher **started)
 {
     struct flusher *flusher = g_new0(struct flusher, 1);
     flusher->config = *config;
-    flusher->routes = (struct routes){config->volume, sector_writer_new(), config->stats};
+    flusher->routes =
+        (struct routes){config->volume, sector_writer_new(), &flusher->space, config->stats};
     flusher->space.fd = config->lower_fd;
 
     pthread_condattr_t monotonic;
@@ -340,6 +341,14 @@ static void drain_all(struct flusher *flusher)
         absorber_drain(absorber);
         flusher->config.unpin(absorber->owner);
     }
+}
+
+void flusher_make_way(struct flusher *flusher, uint64_t bytes)
+{
+    space_measure(&flusher->space, now_us());
+    space_charge(&flusher->space, bytes / RANGE_PAGE_SIZE + 1);
+    if (flusher->held_ranges > 0 && flusher->held_ranges >= flusher->space.spare_blocks)
+        drain_all(flusher);
 }
 
 int flusher_sync(struct flusher *flusher, _Atomic uint64_t *errors_seen)

@@ -46,5 +46,8 @@ int flusher_sync_lower(struct flusher *flusher, int fd, bool data_only);
 /* While paused, writers wait. What was held before is left to the next sync. */
 void flusher_set_paused(struct flusher *flusher, bool paused);
 
+/* Call before what may take this much space, and with no locks: held writes get theirs first. */
+void flusher_make_way(struct flusher *flusher, uint64_t bytes);
+
 /* Whether the file system is nearly full for ordinary users. */
 bool flusher_space_is_short(struct flusher *flusher);

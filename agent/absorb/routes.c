@@ -144,6 +144,7 @@ static int write_run(int fd, struct range *const *ranges, size_t count)
 
 static int write_cached(const struct routes *routes, int fd, const struct range_list *list)
 {
+    space_charge(routes->space, list->count);
     int result = 0;
     for (size_t first = 0, next; first < list->count; first = next) {
         struct range *const *ranges = list->ranges;

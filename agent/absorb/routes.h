@@ -3,6 +3,7 @@
 
 #include "agent/absorb/ranges.h"
 #include "agent/absorb/sectors.h"
+#include "agent/absorb/space.h"
 #include "agent/stats.h"
 #include "agent/volume/client.h"
 
@@ -13,6 +14,7 @@
 struct routes {
     struct volume_client *volume; /* NULL over a directory */
     struct sector_writer *sectors;
+    struct space *space;
     struct stats *stats;
 };
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <glib.h>
+#include <stdatomic.h>
 #include <sys/quota.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
@@ -55,6 +56,13 @@ void space_measure(struct space *space, uint64_t now)
     space->spare_blocks = count_spare_blocks(space->fd);
     space->has_quotas = quotas_may_be_on(space->fd);
     space->measured_us = now;
+}
+
+void space_charge(struct space *space, uint64_t blocks)
+{
+    uint64_t spare = space->spare_blocks;
+    while (!atomic_compare_exchange_weak(&space->spare_blocks, &spare, spare - MIN(spare, blocks)))
+        continue;
 }
 
 bool space_is_ample(const struct space *space, uint64_t ranges, uint64_t now)

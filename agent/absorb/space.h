@@ -14,5 +14,8 @@ struct space {
 /* Asks the file system, unless the last answer is recent. */
 void space_measure(struct space *space, uint64_t now);
 
+/* Assumes, until the next answer, that this many blocks are gone. */
+void space_charge(struct space *space, uint64_t blocks);
+
 /* Whether a recent answer shows no quotas, and a block for each range. Makes no system call. */
 bool space_is_ample(const struct space *space, uint64_t ranges, uint64_t now);

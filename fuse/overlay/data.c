@@ -91,6 +91,7 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offs
 {
     (void)id;
     const struct open_file *file = open_file_of(info);
+    flusher_make_way(overlay_of(request)->flusher, mode & FALLOC_FL_PUNCH_HOLE ? 0 : length);
     absorber_begin(file->absorber);
     int result = identity_assume(caller_of(request));
     if (result == 0 && fallocate(file->node->fd, mode, offset, length) < 0)
@@ -128,12 +129,16 @@ static void on_copy_file_range(fuse_req_t request, fuse_ino_t from_id, off_t fro
     if (second == first)
         second = NULL;
 
+    /* Programs ask for far more than there is, to copy all of it. */
+    struct stat source;
+    length = MIN(length, MAX_COPY_BYTES);
+    if (node_stat(from->node, &source) == 0)
+        flusher_make_way(overlay_of(request)->flusher, MIN(length, (uint64_t)source.st_size));
     absorber_begin(first);
     absorber_begin(second);
     ssize_t copied = identity_assume(caller_of(request));
     if (copied == 0 &&
-        (copied = copy_file_range(from->node->fd, &from_offset, to->node->fd, &to_offset,
-                                  MIN(length, MAX_COPY_BYTES), flags)) < 0)
+        (copied = copy_file_range(from->node->fd, &from_offset, to->node->fd, length, flags)) < 0)
         copied = -errno;
     absorber_end(second);
     absorber_end(first);
