@@ -137,8 +137,8 @@ static void on_copy_file_range(fuse_req_t request, fuse_ino_t from_id, off_t fro
     absorber_begin(first);
     absorber_begin(second);
     ssize_t copied = identity_assume(caller_of(request));
-    if (copied == 0 &&
-        (copied = copy_file_range(from->node->fd, &from_offset, to->node->fd, length, flags)) < 0)
+    if (copied == 0 && (copied = copy_file_range(from->node->fd, &from_offset, to->node->fd,
+                                                 &to_offset, length, flags)) < 0)
         copied = -errno;
     absorber_end(second);
     absorber_end(first);
