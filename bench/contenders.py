@@ -34,6 +34,7 @@ STACKS = {
     "direct-1": Contender("O_DIRECT, depth 1", disk="legacy", direct_depth=1),
     "direct-32": Contender("O_DIRECT, depth 32", disk="legacy", direct_depth=32),
     "local": Contender("Local disk", disk="local"),
+    "local-xfs": Contender("Local disk, XFS", disk="local", fs="xfs"),
     "bass": Contender("BASS", bass=True, mailbox=True),
     "bass-xfs": Contender("BASS on XFS", bass=True, mailbox=True, fs="xfs"),
     "bass-stock": Contender("BASS, stock target", bass=True),

@@ -35,7 +35,7 @@ static uint64_t less(uint64_t from, uint64_t amount)
     return from > amount ? from - amount : 0;
 }
 
-static void estimate_savings(const struct observation *observation, struct verdict *verdict)
+static void estimate_savings(const struct observation *observation, struct probe_verdict *verdict)
 {
     const struct probe_totals *totals = &observation->totals;
     struct page_counts pages = totals->partial;
@@ -62,11 +62,11 @@ static void estimate_savings(const struct observation *observation, struct verdi
     uint64_t rewritten =
         MIN(totals->rewritten_bytes + totals->mapped_bytes, less(data_bytes, all.bytes));
 
-    verdict->savings[SOURCE_KIND_MAILBOX] =
+    verdict->savings[SETUP_MAILBOX] =
         (struct saving){as_bytes, as_bytes + rewritten * REWRITES_SAVED_AS_BYTES};
-    verdict->savings[SOURCE_KIND_STOCK_TARGET] =
+    verdict->savings[SETUP_STOCK_TARGET] =
         (struct saving){as_sectors, as_sectors + rewritten * REWRITES_SAVED_AS_SECTORS};
-    verdict->savings[SOURCE_KIND_DIRECTORY] = (struct saving){by_holding, by_holding};
+    verdict->savings[SETUP_DIRECTORY] = (struct saving){by_holding, by_holding};
 }
 
 static bool waiting_matters(const struct observation *observation)
@@ -77,7 +77,7 @@ static bool waiting_matters(const struct observation *observation)
             share(all->blocked_ns / 1e3, observation->duration_us) >= LEAST_BLOCKED_SHARE);
 }
 
-static bool saving_matters(const struct verdict *verdict, uint64_t bytes)
+static bool saving_matters(const struct probe_verdict *verdict, uint64_t bytes)
 {
     return bytes >= LEAST_SAVED_BYTES && share(bytes, verdict->traffic_bytes) >= LEAST_SAVED_SHARE;
 }
@@ -99,7 +99,7 @@ static char *glob_for(const char *path)
 }
 
 /* False unless a few globs cover nearly all the blocked writes. */
-static bool suggest_globs(const struct observation *observation, struct verdict *verdict)
+static bool suggest_globs(const struct observation *observation, struct probe_verdict *verdict)
 {
     g_autoptr(GPtrArray) globs = subjects_new();
     uint64_t listed = 0;
@@ -124,7 +124,7 @@ static bool suggest_globs(const struct observation *observation, struct verdict 
     return false;
 }
 
-static void suggest_options(const struct observation *observation, struct verdict *verdict)
+static void suggest_options(const struct observation *observation, struct probe_verdict *verdict)
 {
     if (verdict->helps == ANSWER_NO) {
         verdict->options_reason = "";
@@ -138,11 +138,11 @@ static void suggest_options(const struct observation *observation, struct verdic
     }
 }
 
-void verdict_reach(const struct observation *observation, struct verdict *verdict)
+void verdict_reach(const struct observation *observation, struct probe_verdict *verdict)
 {
-    *verdict = (struct verdict){.helps = ANSWER_YES};
+    *verdict = (struct probe_verdict){.helps = ANSWER_YES};
     estimate_savings(observation, verdict);
-    const struct saving *best = &verdict->savings[SOURCE_KIND_MAILBOX];
+    const struct saving *best = &verdict->savings[SETUP_MAILBOX];
 
     if (waiting_matters(observation)) {
         verdict->summary = "BASS will help here: writes wait for reads, and with BASS they do not.";

@@ -5,11 +5,12 @@
 
 #include "agent/probe/observation.h"
 
-enum source_kind {
-    SOURCE_KIND_MAILBOX,
-    SOURCE_KIND_STOCK_TARGET,
-    SOURCE_KIND_DIRECTORY,
-    SOURCE_KINDS,
+/* The kinds of source, by what they let BASS do. */
+enum setup {
+    SETUP_MAILBOX,
+    SETUP_STOCK_TARGET,
+    SETUP_DIRECTORY,
+    SETUPS,
 };
 
 struct saving {
@@ -23,16 +24,16 @@ enum answer {
     ANSWER_YES,
 };
 
-struct verdict {
+struct probe_verdict {
     enum answer helps;
     const char *summary;
     uint64_t traffic_bytes; /* of the device, with what was still to be written back */
-    struct saving savings[SOURCE_KINDS];
+    struct saving savings[SETUPS];
     char options[256]; /* for `bassctl mount -o`; empty for the defaults */
     const char *options_reason;
 };
 
-void verdict_reach(const struct observation *observation, struct verdict *verdict);
+void verdict_reach(const struct observation *observation, struct probe_verdict *verdict);
 
 /* What the probe cannot see, as sentences; NULL at the end. */
 extern const char *const verdict_blind_spots[];

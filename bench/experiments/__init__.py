@@ -1,5 +1,10 @@
 """Every experiment, in the order in which they run."""
 
-from bench.experiments import applications, limits, writes
+from bench.experiments import applications, limits, tracing, writes
 
-EXPERIMENTS = (*writes.EXPERIMENTS, *applications.EXPERIMENTS, *limits.EXPERIMENTS)
+EXPERIMENTS = (
+    *writes.EXPERIMENTS,
+    *applications.EXPERIMENTS,
+    *limits.EXPERIMENTS,
+    *tracing.EXPERIMENTS,
+)

@@ -26,9 +26,9 @@ static void block(struct observation *observation, const char *path, uint64_t wr
     counters_add(&observation->totals.all, &counts, sizeof counts);
 }
 
-static struct verdict verdict_on(const struct observation *observation)
+static struct probe_verdict verdict_on(const struct observation *observation)
 {
-    struct verdict verdict;
+    struct probe_verdict verdict;
     verdict_reach(observation, &verdict);
     return verdict;
 }
@@ -40,7 +40,7 @@ static void globs_cover_the_files_that_block(void **state)
     block(*state, "mail/alice", 200);
     block(*state, "never", 150);
     block(*state, "rare.log", 50);
-    struct verdict verdict = verdict_on(*state);
+    struct probe_verdict verdict = verdict_on(*state);
     assert_string_equal(verdict.options, "absorb=*.MYI:mail/*:never*");
 
     block(*state, "rare.log", 100);
@@ -64,10 +64,10 @@ static void no_more_is_saved_than_reached_the_device(void **state)
     struct observation *observation = *state;
     observation->totals.data_written_bytes = MIB;
     observation->totals.rewritten_bytes = 1000 * MIB;
-    struct verdict verdict = verdict_on(observation);
+    struct probe_verdict verdict = verdict_on(observation);
     assert_int_equal(verdict.helps, ANSWER_MAYBE);
-    assert_in_range(verdict.savings[SOURCE_KIND_MAILBOX].bytes_at_best, MIB / 2, MIB);
-    assert_int_equal(verdict.savings[SOURCE_KIND_DIRECTORY].bytes_at_best, 0);
+    assert_in_range(verdict.savings[SETUP_MAILBOX].bytes_at_best, MIB / 2, MIB);
+    assert_int_equal(verdict.savings[SETUP_DIRECTORY].bytes_at_best, 0);
 }
 
 static void a_saving_that_drowns_in_reads_is_no_reason(void **state)

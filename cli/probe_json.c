@@ -1,0 +1,151 @@
+#include <json.h>
+#include <stdio.h>
+
+#include "agent/control/protocol.h"
+#include "cli/probe_report.h"
+#include "common/util.h"
+
+static void add_count(json_object *object, const char *key, uint64_t value)
+{
+    json_object_object_add(object, key, json_object_new_uint64(value));
+}
+
+static void add_real(json_object *object, const char *key, double value)
+{
+    g_autofree char *text = g_strdup_printf("%.6f", value);
+    json_object_object_add(object, key, json_object_new_double_s(value, text));
+}
+
+static void add_text(json_object *object, const char *key, const char *raw)
+{
+    json_object_object_add(object, key, json_text(raw));
+}
+
+static json_object *add_child(json_object *object, const char *key, json_object *child)
+{
+    json_object_object_add(object, key, child);
+    return child;
+}
+
+static json_object *append_object(json_object *array)
+{
+    json_object *object = json_object_new_object();
+    json_object_array_add(array, object);
+    return object;
+}
+
+static void add_write_counts(json_object *object, const struct write_counts *counts)
+{
+    add_count(object, "writes", counts->writes);
+    add_count(object, "written_bytes", counts->bytes);
+    add_count(object, "partial_writes", counts->partial_writes);
+    add_count(object, "blocked_writes", counts->blocked_writes);
+    add_real(object, "blocked_seconds", counts->blocked_ns / 1e9);
+}
+
+/* Files have a `directory`, programs none. */
+static void add_subjects(json_object *list, const GPtrArray *subjects, const char *directory)
+{
+    for (unsigned i = 0; i < MIN(subjects->len, PROBE_TOP_SUBJECTS); i++) {
+        const struct subject *subject = subjects->pdata[i];
+        json_object *entry = append_object(list);
+        g_autofree char *path = directory ? g_build_filename(directory, subject->name, NULL) : NULL;
+        add_text(entry, path ? "path" : "name", path ? path : subject->name);
+        add_write_counts(entry, &subject->counts);
+    }
+}
+
+/* The last bucket has no bound. */
+static json_object *append_bucket(json_object *list, const char *key, uint64_t bound, bool last)
+{
+    json_object *bucket = append_object(list);
+    json_object_object_add(bucket, key, last ? NULL : json_object_new_uint64(bound));
+    return bucket;
+}
+
+static void add_histograms(json_object *root, const struct probe_totals *totals)
+{
+    json_object *list = add_child(root, "write_sizes", json_object_new_array());
+    for (int i = 0; i < SIZE_BUCKETS; i++)
+        add_count(append_bucket(list, "max_bytes", size_bucket_bytes(i), i == SIZE_BUCKETS - 1),
+                  "writes", totals->sizes[i]);
+
+    add_count(root, "pages_written_back", pages_written_back(totals));
+    add_real(root, "mean_dirty_share", mean_dirty_share(totals));
+    list = add_child(root, "dirty_shares", json_object_new_array());
+    for (int i = 0; i < DIRTY_BUCKETS; i++)
+        add_count(append_bucket(list, "max_eighths", i + 1, i == DIRTY_BUCKETS - 1), "pages",
+                  totals->dirty_shares[i]);
+
+    list = add_child(root, "lifetimes", json_object_new_array());
+    for (int i = 0; i < LIFETIME_BUCKETS; i++) {
+        json_object *bucket =
+            append_bucket(list, "max_ms", lifetime_bucket_ms(i), i == LIFETIME_BUCKETS - 1);
+        add_count(bucket, "overwritten_bytes", totals->overwritten_bytes[i]);
+        add_count(bucket, "deleted_bytes", totals->deleted_bytes[i]);
+    }
+}
+
+static void add_traffic(json_object *device, const struct probe_totals *totals)
+{
+    add_count(device, "data_read_bytes", totals->data_read_bytes);
+    add_count(device, "data_written_bytes", totals->data_written_bytes);
+    add_count(device, "metadata_read_bytes", totals->metadata_read_bytes);
+    add_count(device, "metadata_written_bytes", totals->metadata_written_bytes);
+}
+
+static void add_verdict(json_object *object, const struct probe_report *report)
+{
+    static const char *const answers[] = {
+        [ANSWER_NO] = "no", [ANSWER_MAYBE] = "maybe", [ANSWER_YES] = "yes"};
+    static const char *const sources[] = {[SETUP_MAILBOX] = "mailbox",
+                                          [SETUP_STOCK_TARGET] = "stock_target",
+                                          [SETUP_DIRECTORY] = "directory"};
+    const struct probe_verdict *verdict = &report->verdict;
+    add_text(object, "helps", answers[verdict->helps]);
+    add_text(object, "summary", verdict->summary);
+    add_text(object, "options", verdict->options);
+    add_count(object, "traffic_bytes", verdict->traffic_bytes);
+
+    json_object *savings = add_child(object, "savings", json_object_new_object());
+    for (int kind = 0; kind < SETUPS; kind++) {
+        json_object *saving = add_child(savings, sources[kind], json_object_new_object());
+        add_real(saving, "blocked_seconds", report->observation.totals.all.blocked_ns / 1e9);
+        add_count(saving, "bytes", verdict->savings[kind].bytes);
+        add_count(saving, "bytes_at_best", verdict->savings[kind].bytes_at_best);
+    }
+
+    json_object *unseen = add_child(object, "cannot_see", json_object_new_array());
+    for (const char *const *spot = verdict_blind_spots; *spot; spot++)
+        json_object_array_add(unseen, json_object_new_string(*spot));
+}
+
+void probe_print_json(const struct probe_report *report)
+{
+    const struct observation *observation = &report->observation;
+    const struct probe_totals *totals = &observation->totals;
+    double seconds = (double)observation->duration_us / US_PER_SECOND;
+
+    json_object *root = json_object_new_object();
+    add_text(root, "mountpoint", report->mount.path);
+    add_text(root, "fs_type", report->mount.type);
+    add_real(root, "duration_seconds", seconds);
+    add_child(root, "interrupted", json_object_new_boolean(report->interrupted));
+    add_write_counts(root, &totals->all);
+    add_count(root, "direct_writes", totals->direct_writes);
+    add_count(root, "syncs", totals->syncs);
+    add_real(root, "syncs_per_second", share(totals->syncs, seconds));
+    add_traffic(add_child(root, "device", json_object_new_object()), totals);
+    add_histograms(root, totals);
+    add_subjects(add_child(root, "files", json_object_new_array()), observation->files,
+                 report->mount.path);
+    add_subjects(add_child(root, "programs", json_object_new_array()), observation->programs, NULL);
+    add_count(root, "dropped_events", totals->dropped_events);
+    add_count(root, "dropped_pages", totals->dropped_pages);
+    add_count(root, "unlisted_writes", totals->unlisted_writes);
+    add_verdict(add_child(root, "verdict", json_object_new_object()), report);
+
+    puts(json_object_to_json_string_ext(root, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
+                                                  JSON_C_TO_STRING_NOSLASHESCAPE));
+    json_object_put(root);
+}

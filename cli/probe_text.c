@@ -1,0 +1,203 @@
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/format.h"
+#include "cli/probe_report.h"
+#include "common/util.h"
+
+#define BAR_WIDTH 36
+#define LINE_WIDTH 78
+
+struct bar {
+    char label[32];
+    uint64_t value;
+};
+
+/* Leaves out the empty bars at both ends. */
+static void print_histogram(const struct bar *bars, int count, bool of_bytes)
+{
+    uint64_t sum = 0;
+    int first = count, last = -1;
+    for (int i = 0; i < count; i++) {
+        sum += bars[i].value;
+        if (bars[i].value) {
+            first = MIN(first, i);
+            last = i;
+        }
+    }
+    if (!sum)
+        puts("  none");
+    for (int i = first; i <= last; i++) {
+        double part = share(bars[i].value, sum);
+        int length = MAX((int)(part * BAR_WIDTH + 0.5), bars[i].value != 0);
+        g_autofree char *bar = g_strnfill(length, '#');
+        g_autofree char *number = g_strdup_printf("%" PRIu64, bars[i].value);
+        printf("  %-18s %11s %4.0f%%%s%s\n", bars[i].label,
+               of_bytes ? format_bytes(bars[i].value).text : number, 100 * part, length ? "  " : "",
+               bar);
+    }
+}
+
+static void print_paragraph(const char *first_indent, const char *text)
+{
+    int indent = printf("%s", first_indent), column = indent;
+    g_auto(GStrv) words = g_strsplit(text, " ", -1);
+    for (char **word = words; *word; word++) {
+        if (column > indent && column + 1 + strlen(*word) > LINE_WIDTH)
+            column = printf("\n%*s", indent, "") - 1;
+        column += printf("%s%s", column > indent ? " " : "", *word);
+    }
+    putchar('\n');
+}
+
+static void print_writes(const struct observation *observation)
+{
+    const struct probe_totals *totals = &observation->totals;
+    const struct write_counts *all = &totals->all;
+    printf("\nWrites               %11llu        %s\n", all->writes, format_bytes(all->bytes).text);
+    printf("  partial            %11llu %4.0f%%\n", all->partial_writes,
+           100 * share(all->partial_writes, all->writes));
+    printf("  blocked on a read  %11llu %4.0f%%  %s in all\n", all->blocked_writes,
+           100 * share(all->blocked_writes, all->writes),
+           format_duration(all->blocked_ns / 1000).text);
+    printf("  direct             %11llu %4.0f%%\n", totals->direct_writes,
+           100 * share(totals->direct_writes, all->writes));
+    printf("Syncs                %11llu        %.1f a second\n", totals->syncs,
+           share(totals->syncs * US_PER_SECOND, observation->duration_us));
+}
+
+static void print_sizes(const struct probe_totals *totals)
+{
+    struct bar bars[SIZE_BUCKETS];
+    for (int i = 0; i < SIZE_BUCKETS; i++) {
+        bool last = i == SIZE_BUCKETS - 1;
+        snprintf(bars[i].label, sizeof bars[i].label, "%s %.20s", last ? "over" : "up to",
+                 format_bytes(size_bucket_bytes(i - last)).text);
+        bars[i].value = totals->sizes[i];
+    }
+    puts("\nWrite sizes");
+    print_histogram(bars, SIZE_BUCKETS, false);
+}
+
+static void print_dirty_shares(const struct probe_totals *totals)
+{
+    struct bar bars[DIRTY_BUCKETS] = {
+        [DIRTY_BUCKETS - 2].label = "nearly all",
+        [DIRTY_BUCKETS - 1].label = "all",
+    };
+    for (int i = 0; i < DIRTY_BUCKETS; i++) {
+        if (!bars[i].label[0])
+            snprintf(bars[i].label, sizeof bars[i].label, "up to %d/8", i + 1);
+        bars[i].value = totals->dirty_shares[i];
+    }
+    printf("\nPages written back, by how much of each was dirty");
+    if (pages_written_back(totals))
+        printf(" (%.1f%% on average)", 100 * mean_dirty_share(totals));
+    putchar('\n');
+    print_histogram(bars, DIRTY_BUCKETS, false);
+}
+
+static void print_lifetimes(const char *fate, const __u64 bytes[LIFETIME_BUCKETS])
+{
+    struct bar bars[LIFETIME_BUCKETS];
+    for (int i = 0; i < LIFETIME_BUCKETS; i++) {
+        bool last = i == LIFETIME_BUCKETS - 1;
+        snprintf(bars[i].label, sizeof bars[i].label, "%s %g s", last ? "over" : "up to",
+                 (double)lifetime_bucket_ms(i - last) / 1000);
+        bars[i].value = bytes[i];
+    }
+    printf("\nWritten data that was then %s, by how long it lived\n", fate);
+    print_histogram(bars, LIFETIME_BUCKETS, true);
+}
+
+static void print_traffic(const struct probe_totals *totals)
+{
+    printf("\n%-24s %11s %11s\n", "Device traffic", "read", "written");
+    printf("  %-22s %11s %11s\n", "file data", format_bytes(totals->data_read_bytes).text,
+           format_bytes(totals->data_written_bytes).text);
+    printf("  %-22s %11s %11s\n", "metadata and journal",
+           format_bytes(totals->metadata_read_bytes).text,
+           format_bytes(totals->metadata_written_bytes).text);
+}
+
+static void print_subjects(const char *kind, const GPtrArray *subjects)
+{
+    if (!subjects->len)
+        return;
+    printf("\n%9s %9s %9s %9s %11s  %s", "writes", "partial", "blocked", "waited", "written", kind);
+    if (subjects->len > PROBE_TOP_SUBJECTS)
+        printf(" (top %d of %u)", PROBE_TOP_SUBJECTS, subjects->len);
+    putchar('\n');
+    for (unsigned i = 0; i < MIN(subjects->len, PROBE_TOP_SUBJECTS); i++) {
+        const struct subject *subject = subjects->pdata[i];
+        const struct write_counts *counts = &subject->counts;
+        printf("%9llu %9llu %9llu %9s %11s  ", counts->writes, counts->partial_writes,
+               counts->blocked_writes, format_duration(counts->blocked_ns / 1000).text,
+               format_bytes(counts->bytes).text);
+        print_text(subject->name);
+        putchar('\n');
+    }
+}
+
+static void print_limits(const struct probe_totals *totals)
+{
+    puts("\nWhat the probe cannot see");
+    for (const char *const *spot = verdict_blind_spots; *spot; spot++)
+        print_paragraph("  - ", *spot);
+    printf("  Dropped: %llu events, %llu pages. In the totals only: %llu writes.\n",
+           totals->dropped_events, totals->dropped_pages, totals->unlisted_writes);
+}
+
+static void print_verdict(const struct probe_report *report)
+{
+    static const char *const sources[] = {
+        [SETUP_MAILBOX] = "iSCSI with bass-target",
+        [SETUP_STOCK_TARGET] = "iSCSI, stock target",
+        [SETUP_DIRECTORY] = "directory on a disk",
+    };
+    const struct probe_verdict *verdict = &report->verdict;
+    printf("\n%-24s %11s   of %s of traffic\n", "BASS would save", "waiting",
+           format_bytes(verdict->traffic_bytes).text);
+    for (int kind = 0; kind < SETUPS; kind++) {
+        const struct saving *saving = &verdict->savings[kind];
+        double expected = 100 * share(saving->bytes, verdict->traffic_bytes);
+        double at_best = 100 * share(saving->bytes_at_best, verdict->traffic_bytes);
+        printf("  %-22s %11s %11s %4.0f%%", sources[kind],
+               format_duration(report->observation.totals.all.blocked_ns / 1000).text,
+               format_bytes(saving->bytes).text, expected);
+        if (at_best >= expected + 1)
+            printf(", at best %.0f%%", at_best);
+        putchar('\n');
+    }
+
+    putchar('\n');
+    print_paragraph("", verdict->summary);
+    if (verdict->helps == ANSWER_NO)
+        return;
+    if (verdict->options[0])
+        printf("  bassctl mount SOURCE MOUNTPOINT -o '%s'\n", verdict->options);
+    else
+        puts("  bassctl mount SOURCE MOUNTPOINT");
+    print_paragraph("", verdict->options_reason);
+}
+
+void probe_print_text(const struct probe_report *report)
+{
+    const struct observation *observation = &report->observation;
+    const struct probe_totals *totals = &observation->totals;
+    print_text(report->mount.path);
+    printf(" (%s), watched for %s\n", report->mount.type,
+           format_duration(observation->duration_us).text);
+
+    print_writes(observation);
+    print_sizes(totals);
+    print_dirty_shares(totals);
+    print_lifetimes("overwritten", totals->overwritten_bytes);
+    print_lifetimes("deleted", totals->deleted_bytes);
+    print_traffic(totals);
+    print_subjects("file", observation->files);
+    print_subjects("program", observation->programs);
+    print_limits(totals);
+    print_verdict(report);
+}
