@@ -53,7 +53,7 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t off
 
     uint64_t start = MIN((uint64_t)offset, MAILBOX_SIZE);
     size = MIN(size, MAILBOX_SIZE - start);
-    g_autofree char *content = g_malloc0(size + 1);
+    g_autofree char *content = g_new0(char, size + 1);
     if (start < sizeof page)
         memcpy(content, page + start, MIN(size, sizeof page - start));
     fuse_reply_buf(request, content, size);

@@ -140,7 +140,7 @@ static int send_patches(const struct volume_client *client, const uint8_t *messa
 
 int volume_patch(struct volume_client *client, const struct patch *patches, size_t count)
 {
-    g_autofree uint8_t *message = g_malloc(CHANNEL_MAX_PATCHES);
+    g_autofree uint8_t *message = g_new(uint8_t, CHANNEL_MAX_PATCHES);
     size_t used = 0;
     for (const struct patch *patch = patches; patch < patches + count; patch++) {
         for (uint32_t done = 0; done < patch->length;) {

@@ -64,10 +64,12 @@ static void pack(struct pair *pair, uint8_t flags)
 static enum trim_method add(struct pair *pair, uint64_t offset, const uint8_t *data,
                             uint32_t length, struct trim_means means)
 {
-    g_autofree struct piece *piece = g_malloc(sizeof *piece + length);
+    struct piece *piece = g_malloc(sizeof *piece + length);
     *piece = (struct piece){.offset = offset, .length = length};
     memcpy(piece->data, data, length);
-    return trim_piece(&pair->writer, piece, means);
+    enum trim_method method = trim_piece(&pair->writer, piece, means);
+    g_free(piece);
+    return method;
 }
 
 static void scramble(struct pair *pair, uint8_t *bytes, size_t length)
