@@ -120,7 +120,7 @@ static int reserve(struct link *link, const struct lun *lun,
         result = check_witnesses(link, lun, witnesses, error);
     if (result < 0)
         return result;
-    if (!link->established && link->options->takeover && found.holder != link->claim.key)
+    if (!link->established && (support < 0 || (found.holder && found.holder != link->claim.key)))
         *predecessor = PREDECESSOR_OUSTED;
     else if (!link->established && link->claim.inherited)
         *predecessor = PREDECESSOR_DEAD;
@@ -174,7 +174,7 @@ static int establish(struct link *link, const struct witness witnesses[WITNESS_C
         result = link_find_mailbox(link, predecessor, error);
 
     /* We are about to read, and rely on, what the last user may have left in the cache. */
-    if (result == 0 && predecessor != PREDECESSOR_NONE && !lun.write_protected)
+    if (result == 0 && !link->established && !link->inspecting && !lun.write_protected)
         result = lun_flush(link->session, &lun, error);
     return result;
 }

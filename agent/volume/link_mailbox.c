@@ -46,19 +46,18 @@ static void reject(struct link *link)
 }
 
 /* A named mailbox must have the product ID too: nothing else may be written to on trust. */
-static int list_mailboxes(struct link *link, bool all, int numbers[LUN_LIST_MAX])
+static int list_mailboxes(struct link *link, bool all, int numbers[1 + LUN_LIST_MAX])
 {
-    int count = 1;
-    numbers[0] = link->options->mailbox;
-    if (all || numbers[0] == MAILBOX_AUTO)
-        count = lun_list(link->session, numbers);
-    if (count == 0 && link->opened_instance)
-        numbers[count++] = link->mailbox.lun.number;
+    /* The one that we had comes first: its old batches must be shut out. */
+    int wanted = link->options->mailbox, count = 1;
+    numbers[0] = link->opened_instance ? link->mailbox.lun.number : wanted;
+    if (all || wanted == MAILBOX_AUTO)
+        count += lun_list(link->session, numbers + 1);
 
-    int found = 0;
+    int found = 0, first = numbers[0];
     for (int i = 0; i < count; i++) {
         char product[LUN_PRODUCT_SIZE];
-        if (numbers[i] >= 0 && numbers[i] != link->lun.number &&
+        if (numbers[i] >= 0 && numbers[i] != link->lun.number && (i == 0 || numbers[i] != first) &&
             lun_product(link->session, numbers[i], product) &&
             strcmp(product, WIRE_PRODUCT_ID) == 0)
             numbers[found++] = numbers[i];
@@ -108,14 +107,14 @@ static int examine(struct link *link, int number, enum predecessor predecessor,
 
 int link_find_mailbox(struct link *link, enum predecessor predecessor, struct error *error)
 {
-    int wanted = link->options->mailbox, numbers[LUN_LIST_MAX];
+    int wanted = link->options->mailbox, numbers[1 + LUN_LIST_MAX];
     int count = list_mailboxes(link, predecessor != PREDECESSOR_NONE, numbers);
 
     struct error reason = {"the target has no mailbox"};
     if (wanted >= 0)
         error_set(&reason, "LUN %d lacks the product ID " WIRE_PRODUCT_ID, wanted);
     bool expected = wanted >= 0 || link->opened_instance, found = false;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count && (!found || predecessor != PREDECESSOR_NONE); i++) {
         struct mailbox mailbox = {0};
         int verdict = examine(link, numbers[i], predecessor, &mailbox, error);
         if (verdict < 0)

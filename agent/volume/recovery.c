@@ -232,7 +232,8 @@ void recovery_finish_errand(struct disk *disk)
     default:
         break;
     }
-    if (errand->result < 0 && (errand->kind == ERRAND_PROVE || errand->kind == ERRAND_DISCARD)) {
+    bool has_written = errand->kind == ERRAND_PROVE || errand->kind == ERRAND_DISCARD;
+    if (errand->result < 0 && has_written && disk->queue.oldest) {
         disk->write_failed = true;
         disk->trouble = errand->error;
     }
