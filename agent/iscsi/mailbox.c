@@ -5,7 +5,7 @@
 
 #define SECTOR_BUFFER_SIZE 4096
 #define MIN_TRANSFER (8 * KIB) /* a header and a whole block */
-#define OPEN_TRIES 3
+#define TRIES 3
 
 int mailbox_read_status(struct session *session, const struct mailbox *mailbox,
                         struct wire_status *status, struct error *error)
@@ -63,7 +63,7 @@ static bool send_small(struct session *session, const struct mailbox *mailbox,
 int mailbox_open(struct session *session, struct mailbox *mailbox, struct error *error)
 {
     /* An OPEN of ours from a lost session may take the number first. */
-    for (int tries = 0; tries < OPEN_TRIES; tries++) {
+    for (int tries = 0; tries < TRIES; tries++) {
         struct wire_status status;
         int result = mailbox_read_status(session, mailbox, &status, error);
         if (result < 0)
@@ -84,5 +84,9 @@ bool mailbox_sees(struct session *session, const struct mailbox *mailbox, uint64
     uint8_t body[WIRE_PROOF_SIZE];
     wire_put_proof(body, &(struct wire_proof){offset, length, wire_hash(content, length)});
     struct wire_header header = {.type = WIRE_PROOF, .body_length = sizeof body};
-    return send_small(session, mailbox, header, body);
+    /* A passing error looks just like a mismatch. */
+    for (int tries = 0; tries < TRIES; tries++)
+        if (send_small(session, mailbox, header, body))
+            return true;
+    return false;
 }

@@ -8,8 +8,11 @@
 
 /* The high byte of a sense code. */
 #define ASC_NOT_READY 0x04
+#define ASC_MEDIUM_CHANGED 0x28
 #define ASC_RESET 0x29
 #define ASC_COMMANDS_CLEARED 0x2f
+#define ASC_TARGET_CHANGED 0x3f
+
 #define SENSE_RESERVATIONS_PREEMPTED 0x2a03
 #define SENSE_REGISTRATIONS_PREEMPTED 0x2a05
 
@@ -61,18 +64,23 @@ struct order order_discard(const struct lun *lun, uint64_t offset, uint64_t leng
     return order;
 }
 
+/* Whether the LUN may have lost its cache or our reservation, or may be another one now. */
+static bool is_upheaval(int sense_code)
+{
+    int asc = sense_code >> 8;
+    return asc == ASC_MEDIUM_CHANGED || asc == ASC_RESET || asc == ASC_COMMANDS_CLEARED ||
+           asc == ASC_TARGET_CHANGED ||
+           (sense_code >= SENSE_RESERVATIONS_PREEMPTED &&
+            sense_code <= SENSE_REGISTRATIONS_PREEMPTED);
+}
+
 static enum outcome judge_sense(const struct order *order)
 {
-    int asc = order->sense_code >> 8;
     switch (order->sense_key) {
     case SCSI_SENSE_UNIT_ATTENTION:
-        return asc == ASC_RESET || asc == ASC_COMMANDS_CLEARED ||
-                       (order->sense_code >= SENSE_RESERVATIONS_PREEMPTED &&
-                        order->sense_code <= SENSE_REGISTRATIONS_PREEMPTED)
-                   ? OUTCOME_RESET
-                   : OUTCOME_RETRY;
+        return is_upheaval(order->sense_code) ? OUTCOME_RESET : OUTCOME_RETRY;
     case SCSI_SENSE_NOT_READY:
-        return asc == ASC_NOT_READY ? OUTCOME_RETRY : OUTCOME_FAILED;
+        return order->sense_code >> 8 == ASC_NOT_READY ? OUTCOME_RETRY : OUTCOME_FAILED;
     case SCSI_SENSE_COMMAND_ABORTED:
         return OUTCOME_RESET;
     case SCSI_SENSE_ILLEGAL_REQUEST:

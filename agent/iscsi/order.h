@@ -9,7 +9,7 @@
 enum outcome {
     OUTCOME_GOOD,
     OUTCOME_RETRY,       /* not carried out: the target was busy, or had news */
-    OUTCOME_RESET,       /* not carried out, and the LUN may have lost its cache or our claim */
+    OUTCOME_RESET,       /* not carried out, and the LUN must be checked as after a reconnect */
     OUTCOME_CONFLICT,    /* another session holds the reservation */
     OUTCOME_UNSUPPORTED, /* ILLEGAL REQUEST */
     OUTCOME_FAILED,

@@ -15,8 +15,6 @@
 #define PING_WHEN_IDLE_US (5 * US_PER_SECOND)
 #define SILENCE_LIMIT_US (5 * US_PER_SECOND)
 
-#define SENSE_LUNS_CHANGED 0x3f0e
-
 #define RETRY_PAUSE_US (20 * US_PER_MS)
 #define FREE_RETRIES 4 /* a new session finds a few unit attentions queued */
 
@@ -27,7 +25,8 @@ struct session {
     struct iscsi_context *iscsi; /* NULL once lost */
     char loss[128];
     int data_lun;
-    bool broken, was_reset, luns_changed;
+    bool broken;
+    bool guards_data_lun;
     uint64_t patience_us;
     uint64_t heard_us;
     uint64_t pinged_us; /* 0 unless a ping is unanswered */
@@ -43,9 +42,6 @@ static void end_order(struct session *session, struct order *order, int status)
     g_queue_push_tail_link(&session->ended, &order->link);
 
     session->broken |= order->outcome == OUTCOME_LOST;
-    session->was_reset |= order->outcome == OUTCOME_RESET && order->lun == session->data_lun;
-    session->luns_changed |=
-        order->sense_key == SCSI_SENSE_UNIT_ATTENTION && order->sense_code == SENSE_LUNS_CHANGED;
 }
 
 static void on_order(struct iscsi_context *iscsi, int status, void *task, void *context)
@@ -97,18 +93,9 @@ const char *session_loss(const struct session *session)
     return session->iscsi ? NULL : session->loss;
 }
 
-bool session_take_reset(struct session *session)
+void session_guard_data_lun(struct session *session)
 {
-    bool was_reset = session->was_reset;
-    session->was_reset = false;
-    return was_reset;
-}
-
-bool session_take_lun_change(struct session *session)
-{
-    bool changed = session->luns_changed;
-    session->luns_changed = false;
-    return changed;
+    session->guards_data_lun = true;
 }
 
 void session_set_patience(struct session *session, uint64_t patience_us)
@@ -247,6 +234,11 @@ enum outcome session_run(struct session *session, struct order *order)
         session_submit(session, order);
         await(session, give_up_us);
         session_next_ended(session);
+        if (order->outcome == OUTCOME_RESET && order->lun == session->data_lun &&
+            session->guards_data_lun) {
+            session_drop(session, order_problem(order));
+            order->outcome = OUTCOME_LOST;
+        }
         if ((order->outcome != OUTCOME_RETRY && order->outcome != OUTCOME_RESET) ||
             now_us() >= give_up_us)
             return order->outcome;

@@ -20,9 +20,8 @@ void session_drop(struct session *session, const char *reason);
 /* Why the session is lost, or NULL. */
 const char *session_loss(const struct session *session);
 
-/* Each says whether the target has reported this since the last call. */
-bool session_take_reset(struct session *session);
-bool session_take_lun_change(struct session *session);
+/* From now on, session_run() ends the session rather than go on with a data LUN that was reset. */
+void session_guard_data_lun(struct session *session);
 
 /* The order and its data must stay in place until session_next_ended() returns it. */
 void session_submit(struct session *session, struct order *order);

@@ -17,6 +17,8 @@ enum {
     LOCK_SERVING
 };
 
+#define KEY_TEXT_SIZE 17 /* hexadecimal, and a space */
+
 #define NOTICE_US (500 * US_PER_MS) /* for a volume to notice that its overlay is gone */
 #define ENDING_US (10 * US_PER_SECOND)
 #define POLL_US (10 * US_PER_MS)
@@ -49,20 +51,14 @@ static bool lock_within(int fd, off_t byte, uint64_t limit_us)
     return true;
 }
 
-static uint64_t read_key(int fd)
+static struct claim read_claim(int fd)
 {
-    char text[17] = "";
-    return pread_all(fd, text, sizeof text - 1, 0) < 0 ? 0 : strtoull(text, NULL, 16);
-}
-
-static int write_key(int fd, uint64_t key, const struct source *source)
-{
-    g_autofree char *line = g_strdup_printf("%016" PRIx64 " %s\n", key, source->text);
-    int result = pwrite_all(fd, line, strlen(line), 0);
-    if (result < 0)
-        return result;
-    AUTO_CLOSE int directory = open(state_directory(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return directory < 0 || fsync(fd) < 0 || fsync(directory) < 0 ? -errno : 0;
+    struct claim claim = {.fd = fd, .key = random_id()};
+    char text[2 * KEY_TEXT_SIZE + 1] = "";
+    if (pread_all(fd, text, sizeof text - 1, 0) == 0)
+        for (size_t i = 0; i < G_N_ELEMENTS(claim.inherited); i++)
+            claim.inherited[i] = strtoull(text + i * KEY_TEXT_SIZE, NULL, 16);
+    return claim;
 }
 
 int claim_take(const struct source *source, struct claim *claim, struct error *error)
@@ -82,23 +78,37 @@ int claim_take(const struct source *source, struct claim *claim, struct error *e
                     "%s is still in use by an earlier mount that is ending; try again",
                     source->text);
 
-    uint64_t key = read_key(fd);
-    bool inherited = key != 0;
-    if (!inherited) {
-        key = random_id();
-        int result = write_key(fd, key, source);
-        if (result < 0)
-            return fail(error, result, "cannot write %s: %s", path, strerror(-result));
-    }
-    *claim = (struct claim){take_fd(&fd), key, inherited};
+    *claim = read_claim(take_fd(&fd));
     return 0;
 }
 
-uint64_t claim_peek_key(const struct source *source)
+struct claim claim_peek(const struct source *source)
 {
     g_autofree char *path = claim_path(source);
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    return read_key(fd);
+    struct claim claim = read_claim(open(path, O_RDONLY | O_CLOEXEC));
+    close_fd(&claim.fd);
+    return claim;
+}
+
+bool claim_inherits(const struct claim *claim, uint64_t key)
+{
+    return key != 0 && (key == claim->inherited[0] || key == claim->inherited[1]);
+}
+
+int claim_record(const struct claim *claim, const struct source *source, uint64_t holder,
+                 struct error *error)
+{
+    g_autofree char *line =
+        g_strdup_printf("%016" PRIx64 " %016" PRIx64 " %s\n", claim->key,
+                        claim_inherits(claim, holder) ? holder : 0, source->text);
+    AUTO_CLOSE int directory = open(state_directory(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int result = directory < 0 ? -errno : pwrite_all(claim->fd, line, strlen(line), 0);
+    if (result == 0 && (fsync(claim->fd) < 0 || fsync(directory) < 0))
+        result = -errno;
+    if (result < 0)
+        return fail(error, result, "cannot keep the reservation key in %s: %s", state_directory(),
+                    strerror(-result));
+    return 0;
 }
 
 void claim_announce_end(const struct claim *claim)
@@ -106,7 +116,6 @@ void claim_announce_end(const struct claim *claim)
     set_lock(claim->fd, LOCK_SERVING, F_UNLCK);
 }
 
-/* A key that stayed would be copied with the machine's image, and clones would share it. */
 void claim_forget_key(const struct claim *claim)
 {
     if (ftruncate(claim->fd, 0) == 0)

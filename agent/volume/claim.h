@@ -1,6 +1,7 @@
 /*
- * This host's claim on a LUN: a lock, and the reservation key. The key outlives a crash, so that
- * whoever next gets the lock knows the reservation as a dead process's and may take it.
+ * This host's claim on a LUN: a lock, and a file with the reservation key. The file outlives a
+ * crash, so that whoever next gets the lock knows the reservation as a dead process's and may take
+ * it. Each mount has a new key, so a machine cloned with the file cannot share the LUN with us.
  */
 #pragma once
 
@@ -10,14 +11,20 @@
 struct claim {
     int fd;
     uint64_t key;
-    bool inherited; /* from a volume that did not end cleanly */
+    uint64_t inherited[2]; /* from a volume that did not end cleanly; 0 if none */
 };
 
 /* Refuses at once if a live mount has the LUN, and waits for one that is on its way out. */
 int claim_take(const struct source *source, struct claim *claim, struct error *error);
 
-/* The key of a past or present mount on this host, or 0. Takes nothing. */
-uint64_t claim_peek_key(const struct source *source);
+/* Takes nothing, but finds the keys of a past or present mount on this host. */
+struct claim claim_peek(const struct source *source);
+
+bool claim_inherits(const struct claim *claim, uint64_t key);
+
+/* Call it before reserving. It also keeps the key that holds the LUN until then, if inherited. */
+int claim_record(const struct claim *claim, const struct source *source, uint64_t holder,
+                 struct error *error);
 
 /* Tells a would-be successor that waiting is worth it. Any thread may call it. */
 void claim_announce_end(const struct claim *claim);

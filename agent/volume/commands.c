@@ -46,8 +46,9 @@ void commands_collect(struct disk *disk)
             continue;
         }
 
-        if (order->outcome == OUTCOME_LOST)
-            disk->link.stray_writes |= order->outgoing && order->lun == disk->lun.number;
+        if (order->outcome == OUTCOME_LOST && order->outgoing)
+            *(order->lun == disk->lun.number ? &disk->link.stray_writes : &disk->link.stray_batch) =
+                true;
         if (ends_session(disk, order)) {
             /* A new login checks the LUN, reserves it again and replays. */
             session_drop(session, order_problem(order));

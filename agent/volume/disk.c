@@ -35,13 +35,12 @@ static void describe_features(const struct disk *disk)
 static int connect_first(struct disk *disk, struct error *error)
 {
     struct link *link = &disk->link;
-    int result = link->inspecting ? 0 : claim_take(&link->options->source, &link->claim, error);
-    if (result < 0)
-        return result;
-    result = link_connect(link, disk->witnesses.spans, error);
-    if (result < 0 && !link->inspecting && !link->reserved && !link->claim.inherited)
-        claim_forget_key(&link->claim);
-    return result;
+    int result = 0;
+    if (link->inspecting)
+        link->claim = claim_peek(&link->options->source);
+    else
+        result = claim_take(&link->options->source, &link->claim, error);
+    return result ?: link_connect(link, disk->witnesses.spans, error);
 }
 
 int disk_open(const struct disk_config *config, struct disk **opened, struct error *error)

@@ -107,7 +107,6 @@ struct disk {
     struct error trouble;
     unsigned failures; /* replays since something last became durable */
     unsigned proof_tries;
-    bool luns_changed;
     uint64_t writes_resume_us, connect_due_us, search_due_us;
     uint64_t down_since_us; /* 0 while the link is up */
     bool fenced, timed_out;

@@ -92,8 +92,10 @@ void flush_end(struct disk *disk, bool succeeded)
     flush_schedule(disk, disk->progress_us);
 
     answer_flushes(disk, sequence);
+    uint64_t first = disk->queue.oldest->sequence;
     for (struct piece *piece; (piece = queue_pop_durable(&disk->queue, sequence)); g_free(piece))
-        witnesses_see_durable(&disk->witnesses, piece, piece->sequence == sequence);
+        witnesses_see_durable(&disk->witnesses, piece,
+                              piece->sequence == first || piece->sequence == sequence);
     writes_wake(disk);
 }
 

@@ -65,7 +65,7 @@ static void report_reservation(struct link *link, const struct reservation *foun
     struct feature *feature = &link->stats->features.reservation;
     if (!found->holder)
         feature_set(feature, FEATURE_ON, "the LUN is free");
-    else if (found->holder == claim_peek_key(&link->options->source))
+    else if (claim_inherits(&link->claim, found->holder))
         feature_set(feature, FEATURE_ON, "held by a present or past mount on this host");
     else
         feature_set(feature, link->options->takeover ? FEATURE_ON : FEATURE_FAILED,
@@ -93,7 +93,7 @@ static int check_may_reserve(struct link *link, const struct reservation *found,
         return fail(error, -EBUSY, "another host has taken over %s; unmount it here",
                     link->options->source.text);
     }
-    if (held_by_other && !link->options->takeover)
+    if (held_by_other && !claim_inherits(&link->claim, found->holder) && !link->options->takeover)
         return fail(error, -EBUSY,
                     "%s is reserved by another mount (key %016" PRIx64
                     "); unmount it there, or if that host is dead, use the option takeover",
@@ -118,14 +118,14 @@ static int reserve(struct link *link, const struct lun *lun,
         result = check_may_reserve(link, &found, error);
     if (result == 0)
         result = check_witnesses(link, lun, witnesses, error);
-    if (result < 0)
+    if (result == 0 && !link->established) {
+        *predecessor = support < 0 || found.holder ? PREDECESSOR_OUSTED
+                       : link->claim.inherited[0]  ? PREDECESSOR_DEAD
+                                                   : PREDECESSOR_NONE;
+        result = claim_record(&link->claim, &link->options->source, found.holder, error);
+    }
+    if (result < 0 || support < 0)
         return result;
-    if (!link->established && (support < 0 || (found.holder && found.holder != link->claim.key)))
-        *predecessor = PREDECESSOR_OUSTED;
-    else if (!link->established && link->claim.inherited)
-        *predecessor = PREDECESSOR_DEAD;
-    if (support < 0)
-        return 0;
 
     link->reserved = true; /* even if the answer is lost */
     result = reservation_take(link->session, lun->number, link->claim.key, found.holder, error);
@@ -138,6 +138,11 @@ static int reserve(struct link *link, const struct lun *lun,
 /* tgt finishes the writes of a closed session, so an old one could land on top of a newer one. */
 static int end_stray_writes(struct link *link, struct error *error)
 {
+    /* A new epoch would do, but the mailbox may be out of reach while a batch is on its way. */
+    if (link->stray_batch &&
+        session_reset_lun(link->session, link->mailbox.lun.number) == OUTCOME_LOST)
+        return fail(error, -ENOTCONN, "the target did not finish an earlier session's batch");
+    link->stray_batch = false;
     if (!link->stray_writes)
         return 0;
     enum outcome outcome = session_reset_lun(link->session, link->lun.number);
@@ -183,8 +188,7 @@ int link_connect(struct link *link, const struct witness witnesses[WITNESS_COUNT
                  struct error *error)
 {
     session_close(g_steal_pointer(&link->session));
-    uint64_t id = link->inspecting ? random_id() : link->claim.key;
-    int result = login(link->options, id, &link->session, error);
+    int result = login(link->options, link->claim.key, &link->session, error);
     if (result < 0)
         return result;
 
@@ -196,7 +200,7 @@ int link_connect(struct link *link, const struct witness witnesses[WITNESS_COUNT
         return result;
     }
     session_set_patience(link->session, TIMEOUT_INFINITE);
-    session_take_reset(link->session);
+    session_guard_data_lun(link->session);
     link->established = true;
     return 0;
 }

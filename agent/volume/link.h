@@ -28,8 +28,8 @@ struct link {
     struct lun lun;
     bool established; /* it has been up before */
     bool reserved;
-    bool fenced;       /* somebody else has had the LUN since; nothing may be written again */
-    bool stray_writes; /* commands of an ended session may still be carried out */
+    bool fenced; /* somebody else has had the LUN since; nothing may be written again */
+    bool stray_writes, stray_batch; /* of an ended session: they may still be carried out */
 
     enum mailbox_state mailbox_state;
     struct mailbox mailbox;
@@ -52,8 +52,8 @@ void link_release(struct link *link);
 
 enum predecessor {
     PREDECESSOR_NONE,
-    PREDECESSOR_DEAD,   /* a mount on this host, which ended without releasing the LUN */
-    PREDECESSOR_OUSTED, /* by `takeover`: it may be alive and writing */
+    PREDECESSOR_DEAD,   /* a mount on this host, whose reservation the target has lost */
+    PREDECESSOR_OUSTED, /* we took the LUN from it, and it may be alive and writing */
 };
 
 /* Sets the mailbox's state and feature. Fails only if older batches could not be shut out. */

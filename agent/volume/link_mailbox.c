@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "agent/iscsi/reservation.h"
 #include "agent/volume/link.h"
 #include "common/log.h"
 
@@ -153,6 +154,15 @@ static bool still_answers(struct link *link, struct wire_status *status, struct 
     return false;
 }
 
+/* Asked after opening the mailbox: an heir takes the LUN first, so one of us sees the other. */
+static bool still_holds_lun(struct link *link, struct error *error)
+{
+    struct reservation found;
+    return !link->reserved || (reservation_read(link->session, link->lun.number, link->claim.key,
+                                                &found, error) == 0 &&
+                               found.holder == link->claim.key);
+}
+
 int link_prove_mailbox(struct link *link, uint64_t offset, const uint8_t *data, uint32_t length,
                        struct error *error)
 {
@@ -180,6 +190,8 @@ int link_prove_mailbox(struct link *link, uint64_t offset, const uint8_t *data, 
             reject(link);
     } else if (mailbox_open(link->session, &link->mailbox, error) < 0) {
         set_state(link, MAILBOX_BROKEN, error->text);
+    } else if (!still_holds_lun(link, error)) {
+        session_drop(link->session, "the reservation is no longer ours");
     } else {
         link->opened_instance = link->mailbox.status.instance;
         link->garbled_batches = 0;

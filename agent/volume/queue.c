@@ -254,7 +254,6 @@ void queue_resend(struct queue *queue)
             continue;
         piece->untrimmed |= piece->state == PIECE_SENT;
         piece->state = PIECE_PENDING;
-        piece->commands = 0;
         piece->wanted = false;
         join_lane(queue, piece);
     }

@@ -33,7 +33,6 @@ struct piece {
     struct piece *older, *newer; /* in the same block */
     uint16_t length;
     uint8_t state, lane;
-    uint8_t commands;   /* that carry parts of it and have not ended */
     bool bulk : 1;      /* nothing to trim: it takes the sector lane even with a mailbox */
     bool streaming : 1; /* not worth remembering */
     bool hinted : 1;    /* a struct hint follows the data */

@@ -91,8 +91,7 @@ static enum errand_kind choose_errand(struct disk *disk, uint64_t now, uint64_t 
     if (disk->ending || disk->config.inspecting || link->mailbox_state == MAILBOX_READY)
         return ERRAND_NONE;
 
-    disk->luns_changed |= session_take_lun_change(link->session);
-    if (disk->luns_changed || (link->mailbox_state == MAILBOX_BROKEN && now >= disk->search_due_us))
+    if (link->mailbox_state == MAILBOX_BROKEN && now >= disk->search_due_us)
         return ERRAND_SEARCH;
     if (link->mailbox_state == MAILBOX_BROKEN)
         wake_by(deadline_us, disk->search_due_us);
@@ -212,8 +211,6 @@ void recovery_finish_errand(struct disk *disk)
     struct link *link = &disk->link;
     disk->lun = link->lun;
     disk->search_due_us = now_us() + SEARCH_INTERVAL_US;
-    if (link_is_up(link) && session_take_reset(link->session))
-        session_drop(link->session, "the LUN was reset");
 
     switch (errand->kind) {
     case ERRAND_CONNECT:
@@ -225,9 +222,6 @@ void recovery_finish_errand(struct disk *disk)
     case ERRAND_DISCARD:
     case ERRAND_GROW:
         finish_chore(disk, errand);
-        break;
-    case ERRAND_SEARCH:
-        disk->luns_changed = false;
         break;
     default:
         break;

@@ -61,8 +61,7 @@ static void end_part(struct disk *disk, struct command *command)
             return;
         }
         for (int i = 0; i < write->count; i++)
-            if (--write->pieces[i]->commands == 0)
-                queue_mark_stored(&disk->queue, write->pieces[i]);
+            queue_mark_stored(&disk->queue, write->pieces[i]);
     } else {
         recovery_note_failure(disk, &command->order);
     }
@@ -87,7 +86,6 @@ static void append(struct disk *disk, struct sector_write *write, struct piece *
     write->pieces[write->count] = piece;
     write->vectors[write->count++] = (struct iovec){data, length};
     write->length += length;
-    piece->commands++;
     disk->sector_bytes += length;
 }
 
@@ -119,24 +117,25 @@ static void gather(struct disk *disk, struct sector_write **open, struct piece *
     append(disk, *open, piece, piece->data + start, end - start);
 }
 
+/*
+ * Only the ends are trimmed. In two commands, a crash of this machine could tear the block, and
+ * XFS takes a block whose first sector is current to need no recovery.
+ */
 static void gather_changed(struct disk *disk, struct sector_write **open, struct piece *piece,
                            const uint8_t *known)
 {
-    uint32_t sector = disk->lun.sector_size, start = 0;
-    bool trimmed = false;
-    for (uint32_t at = 0; at < piece->length; at += sector) {
-        if (!known || memcmp(piece->data + at, known + at, sector) != 0)
-            continue;
-        if (start < at)
-            gather(disk, open, piece, start, at);
-        start = at + sector;
-        trimmed = true;
-    }
-    if (start < piece->length)
-        gather(disk, open, piece, start, piece->length);
+    uint32_t sector = disk->lun.sector_size, start = 0, end = piece->length;
+    while (known && start < end && memcmp(piece->data + start, known + start, sector) == 0)
+        start += sector;
+    while (known && start < end &&
+           memcmp(piece->data + end - sector, known + end - sector, sector) == 0)
+        end -= sector;
 
-    stats_add(trimmed ? &disk->stats->diff_hits : &disk->stats->whole_blocks, 1);
-    if (piece->commands == 0)
+    stats_add(end - start < piece->length ? &disk->stats->diff_hits : &disk->stats->whole_blocks,
+              1);
+    if (start < end)
+        gather(disk, open, piece, start, end);
+    else
         queue_mark_stored(&disk->queue, piece);
 }
 
