@@ -54,7 +54,7 @@ $(BUILD)/%.o: %.c | $(SKELETONS)
 	@$(CC) $(BASS_CPPFLAGS) $(BASS_CFLAGS) -MD -MP -c -o $@ $<
 
 BPF_FLAGS = -target bpf -mcpu=v3 -O2 -g -Wall -Wextra -Werror -I. \
-	-idirafter /usr/include/$(shell uname -m)-linux-gnu
+	-idirafter /usr/include/$(shell uname -m)-linux-gnu -ffile-prefix-map=$(CURDIR)=.
 # Ubuntu's bpftool on PATH is a wrapper that fails unless it matches the running kernel.
 BPFTOOL ?= $(firstword $(wildcard /usr/lib/linux-tools/*/bpftool /usr/sbin/bpftool) bpftool)
 

@@ -1,6 +1,6 @@
 .PHONY: lint format tidy
 
-C_FILES = $(shell find agent bpf cli common daemon fuse lab target tests -name '*.[ch]')
+C_FILES = $(shell find agent bpf cli common daemon fuse lab target tests -name '*.[ch]' 2>/dev/null)
 LINTERS := build/linters/bin
 
 lint: ## clang-format, clang-tidy, ruff and mypy

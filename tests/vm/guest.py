@@ -6,11 +6,13 @@ tests/vm/guest.py 6.1 'bassctl --version; uname -r' [FILE...]
 
 import argparse
 import base64
+import shlex
 import socket
 import subprocess
 import sys
 import tarfile
 import tempfile
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -52,7 +54,9 @@ class Guest:
         command_line = "root=/dev/nvme0n1 rw console=ttyS0 net.ifnames=0 mitigations=off panic=-1"
         # Emulated timers are too uneven for the kernel's checks on them.
         command_line += " no_timer_check tsc=reliable cryptomgr.notests loglevel=5"
-        if not systemd:
+        if systemd:
+            command_line += " systemd.journald.forward_to_console=1 systemd.show_status=0"
+        else:
             command_line += " init=/usr/local/sbin/guest-init"
         self._channel, theirs = socket.socketpair()
         with theirs:
@@ -89,6 +93,14 @@ class Guest:
         if status != 0:
             raise AssertionError(f"exit status {status} from:\n{script}\n--- output\n{output}")
         return output
+
+    def write(self, path: str, text: str) -> None:
+        self.run(f"echo {shlex.quote(textwrap.dedent(text))} >{path}")
+
+    def restart_with_systemd(self) -> None:
+        self.run("fsfreeze --freeze /")
+        self.kill()
+        self.boot()
 
     def shut_down(self) -> None:
         assert self._qemu

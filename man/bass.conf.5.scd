@@ -1,0 +1,90 @@
+bass.conf(5) "BASS"
+
+# NAME
+
+bass.conf - configuration and mount options of a BASS volume
+
+# SYNOPSIS
+
+_/etc/bass/NAME.conf_
+
+# DESCRIPTION
+
+Each file describes one volume, which *bass.service* mounts at boot. It has one
+section, *[volume]*, of _key_ *=* _value_ lines. Lines that begin with *#* or *;*
+are comments. The same keys, apart from the first two, are the options of
+*bassctl mount -o* and of fstab. *bassctl check* tests a file.
+
+Sizes are binary, as in *64M* or *1.5 GiB*. Times are in seconds unless they have
+a unit, as in *500ms* or *2min*.
+
+# KEYS
+
+*source*=*iscsi://*_HOST_[*:*_PORT_]*/*_IQN_*/*_LUN_ | _DIRECTORY_
+	What to mount. Required.
+
+*mountpoint*=_DIRECTORY_
+	Where. Required.
+
+*mailbox*=*auto*|*off*|_LUN_
+	Look for a mailbox on the same target (the default), do without, or use
+	this one. See *bass-target*(8).
+
+*absorb*=*auto*|*always*|*never*|_GLOB_[*:*_GLOB_...]
+	The files whose partial writes are held and answered at once. The default,
+	*auto*, picks files that are not cached when they are opened for writing.
+
+*overlay*=*on*|*off*
+	*off* mounts ext4 or XFS itself at the mount point. Metadata then runs at
+	native speed and writes are still trimmed, but nothing is absorbed.
+
+*bpf*=*on*|*off*, *diff*=*on*|*off*, *compress*=*on*|*off*
+	The ways to trim a block: by eBPF hints, by its known content, and with LZ4.
+	All are on by default.
+
+*memory*=_SIZE_
+	The bound on held, queued and cached data together. The default is 256M.
+
+*max-age*=_TIME_
+	The longest that a write stays only in BASS's memory. The default is 5.
+
+*timeout*=_TIME_|*infinity*
+	How long I/O waits for a lost target before it fails. The default is 120.
+
+*credentials*=_FILE_
+	CHAP secrets, in a file that only its owner can read. Its keys are
+	*username* and *password*, and for mutual CHAP *target-username* and
+	*target-password*.
+
+*initiator-name*=_IQN_
+	The name to log in with, instead of the host's.
+
+*partition*=_N_
+	Mount this partition of the LUN.
+
+*uuid*=_UUID_
+	Mount only the file system that has this UUID.
+
+*ro*
+	Mount read-only.
+
+*fs-options*=_OPTION_,...
+	Mount options for ext4 or XFS.
+
+*takeover*
+	Take the LUN from another host, which can then no longer write to it. Also
+	needed for a target that has no persistent reservations.
+
+# EXAMPLE
+
+```
+[volume]
+source = iscsi://192.0.2.10/iqn.2026-01.com.example:data/1
+mountpoint = /srv/data
+credentials = /etc/bass/data.credentials
+fs-options = noatime
+```
+
+# SEE ALSO
+
+*bassctl*(8), *bassd*(8), *mount.bass*(8)

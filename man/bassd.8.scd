@@ -1,0 +1,67 @@
+bassd(8) "BASS"
+
+# NAME
+
+bassd - serve one BASS mount
+
+# SYNOPSIS
+
+*bassd* *--config* _CONFIG_++
+*bassd* *--help*|*--version*
+
+# DESCRIPTION
+
+*bassd* mounts the volume that _CONFIG_ describes (see *bass.conf*(5)) and stays
+in the foreground until it is unmounted. It suits service managers and
+containers; *bassctl mount* runs it in the background. The mount point must exist.
+
+For an iSCSI source there are two processes: the overlay, and its child, which
+serves the volume. Signal only the first. When either dies, the other exits.
+
+# SIGNALS
+
+*SIGTERM*, *SIGINT*
+	Drain, make everything durable, unmount and exit, even if files are open.
+
+# SYSTEMD UNITS
+
+*bass@*_NAME_*.service*
+	Runs *bassd* for _/etc/bass/NAME.conf_, and is ready once the volume is
+	mounted. A service that uses the volume should name this unit in both
+	*BindsTo=* and *After=*.
+
+*bass.service*
+	Starts and stops all of them. Reloading it starts those that are not running.
+
+# EXIT STATUS
+
+0 after a clean unmount, 1 if the mount failed or died, 2 for wrong usage or a
+bad configuration.
+
+# ENVIRONMENT
+
+*BASS_RUN_DIR*
+	Replaces _/run/bass_.
+
+*BASS_STATE_DIR*
+	Replaces _/var/lib/bass_.
+
+*BASS_LOG_FILE*
+	Where a *bassd* in the background logs, instead of syslog.
+
+*BASS_BPF_DEBUG*
+	With the value 1, the messages of libbpf and the verifier are logged.
+
+# FILES
+
+_/run/bass/_
+	The control sockets, which only root can use.
+
+_/var/lib/bass/_
+	A lock and a reservation key for each LUN. With them, a machine that crashed
+	can mount its volumes again without *takeover*. Keep them over reboots, and
+	never copy them to another machine.
+
+# SEE ALSO
+
+*bass.conf*(5), *bassctl*(8)

@@ -1,0 +1,32 @@
+mount.bass(8) "BASS"
+
+# NAME
+
+mount.bass - mount a BASS volume from fstab
+
+# SYNOPSIS
+
+*mount -t bass* _SOURCE MOUNTPOINT_ [*-o* _OPTION_,...]
+
+# DESCRIPTION
+
+*mount*(8) runs this helper, which runs *bassctl mount*. The options are those of
+*bass.conf*(5), and the usual ones of fstab. Give *\_netdev*, so that the volume
+is mounted after the network comes up and unmounted before it goes down.
+
+*remount* is not supported. Nothing restarts a mount from fstab that dies;
+*bass@.service* does, and is described in *bassd*(8).
+
+# EXIT STATUS
+
+0 for success, 1 for wrong usage, 32 if the mount failed.
+
+# EXAMPLE
+
+```
+iscsi://san/iqn.2026-01.com.example:data/1 /srv/data bass _netdev 0 0
+```
+
+# SEE ALSO
+
+*bass.conf*(5), *bassctl*(8), *fstab*(5), *mount*(8)

@@ -1,0 +1,15 @@
+from pathlib import Path
+
+import pytest
+from package.steps import packages
+
+from lab import Rig, run
+
+
+@pytest.fixture
+def unpacked(rig: Rig) -> Path:
+    """A root that holds the files of both packages."""
+    root = rig.directory("root")
+    for package in packages():
+        run("dpkg-deb", "--extract", package, root)
+    return root

@@ -1,0 +1,52 @@
+"""Each kernel gets the fast paths that it can have, and `status` names the ones that it cannot."""
+
+import pytest
+from scribble import PAGE_SIZE, WRITE_SIZE, WRITES, expected
+from vm.guest import Guest
+from vm.steps import assert_scribbled, await_mailbox, stats, status, url, volume_with_file
+
+from lab import Rig
+
+MISSING = {"6.1": {"passthrough", "patch", "syncfs"}, "6.12": {"syncfs"}}
+
+
+@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+def test_fast_paths(rig: Rig, guest: Guest, fs: str) -> None:
+    volume = volume_with_file(rig, fs)
+
+    def mount(options: str) -> None:
+        guest.run(f"mkdir -p /srv/data; bassctl mount {url(volume)} /srv/data -o {options}")
+        await_mailbox(guest)
+
+    def bytes_per_write(seed: int) -> float:
+        before = volume.link.traffic()
+        guest.run(f"scribble /srv/data/f {seed} --sync")
+        return (volume.link.traffic() - before).total / WRITES
+
+    mount("defaults")
+    report = status(guest)
+    missing = {name: it for name, it in report["features"].items() if it["state"] != "on"}
+    assert report["state"] == "ok"
+    assert set(missing) == MISSING[guest.kernel]
+    assert all(feature["reason"] for feature in missing.values())
+
+    # Cold. Without patches, a sector or two must be read for each write.
+    assert bytes_per_write(1) < (1500 if "patch" in missing else 3 * WRITE_SIZE)
+    assert stats(guest)["waits_avoided"] == WRITES
+    assert_scribbled(guest, "/srv/data/f", 1)
+    guest.run("bassctl umount /srv/data")
+
+    # Cached, so that only eBPF can know the bytes.
+    mount("absorb=never,diff=off,compress=off")
+    assert_scribbled(guest, "/srv/data/f", 1)
+    assert bytes_per_write(2) < 4 * WRITE_SIZE
+    assert stats(guest)["hint_hits"] >= WRITES
+    guest.run("bassctl umount /srv/data")
+
+    mount("absorb=never,diff=off,compress=off,bpf=off")
+    assert_scribbled(guest, "/srv/data/f", 1, 2)
+    assert bytes_per_write(3) > PAGE_SIZE
+    guest.run("bassctl umount /srv/data")
+
+    volume.image.fsck()
+    assert volume.image.read_file("f") == expected(1, 2, 3)

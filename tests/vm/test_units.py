@@ -1,0 +1,94 @@
+"""The units and packages under a running systemd."""
+
+from scribble import expected
+from vm.guest import SHARED, Guest
+from vm.steps import (
+    add_database,
+    assert_scribbled,
+    configure,
+    status,
+    unit_state,
+    url,
+    volume_with_file,
+)
+
+from lab import Rig, wait_for
+
+
+def is_mounted(guest: Guest, path: str) -> bool:
+    return f" {path} " in guest.run("cat /proc/self/mountinfo")
+
+
+def check_bad_configuration(guest: Guest) -> None:
+    """It is named in the journal and not tried again, and the other volumes are left alone."""
+    configure(guest, "bad", "/mnt", "memory = plenty")
+    pids = status(guest)["pids"]
+    assert guest.attempt("systemctl reload bass").status != 0
+    assert unit_state(guest, "bass@bad") == "failed"
+    assert "/etc/bass/bad.conf:4" in guest.run("journalctl --sync; journalctl -u bass@bad")
+    assert status(guest)["pids"] == pids
+    guest.run("rm /etc/bass/bad.conf")
+
+
+def check_restart_and_stop(guest: Guest) -> None:
+    pids = status(guest)["pids"]
+    guest.run("systemctl restart bass")
+    wait_for(lambda: unit_state(guest, "mariadb") == "active", "the database to come back", 120)
+    assert status(guest)["pids"] != pids
+    guest.run("systemctl stop bass; ! grep /srv/data /proc/self/mountinfo")
+    assert unit_state(guest, "mariadb") == "inactive"
+    guest.run("systemctl start bass mariadb")
+
+
+def check_death(guest: Guest, pid: int) -> None:
+    """The database stops, and the volume comes back by itself."""
+    guest.run(f"kill -KILL {pid}")
+    wait_for(lambda: unit_state(guest, "mariadb") in ("inactive", "failed"), "the database", 120)
+    wait_for(lambda: unit_state(guest, "bass@data") == "active", "the volume to come back", 120)
+    assert pid not in status(guest)["pids"]
+    guest.run("systemctl start mariadb")
+
+
+def check_upgrade(guest: Guest) -> None:
+    processes = "systemctl show --value -p MainPID bass@data mariadb"
+    before = guest.run(processes)
+    guest.run(
+        f"""
+        dpkg-deb -R {SHARED}/bass_*.deb /tmp/next
+        sed -i '/^Version:/s/$/+next/' /tmp/next/DEBIAN/control
+        dpkg-deb -Znone -b /tmp/next /tmp/next.deb
+        dpkg -i /tmp/next.deb
+        """
+    )
+    assert guest.run(processes) == before
+    assert "(deleted)" in guest.run(f"readlink /proc/{before.split()[0]}/exe")
+    assert status(guest)["state"] == "ok"
+
+
+def test_life_of_a_volume(rig: Rig, guest: Guest) -> None:
+    """One story, because each boot is slow."""
+    volume = volume_with_file(rig)
+    configure(guest, "data", url(volume))
+    add_database(guest)
+
+    # The target is late.
+    volume.link.refuse()
+    guest.restart_with_systemd()
+    guest.attempt("systemctl is-system-running --wait")
+    assert unit_state(guest, "mariadb") == "inactive"
+    volume.link.resume()
+    wait_for(lambda: unit_state(guest, "bass@data") == "active", "the volume", 120)
+    guest.run("systemctl start bass mariadb")
+
+    check_bad_configuration(guest)
+    check_restart_and_stop(guest)
+    guest.run("scribble /srv/data/f 1 --sync")
+    for process in (0, 1):
+        check_death(guest, status(guest)["pids"][process])
+        assert_scribbled(guest, "/srv/data/f", 1)
+    check_upgrade(guest)
+
+    guest.run("scribble /srv/data/f 2; dpkg --purge bass")
+    assert not is_mounted(guest, "/srv/data")
+    volume.image.fsck()
+    assert volume.image.read_file("f") == expected(1, 2)
