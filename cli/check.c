@@ -19,13 +19,20 @@ static bool is_source(const char *argument)
     return mount_is_overlay(mount_table_at(table, path)) || g_file_test(path, G_FILE_TEST_IS_DIR);
 }
 
-/* Another host's reservation is the one failure that an inspection gets past. */
-static const char *find_obstacle(json_object *report)
+static const char *failure_of(json_object *report, const char *name)
 {
-    json_object *features = json_object_object_get(report, "features");
-    json_object *reservation = json_object_object_get(features, "reservation");
-    bool failed = strcmp(json_get_text(reservation, "state"), "failed") == 0;
-    return failed ? json_get_text(reservation, "reason") : NULL;
+    json_object *feature = json_object_object_get(json_object_object_get(report, "features"), name);
+    bool failed = strcmp(json_get_text(feature, "state"), "failed") == 0;
+    return failed ? json_get_text(feature, "reason") : NULL;
+}
+
+/* The failures that an inspection gets past, and a mount would not. */
+static char *find_obstacle(json_object *report)
+{
+    const char *holder = failure_of(report, "reservation");
+    if (holder)
+        return g_strdup_printf("the LUN is %s. If that host is dead, add takeover", holder);
+    return g_strdup(failure_of(report, "absorb"));
 }
 
 static void print_findings(json_object *report, const char *obstacle)
@@ -45,7 +52,7 @@ static void print_findings(json_object *report, const char *obstacle)
     printf("It would%s mount%s", obstacle ? " not" : "", *mountpoint ? " at " : "");
     print_text(mountpoint);
     if (obstacle)
-        printf(": the LUN is %s. If that host is dead, add takeover", obstacle);
+        printf(": %s", obstacle);
     puts(".");
 }
 
@@ -67,7 +74,7 @@ static int run(int argc, char **argv)
     if (result != 0)
         return result;
 
-    const char *obstacle = find_obstacle(report);
+    g_autofree char *obstacle = find_obstacle(report);
     json_object_object_add(report, "mountable", json_object_new_boolean(!obstacle));
     if (json)
         puts(json_line(report));

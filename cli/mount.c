@@ -1,5 +1,5 @@
+#include "agent/control/report.h"
 #include "cli/arguments.h"
-#include "cli/features.h"
 #include "cli/launch.h"
 
 static int run(int argc, char **argv)
@@ -15,7 +15,7 @@ static int run(int argc, char **argv)
     struct invocation invocation = {.source = argv[1], .mountpoint = argv[2]};
     int result = launch_daemon(invocation, lists, NULL, &status);
     if (result == 0)
-        note_missing_features(status);
+        report_log_notes(status);
     return result;
 }
 

@@ -22,16 +22,24 @@ static int clear_dead(const char *mountpoint, struct error *error)
     return result < 0 ? result : remains_clear(mountpoint, &slot, error);
 }
 
-static uint64_t read_progress(const char *mountpoint, uint64_t last)
+/* Whether data has moved since `*earlier`. Sending the same writes again and again does not count.
+ */
+static bool has_moved(const char *mountpoint, json_object **earlier)
 {
-    g_autoptr(json_object) stats = NULL;
+    json_object *stats;
     struct error ignored;
     if (control_call(mountpoint, REQUEST_STATS, now_us() + US_PER_SECOND, &stats, &ignored) < 0)
-        return last;
-    /* Bytes that are only being sent again and again are no progress. */
-    return json_get_number(stats, "held_bytes") + json_get_number(stats, "written_bytes") +
-           json_get_number(stats, "flushes") + json_get_number(stats, "batches") +
-           (json_get_number(stats, "sent_bytes") * !json_get_number(stats, "target_errors"));
+        return false;
+    g_autoptr(json_object) before = *earlier;
+    *earlier = stats;
+    if (json_get_number(stats, "replays") != json_get_number(before, "replays"))
+        return false;
+    const char *signs[] = {"sent_bytes", "fetched_bytes", "sector_route_bytes",
+                           "cache_route_bytes"};
+    for (size_t i = 0; i < G_N_ELEMENTS(signs); i++)
+        if (json_get_number(stats, signs[i]) != json_get_number(before, signs[i]))
+            return true;
+    return false;
 }
 
 static int stop_while_moving(const char *mountpoint, const struct slot *slot, struct error *error)
@@ -39,15 +47,13 @@ static int stop_while_moving(const char *mountpoint, const struct slot *slot, st
     AUTO_CLOSE int fd = control_send(slot, REQUEST_STOP_BY_FORCE, error);
     if (fd < 0)
         return fd;
-    uint64_t progress = 0;
+    g_autoptr(json_object) stats = NULL;
     for (uint64_t moved_us = now_us(); now_us() - moved_us < STUCK_US;) {
         struct pollfd reply = {.fd = fd, .events = POLLIN};
         if (poll_until(&reply, 1, now_us() + US_PER_SECOND) > 0)
             return reply_receive(fd, now_us() + CONTROL_PATIENCE_US, NULL, error);
-        uint64_t latest = read_progress(mountpoint, progress);
-        if (latest != progress)
+        if (has_moved(mountpoint, &stats))
             moved_us = now_us();
-        progress = latest;
     }
     return fail(error, -ETIMEDOUT, "bassd is stuck");
 }
@@ -59,17 +65,13 @@ static int release_by_force(const char *mountpoint, const struct slot *slot,
     if (result == 0 || result == -EREMOTEIO)
         return result;
 
-    /* One that was killed a moment ago still has its lock, but drops the connection. */
+    /* With no socket but the lock, it is still starting, or already dying. */
     bool stuck = result == -ETIMEDOUT;
     if (stuck || (result == -ENOTCONN && slot_is_locked(slot)))
         process_kill(&record->main);
     if (stuck)
         process_kill(&record->volume);
     result = clear_dead(mountpoint, error);
-    if (result == -EBUSY && !process_wait(&record->volume, 0)) {
-        process_kill(&record->volume);
-        result = clear_dead(mountpoint, error);
-    }
     if (result < 0)
         return result;
     if (stuck)

@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -43,18 +42,12 @@ static int start_freezer(int root_fd, pid_t *freezer)
     if (pipe2(ends, O_CLOEXEC) < 0)
         return -errno;
     AUTO_CLOSE int from_freezer = ends[0];
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, root_fd, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    pid_t pid;
-    int result = -posix_spawn(&pid, "/proc/self/exe", &actions, NULL,
-                              (char *[]){"bassd", "--freezer", NULL}, environ);
-    posix_spawn_file_actions_destroy(&actions);
+    pid_t pid = helper_start("--freezer", NULL, root_fd, ends[1]);
     close_fd(&ends[1]);
-    if (result < 0)
-        return result;
+    if (pid < 0)
+        return pid;
 
+    int result;
     if (read(from_freezer, &result, sizeof result) != sizeof result) {
         result = -ECHILD;
         lower_thaw(root_fd);
@@ -90,7 +83,9 @@ static int record_frozen(struct instance *instance, bool frozen, struct error *e
 
 static int freeze_layers(struct instance *instance, int root_fd)
 {
-    int result = instance->overlay ? overlay_pause(instance->overlay) : 0;
+    int result = 0;
+    if (instance->overlay)
+        result = instance_collect_mapped_pages(instance) ?: overlay_pause(instance->overlay);
     if (result < 0)
         return result;
     result = start_freezer(root_fd, &instance->freezer);

@@ -12,6 +12,7 @@
 
 #include "agent/config/load.h"
 #include "agent/config/values.h"
+#include "agent/control/report.h"
 #include "common/log.h"
 #include "common/util.h"
 #include "daemon/instance.h"
@@ -56,6 +57,7 @@ static void parse_arguments(int argc, char **argv, struct arguments *arguments)
         {"attach", no_argument, NULL, 'a'},
         {"check", no_argument, NULL, 'k'},
         {"freezer", no_argument, NULL, 'f'},
+        {"syncer", required_argument, NULL, 'y'},
         {0},
     };
     struct invocation *invocation = &arguments->invocation;
@@ -67,6 +69,8 @@ static void parse_arguments(int argc, char **argv, struct arguments *arguments)
         }
         if (code == 'f')
             _exit(freezer_main());
+        if (code == 'y')
+            _exit(syncer_main(optarg));
         if (code == '?')
             exit(EXIT_USAGE);
         if (code == 'c')
@@ -166,19 +170,6 @@ static int run_check(struct instance *instance, const struct arguments *argument
     return reply_send(arguments->reply_fd, findings) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static void log_features(json_object *status)
-{
-    json_object_object_foreach(json_object_object_get(status, "features"), name, feature)
-    {
-        if (strcmp(json_get_text(feature, "state"), "on") != 0)
-            log_info("%s is %s: %s", name, json_get_text(feature, "state"),
-                     json_get_text(feature, "reason"));
-    }
-    json_object *warnings = json_object_object_get(status, "warnings");
-    for (size_t i = 0; i < json_count(warnings); i++)
-        log_warning("%s", json_object_get_string(json_object_array_get_idx(warnings, i)));
-}
-
 static int run_mount(struct instance *instance, struct arguments *arguments)
 {
     struct error error, ignored;
@@ -186,7 +177,7 @@ static int run_mount(struct instance *instance, struct arguments *arguments)
     int result = signal_fd < 0 ? signal_fd : instance_start(instance, &error);
     if (result == 0) {
         g_autoptr(json_object) status = instance_status(instance);
-        log_features(status);
+        report_log_notes(status);
         /* If bassctl was interrupted, its user does not expect a mount. */
         if (arguments->reply_fd >= 0 && !reply_send(arguments->reply_fd, json_object_get(status)))
             result = fail(&error, -EINTR, "interrupted");

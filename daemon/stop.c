@@ -35,9 +35,9 @@ static int refuse_open_files(struct instance *instance, struct error *error)
     }
 }
 
-static bool becomes_unclaimed(const struct loop *loop)
+static bool becomes_unclaimed(const struct loop *loop, unsigned wait_ms)
 {
-    for (uint64_t deadline_us = now_us() + SETTLE_MS * US_PER_MS; loop_is_claimed(loop);
+    for (uint64_t deadline_us = now_us() + wait_ms * US_PER_MS; loop_is_claimed(loop);
          g_usleep(RETRY_US))
         if (now_us() >= deadline_us)
             return false;
@@ -84,10 +84,12 @@ static int retire_lower(struct instance *instance)
 static int release_attachment(struct instance *instance, struct error *error)
 {
     struct loop *loop = &instance->loop;
-    if (!becomes_unclaimed(loop))
+    if (!becomes_unclaimed(loop, SETTLE_MS))
         return fail(error, -EBUSY, "%s is busy: it is mounted, or in use by a program", loop->path);
+    instance->phase = PHASE_STOPPING; /* the next user of this device's name is to wait for us */
     if (loop_release(loop, 3 * SETTLE_MS) || !loop_reopen(loop->id, loop))
         return 0;
+    instance->phase = PHASE_SERVING;
     loop_limit_requests(loop);
     return fail(error, -EBUSY, "%s is busy: a program has it open", loop->path);
 }
@@ -140,7 +142,8 @@ static int stop_lower(struct instance *instance)
     int root_fd = instance->lower.root_fd;
     int result = root_fd >= 0 && instance->volume && syncfs(root_fd) < 0 ? -errno : 0;
     lower_close(&instance->lower);
-    if (instance->loop.fd < 0 || instance->attach_only || !loop_is_claimed(&instance->loop))
+    if (instance->loop.fd < 0 || instance->attach_only ||
+        becomes_unclaimed(&instance->loop, SETTLE_MS / 4))
         return result;
 
     AUTO_LOWER struct lower lower = LOWER_NONE;

@@ -11,6 +11,10 @@
 
 int control_send(const struct slot *slot, enum request request, struct error *error)
 {
+    struct record record;
+    if (slot_read(slot, &record) && process_is_dying(&record.main))
+        return fail(error, -ENOTCONN, "bassd is not running");
+
     struct sockaddr_un address = slot_address(slot);
     const char *line = request_line(request);
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -48,7 +52,7 @@ static int status_without_daemon(const char *mountpoint, const struct slot *slot
         g_strlcpy(record.mountpoint, mountpoint, sizeof record.mountpoint);
     }
 
-    bool alive = recorded && slot_is_locked(slot);
+    bool alive = recorded && slot_is_locked(slot) && !process_is_dying(&record.main);
     if (!alive)
         *status = report_status(&record, "dead",
                                 "bassd has ended: 'bassctl umount --force' clears what is left");

@@ -10,17 +10,22 @@
 #include "common/util.h"
 
 /* In /proc/PID/stat, counted from the bracket that ends the program's name. */
+#define STATE_FIELD 1
 #define START_TIME_FIELD 20
+
+static char *stat_field(pid_t pid, unsigned index)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid), *text = NULL;
+    if (!g_file_get_contents(path, &text, NULL, NULL) || !strrchr(text, ')'))
+        return g_strdup("");
+    g_auto(GStrv) fields = g_strsplit(strrchr(text, ')'), " ", -1);
+    return g_strdup(index < g_strv_length(fields) ? fields[index] : "");
+}
 
 struct process process_identify(pid_t pid)
 {
-    struct process process = {.pid = pid};
-    g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid), *text = NULL;
-    if (g_file_get_contents(path, &text, NULL, NULL) && strrchr(text, ')')) {
-        g_auto(GStrv) fields = g_strsplit(strrchr(text, ')'), " ", -1);
-        if (g_strv_length(fields) > START_TIME_FIELD)
-            process.start_ticks = g_ascii_strtoull(fields[START_TIME_FIELD], NULL, 10);
-    }
+    g_autofree char *start = stat_field(pid, START_TIME_FIELD);
+    struct process process = {.pid = pid, .start_ticks = g_ascii_strtoull(start, NULL, 10)};
     struct stat status;
     if (stat("/proc/self/ns/pid", &status) == 0)
         process.pid_namespace = status.st_ino;
@@ -49,4 +54,11 @@ void process_kill(const struct process *process)
     AUTO_CLOSE int fd = process_open(process);
     if (fd >= 0)
         syscall(SYS_pidfd_send_signal, fd, SIGKILL, NULL, 0);
+}
+
+bool process_is_dying(const struct process *process)
+{
+    AUTO_CLOSE int fd = process_open(process);
+    g_autofree char *state = stat_field(process->pid, STATE_FIELD);
+    return fd >= 0 && *state == 'Z';
 }

@@ -19,3 +19,6 @@ int process_open(const struct process *process);
 /* Returns whether it has ended, or cannot be seen from here. */
 bool process_wait(const struct process *process, uint64_t deadline_us);
 void process_kill(const struct process *process);
+
+/* Its main thread has ended. Others may be stuck in the kernel, and keep its files open. */
+bool process_is_dying(const struct process *process);

@@ -116,3 +116,8 @@ size_t json_count(json_object *array)
 {
     return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
 }
+
+const char *json_text_at(json_object *array, size_t index)
+{
+    return json_object_get_string(json_object_array_get_idx(array, index)) ?: "";
+}

@@ -51,3 +51,4 @@ const char *json_line(json_object *object);
 const char *json_get_text(json_object *object, const char *key);
 uint64_t json_get_number(json_object *object, const char *key);
 size_t json_count(json_object *array);
+const char *json_text_at(json_object *array, size_t index);

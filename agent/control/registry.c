@@ -109,16 +109,26 @@ struct sockaddr_un slot_address(const struct slot *slot)
 }
 
 #define RECORD_TEXTS(X) X(mountpoint) X(source) X(fs_type)
-#define RECORD_NUMBERS(X)                                                         \
-    X(main.pid)                                                                   \
-    X(main.start_ticks) X(main.pid_namespace) X(volume.pid) X(volume.start_ticks) \
-        X(volume.pid_namespace) X(loop.number) X(loop.sequence) X(usual_request_kib) X(frozen)
+#define RECORD_NUMBERS(X)                                                             \
+    X(main.pid)                                                                       \
+    X(main.start_ticks)                                                               \
+    X(main.pid_namespace) X(volume.pid) X(volume.start_ticks) X(volume.pid_namespace) \
+        X(loop.number) X(loop.sequence) X(usual_request_kib) X(frozen)
+
+/* Process and device numbers from before a restart would name somebody else's now. */
+static char *boot_id(void)
+{
+    char *text = NULL;
+    g_file_get_contents("/proc/sys/kernel/random/boot_id", &text, NULL, NULL);
+    return text ? g_strchomp(text) : g_strdup("");
+}
 
 static bool read_record(int directory_fd, const char *name, struct record *record)
 {
     AUTO_CLOSE int fd = openat(directory_fd, name, O_RDONLY | O_CLOEXEC);
     g_autoptr(json_object) object = fd < 0 ? NULL : json_object_from_fd(fd);
-    if (!*json_get_text(object, "mountpoint"))
+    g_autofree char *boot = boot_id();
+    if (!*json_get_text(object, "mountpoint") || strcmp(json_get_text(object, "boot"), boot) != 0)
         return false;
 #define X(field) g_strlcpy(record->field, json_get_text(object, #field), sizeof record->field);
     RECORD_TEXTS(X)
@@ -137,6 +147,8 @@ bool slot_read(const struct slot *slot, struct record *record)
 int slot_write(const struct slot *slot, const struct record *record, struct error *error)
 {
     g_autoptr(json_object) object = json_object_new_object();
+    g_autofree char *boot = boot_id();
+    json_object_object_add(object, "boot", json_object_new_string(boot));
 #define X(field) json_object_object_add(object, #field, json_object_new_string(record->field));
     RECORD_TEXTS(X)
 #undef X

@@ -52,22 +52,6 @@ static int refuse_live(const char *mountpoint, const struct slot *slot, struct e
                 json_get_text(status, "source"));
 }
 
-static int wait_for_lock(const char *mountpoint, struct slot *slot, struct error *error)
-{
-    for (uint64_t deadline_us = now_us() + DEATH_PATIENCE_US;; g_usleep(RETRY_US)) {
-        int result = slot_lock(slot, error);
-        if (result != -EBUSY)
-            return result;
-        result = refuse_live(mountpoint, slot, error);
-        if (result < 0)
-            return result;
-        if (now_us() >= deadline_us)
-            return fail(error, -EBUSY,
-                        "a bassd that does not answer has %s: 'bassctl umount --force' ends it",
-                        mountpoint);
-    }
-}
-
 static int detach_mount(const char *mountpoint, struct error *error)
 {
     if (umount2(mountpoint, MNT_DETACH | UMOUNT_NOFOLLOW) < 0)
@@ -77,7 +61,6 @@ static int detach_mount(const char *mountpoint, struct error *error)
 
 static int clear_overlay(const char *mountpoint, struct error *error)
 {
-    /* The kernel may end the connection a moment after the dying daemon has lost its lock. */
     g_autoptr(GPtrArray) table = mount_table_read();
     if (!mount_is_overlay(mount_table_at(table, mountpoint)))
         return 0;
@@ -111,11 +94,44 @@ static int clear_loop(const struct record *record, struct error *error)
     return result;
 }
 
-static void thaw_directory(const char *path)
+static int clear_lower(const struct record *record, struct error *error)
 {
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (record->loop.sequence)
+        return clear_loop(record, error);
+    AUTO_CLOSE int fd =
+        record->frozen ? open(record->source, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     if (fd >= 0)
         lower_thaw(fd);
+    return 0;
+}
+
+/* Threads of a killed bassd that wait for the frozen file system cannot end before it thaws. */
+static void unfreeze(const struct record *record)
+{
+    struct error ignored;
+    g_autoptr(GPtrArray) table = mount_table_read();
+    if (mount_is_overlay(mount_table_at(table, record->mountpoint)))
+        detach_mount(record->mountpoint, &ignored);
+    clear_lower(record, &ignored);
+}
+
+static int wait_for_lock(const char *mountpoint, struct slot *slot, struct error *error)
+{
+    for (uint64_t deadline_us = now_us() + DEATH_PATIENCE_US;; g_usleep(RETRY_US)) {
+        int result = slot_lock(slot, error);
+        if (result != -EBUSY)
+            return result;
+        struct record record;
+        if (slot_read(slot, &record) && record.frozen && process_is_dying(&record.main))
+            unfreeze(&record);
+        result = refuse_live(mountpoint, slot, error);
+        if (result < 0)
+            return result;
+        if (now_us() >= deadline_us)
+            return fail(error, -EBUSY,
+                        "a bassd that does not answer has %s: 'bassctl umount --force' ends it",
+                        mountpoint);
+    }
 }
 
 static void wait_for_death(const struct record *record)
@@ -140,10 +156,7 @@ int remains_clear(const char *mountpoint, struct slot *slot, struct error *error
     int overlays = clear_overlay(mountpoint, error);
     if (overlays < 0)
         return overlays;
-    if (record.loop.sequence)
-        result = clear_loop(&record, error);
-    else if (record.frozen)
-        thaw_directory(record.source);
+    result = clear_lower(&record, error);
     if (result < 0)
         return result;
     slot_clear(slot);

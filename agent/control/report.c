@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/log.h"
 #include "common/util.h"
 
 static const struct {
@@ -138,4 +139,27 @@ json_object *report_stats(const struct record *record, const struct stats *stats
 bool state_is_healthy(const char *state)
 {
     return strcmp(state, "ok") == 0 || strcmp(state, "frozen") == 0;
+}
+
+/* The user's own choices, such as bpf=off or a directory as the source, need no remark. */
+static bool is_worth_a_note(json_object *feature)
+{
+    const char *reason = json_get_text(feature, "reason");
+    bool chosen = (strchr(reason, '=') && !strchr(reason, ' ')) ||
+                  g_str_has_prefix(reason, "the source is a directory") ||
+                  g_str_has_prefix(reason, "attached as");
+    return strcmp(json_get_text(feature, "state"), "on") != 0 && !chosen;
+}
+
+void report_log_notes(json_object *report)
+{
+    json_object_object_foreach(json_object_object_get(report, "features"), name, feature)
+    {
+        if (is_worth_a_note(feature))
+            log_info("note: %s is %s: %s", name, json_get_text(feature, "state"),
+                     json_get_text(feature, "reason"));
+    }
+    json_object *warnings = json_object_object_get(report, "warnings");
+    for (size_t i = 0; i < json_count(warnings); i++)
+        log_warning("warning: %s", json_text_at(warnings, i));
 }

@@ -1,4 +1,4 @@
-/* Status and statistics as JSON. No I/O. */
+/* Status and statistics as JSON. */
 #pragma once
 
 #include "agent/control/protocol.h"
@@ -17,3 +17,6 @@ char *report_failure(const struct stats *stats);
 json_object *report_stats(const struct record *record, const struct stats *stats);
 
 bool state_is_healthy(const char *state);
+
+/* Logs the warnings of a status, and each feature that is not on against the user's wish. */
+void report_log_notes(json_object *report);
