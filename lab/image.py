@@ -55,7 +55,8 @@ class Image:
         """Raises unless the file system is clean. After a crash, mount it first to replay."""
         report = run(*FSCK[self.fs], self.path).stdout
         # e2fsck exits with 0 after some complaints, such as a wrong count of free blocks.
-        if "? no" in report:
+        # Its offer to make an extent tree shorter is no complaint.
+        if "? no" in report.replace("Optimize? no", ""):
             raise LabError(f"{self.path} is not clean\n{report}")
 
     @contextlib.contextmanager
