@@ -1,0 +1,32 @@
+"""From samples to the published page."""
+
+from bench import tables
+from bench.experiment import Case, Experiment, bytes_each, faster
+from bench.results import Results
+from bench.runner import schedule
+from bench.workload import Workload
+
+CASE = Case("case", "Title", Workload(count=1), once=("bass-stock",))
+
+
+def samples(*seconds):
+    return [{"operations": 100, "seconds": each, "wire_bytes": 60_000} for each in seconds]
+
+
+def test_order_alternates():
+    first, second, third = ["legacy", "bass", "bass-stock"], ["bass", "legacy"], ["legacy", "bass"]
+    assert schedule(CASE) == first + second + third
+
+
+def test_goals_take_the_median_of_paired_ratios_and_admit_misses():
+    goals = (faster(5), faster(6), bytes_each(600), bytes_each(599), faster(1, "bass-stock"))
+    experiment = Experiment("it", [Case("case", "Title", CASE.workload, goals=goals)])
+    results = Results("", {"it/case": {"legacy": samples(10, 20, 90), "bass": samples(2, 10, 3)}})
+    rows = tables.goals_table([experiment], results).splitlines()[2:]
+    assert [[cell.strip() for cell in row.split("|")[-3:-1]] for row in rows] == [
+        ["5× (2–30)", "yes"],
+        ["5× (2–30)", "**no**"],
+        ["600", "yes"],
+        ["600", "**no**"],
+        ["", "not run"],
+    ]
