@@ -137,6 +137,7 @@ int BPF_PROG(iomap_step, struct iomap_iter *iter)
     return 0;
 }
 
+/* Truncation, also of a part of a page. */
 SEC("tp_btf/ext4_invalidate_folio")
 int BPF_PROG(ext4_invalidate, struct folio *folio, __u64 offset, __u64 length)
 {
@@ -147,15 +148,7 @@ int BPF_PROG(ext4_invalidate, struct folio *folio, __u64 offset, __u64 length)
     return 0;
 }
 
-/* These three zero a part of a page. */
-SEC("tp_btf/ext4_truncate_enter")
-int BPF_PROG(ext4_truncate, struct inode *inode)
-{
-    if (is_watched(inode))
-        forget_ends(inode, inode->i_size, 1);
-    return 0;
-}
-
+/* These two can zero a part of a page without invalidating it. */
 SEC("tp_btf/ext4_punch_hole")
 int BPF_PROG(ext4_punch, struct inode *inode, __s64 position, __s64 length)
 {

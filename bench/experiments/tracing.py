@@ -1,5 +1,7 @@
 """The eBPF programs: how well the probe predicts, and what the hooks cost."""
 
+from dataclasses import replace
+
 from bench.contenders import contender_named
 from bench.experiment import Case, Experiment, Goal
 from bench.figures import figure, number, ratio
@@ -9,7 +11,7 @@ from bench.workload import Workload
 from bench.workloads.blocks import Load
 from bench.workloads.databases import SqliteCommits
 from bench.workloads.files import MboxAppends
-from bench.workloads.tracing import HookCost, Predicted
+from bench.workloads.tracing import HookCost, LoadOnSinglePages, Predicted
 from lab import MIB
 
 # The probe's name for each contender's kind of source.
@@ -67,11 +69,9 @@ PREDICTION = Experiment(
 )
 
 
-def hooked(name: str, title: str, size: int, count: int, *goals: Goal) -> Case:
-    load = Load(count=count, size=size, file_bytes=128 * MIB, cached=True)
-    return Case(
-        name, title, HookCost(count=count, inner=load), LOCAL, goals=goals, runs=1, rtt_us=0
-    )
+def hooked(name: str, title: str, load: Load, *goals: Goal) -> Case:
+    workload = HookCost(count=load.count, inner=replace(load, file_bytes=128 * MIB, cached=True))
+    return Case(name, title, workload, LOCAL, goals=goals, runs=1, rtt_us=0)
 
 
 def cost_table(results: Results) -> str:
@@ -95,9 +95,10 @@ UNDER_1_US = tuple(Goal("probe_us", "at most", 1, contender) for contender in LO
 HOOK_COST = Experiment(
     "hooks",
     [
-        hooked("100", "100 bytes", 100, 30_000, *UNDER_1_US),
-        hooked("4k", "4 KiB", 4096, 30_000, *UNDER_1_US),
-        hooked("1m", "1 MiB", MIB, 128),
+        hooked("100", "100 bytes", Load(count=30_000, size=100), *UNDER_1_US),
+        hooked("4k", "4 KiB", Load(count=30_000, size=4096), *UNDER_1_US),
+        hooked("1m", "1 MiB", Load(count=128, size=MIB)),
+        hooked("1m-pages", "1 MiB over single pages", LoadOnSinglePages(count=128, size=MIB)),
     ],
     table=cost_table,
 )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.workload import Site, Work, Workload
+from bench.workloads.blocks import DATA, PAGE, Load
 from lab import LabError, Rig, run, tool
 from lab.probe import probing
 
@@ -51,6 +52,18 @@ class Predicted(Wrapped):
 
     def run(self, site: Site) -> Work:
         return self.inner.run(site)
+
+
+@dataclass(kw_only=True)
+class LoadOnSinglePages(Load):
+    """Caches the file by writing it a page at a time, so that it gets no large folios."""
+
+    @contextlib.contextmanager
+    def session(self, site: Site) -> Iterator[None]:
+        with (site.root / DATA).open("r+b", buffering=0) as file:
+            for _ in range(self.file_bytes // PAGE):
+                file.write(bytes(PAGE))
+        yield
 
 
 @contextlib.contextmanager

@@ -117,6 +117,14 @@ def test_a_hint_that_nobody_took_does_not_outlive_the_next_write(file):
     file.write(5 * PAGE, 10)
     os.fsync(file.fd)
     file.write(5 * PAGE, PAGE)
+    os.fsync(file.fd)
+    file.write(5 * PAGE, 10)
+    assert file.take(file.device_offset(5)) is None
+
+
+def test_a_truncated_page_has_no_hint(file):
+    file.write(5 * PAGE, 10)
+    os.ftruncate(file.fd, 5 * PAGE + 100)
     assert file.hints(5) == [None]
 
 
