@@ -94,7 +94,7 @@ class Pgbench(Workload):
     @contextlib.contextmanager
     def session(self, site: Site) -> Iterator[None]:
         with self._server(site.rig, site.root):
-            self._query("SELECT count(*) FROM pgbench_accounts")
+            self._query("SELECT sum(abalance) FROM pgbench_accounts")
             self._query("SET enable_seqscan = off; SELECT count(aid) FROM pgbench_accounts")
             self._query("CHECKPOINT")
             yield
