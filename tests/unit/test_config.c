@@ -1,0 +1,260 @@
+#include "tests/unit/unit.h"
+
+#include <glib.h>
+#include <string.h>
+
+#include "agent/config/file.h"
+#include "agent/config/keys.h"
+#include "agent/config/parse.h"
+#include "agent/config/source.h"
+#include "agent/config/values.h"
+#include "common/util.h"
+
+#define URL "iscsi://host:3260/iqn.2016-10.com.example:data/1"
+#define HEAD "[volume]\nsource = " URL "\nmountpoint = /srv/my data\n"
+#define END(table) ((table) + G_N_ELEMENTS(table))
+
+struct refusal {
+    const char *text, *words;
+};
+
+static void assert_refused(int result, const struct error *error, const struct refusal *refusal)
+{
+    if (result >= 0 || !strstr(error->text, refusal->words) || strstr(error->text, "hunter2")) {
+        print_error("'%s' gave '%s'\n", refusal->text, result < 0 ? error->text : "no error");
+        assert_true(false);
+    }
+}
+
+static void sizes_and_times_are_read_as_meant(void **state)
+{
+    (void)state;
+    static const char *const sizes[] = {"64M", "64 MiB", "64mb", "65536k", "0.0625 G", "67108864"};
+    static const char *const times[] = {"90", "90s", "1.5 min", "90000ms", "90 Seconds", ".025h"};
+    static const char *const neither[] = {"",       "-1",  "+5",   "1,5",
+                                          "1,024M", "1e3", "0x10", "5..",
+                                          "5 5",    "nan", "M",    "99999999999999999999"};
+    uint64_t value;
+    for (const char *const *text = sizes; text < END(sizes); text++)
+        assert_true(parse_size(*text, &value) && value == 64 * MIB);
+    for (const char *const *text = times; text < END(times); text++)
+        assert_true(parse_duration_us(*text, &value) && value == 90 * US_PER_SECOND);
+    for (const char *const *text = neither; text < END(neither); text++)
+        assert_false(parse_size(*text, &value) || parse_duration_us(*text, &value));
+}
+
+static void urls_get_one_canonical_form(void **state)
+{
+    (void)state;
+    static const char *const pairs[][2] = {
+        {"ISCSI://Host/iqn.2016-10.com.example:data/01/", URL},
+        {"iscsi://10.0.0.1:860/eui.02004567A425678D/0", NULL},
+        {"iscsi://[::1]/t/16383", "iscsi://[::1]:3260/t/16383"},
+        {"iscsi://[FE80::1%enP1]:99/t/2", "iscsi://[fe80::1%enP1]:99/t/2"},
+        {"/srv/odd://name", NULL},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(pairs); i++) {
+        struct source source;
+        struct error error;
+        assert_int_equal(source_parse(pairs[i][0], &source, &error), 0);
+        assert_string_equal(source.text, pairs[i][1] ?: pairs[i][0]);
+        assert_int_equal(source.kind == SOURCE_DIRECTORY, source.text[0] == '/');
+    }
+}
+
+static void bad_urls_are_explained_without_their_secrets(void **state)
+{
+    (void)state;
+    static const struct refusal refusals[] = {
+        {"iscsi://me%hunter2@host/t/1", "credentials=FILE"},
+        {"iscsi://host/t/1?target_password=hunter2", "credentials=FILE"},
+        {"iscsi://me%hunter2/t/1", "host name"},
+        {"iscsi://me:hunter2/t/1", "port"},
+        {"iscsi:/host/t/1", "must be iscsi://"},
+        {"nbd://host/t/1", "must be iscsi://"},
+        {"iscsi://", "needs a host"},
+        {"iscsi://host/t", "needs a host"},
+        {"iscsi://host/t/1/2", "needs a host"},
+        {"iscsi:///t/1", "host name"},
+        {"iscsi://::1/t/1", "brackets"},
+        {"iscsi://[::g]/t/1", "host name"},
+        {"iscsi://host:65536/t/1", "port"},
+        {"iscsi://host//1", "target name"},
+        {"iscsi://host/t/-1", "LUN"},
+        {"iscsi://host/t/16384", "LUN"},
+    };
+    for (const struct refusal *refusal = refusals; refusal < END(refusals); refusal++) {
+        struct source source;
+        struct error error;
+        assert_refused(source_parse(refusal->text, &source, &error), &error, refusal);
+    }
+}
+
+static int parse_list(const char *source, const char *list, struct options *options,
+                      struct error *error)
+{
+    options_init(options);
+    assert_int_equal(options_set(options, "source", source, error), 0);
+    return options_parse_list(list, options, error) ?: options_validate(options, error);
+}
+
+static void a_list_sets_each_option(void **state)
+{
+    (void)state;
+    struct options options;
+    struct error error;
+    const char *list = "defaults,_netdev,x-systemd.requires=a.service,nosuid, Mailbox=7,,bpf=NO,"
+                       "absorb=*.wsp:mail/*,max_age=0.25,timeout=infinity,memory=1G,takeover,ro,rw,"
+                       "fs-options=noatime,commit=9,partition=2,context=\"a,b\",compress=off";
+    assert_int_equal(parse_list(URL, list, &options, &error), 0);
+    assert_int_equal(options.mailbox, 7);
+    assert_int_equal(options.absorb, ABSORB_GLOBS);
+    assert_string_equal(options.absorb_globs, "*.wsp:mail/*");
+    assert_int_equal(options.max_age_us, 250000);
+    assert_true(options.timeout_us == TIMEOUT_INFINITE && options.memory_bytes == 1024 * MIB);
+    assert_true(options.takeover && options.diff && options.overlay);
+    assert_false(options.bpf || options.compress || options.read_only);
+    assert_int_equal(options.partition, 2);
+    assert_string_equal(options.fs_options, "nosuid,noatime,commit=9,context=\"a,b\"");
+
+    assert_int_equal(parse_list(URL, "fs-options=\"ro,noload\"", &options, &error), 0);
+    assert_true(options.read_only);
+}
+
+static void bad_lists_are_explained(void **state)
+{
+    (void)state;
+    static const struct refusal of_lun[] = {
+        {"memroy=1G", "did you mean 'memory'"},
+        {"turbo", "unknown option 'turbo'"},
+        {"memory", "memory needs a value"},
+        {"memory=256", "from 8M"},
+        {"max-age=0", "above zero"},
+        {"absorb=allways", "'allways' for absorb"},
+        {"absorb=\"*.a,*.b\"", "colons"},
+        {"bpf=maybe", "on or off"},
+        {"uuid=1234", "UUID"},
+        {"mailbox=1", "names the data LUN"},
+        {"password=hunter2", "credentials=FILE"},
+        {"source=/other", "argument"},
+        {"fs-options=\"a", "quote"},
+        {"fs-options=nobarrier", "durable"},
+        {"fs-options=noatime,barrier=00", "durable"},
+        {"fs-options=norecovery", "only safe with ro"},
+        {"sync", "absorb=never"},
+    };
+    static const struct refusal of_directory[] = {
+        {"partition=1", "not to a directory"},
+        {"overlay=off", "not to a directory"},
+        {"fs-options=discard", "'discard'"},
+    };
+    struct options options;
+    struct error error;
+    for (const struct refusal *refusal = of_lun; refusal < END(of_lun); refusal++)
+        assert_refused(parse_list(URL, refusal->text, &options, &error), &error, refusal);
+    for (const struct refusal *refusal = of_directory; refusal < END(of_directory); refusal++)
+        assert_refused(parse_list("/data", refusal->text, &options, &error), &error, refusal);
+}
+
+static void assert_reads_as_clean(const char *data, size_t size)
+{
+    struct options options;
+    struct error error = {""};
+    config_parse("f", data, size, &options, &error);
+    assert_string_equal(error.text, "");
+    assert_string_equal(options.source.text, URL);
+    assert_string_equal(options.mountpoint, "/srv/my data");
+    assert_true(options.memory_bytes == 64 * MIB && options.read_only);
+}
+
+static void files_are_read_however_they_were_typed(void **state)
+{
+    (void)state;
+    static const char *const files[] = {
+        HEAD "memory = 64M\nro = yes\n",
+        "\ufeff[volume]\r\nsource=" URL "\r\nmountpoint=/srv/my data\r\nmemory=64M\r\nro\r\n\x1a",
+        "source: " URL "\rmountpoint: /srv/my data\rmemory: 64 MiB\rro: 1",
+        "# c\n [ VOLUME ] ; c\n\tSource = \"" URL "\"\n    MOUNTPOINT = '/srv/my data' # c\n"
+        "  Memory = 64M\t; c\n  RO # c\n",
+        HEAD "memory\u00a0=\u00a0\u201c64M\u201d\u00a0\nro = True\u200b\n",
+    };
+    for (const char *const *text = files; text < END(files); text++)
+        assert_reads_as_clean(*text, strlen(*text));
+
+    static const char *const encodings[] = {"UTF-16LE", "UTF-16BE"};
+    for (const char *const *encoding = encodings; encoding < END(encodings); encoding++) {
+        gsize size;
+        g_autofree char *data = g_convert(files[1], -1, *encoding, "UTF-8", NULL, &size, NULL);
+        assert_reads_as_clean(data, size);
+    }
+}
+
+static void bad_files_are_explained_by_line(void **state)
+{
+    (void)state;
+    static const struct refusal refusals[] = {
+        {HEAD "\r\n\r\nmemory = 1,5G", "f:6: bad value '1,5G' for memory"},
+        {HEAD "cache = on", "f:4: unknown option 'cache'"},
+        {HEAD "[other]", "f:4: unknown section"},
+        {HEAD "[volume", "f:4: expected a section"},
+        {HEAD "= 5", "f:4: expected KEY"},
+        {HEAD "memory = # none", "f:4: memory needs a value"},
+        {HEAD "absorb = \"*.db", "f:4: the quote"},
+        {HEAD "absorb = '*.a' '*.b'", "f:4: there is text"},
+        {HEAD "Source = /b", "f:4: source is already set on line 2"},
+        {HEAD "fs-options = nobarrier", "f:4: 'nobarrier'"},
+        {HEAD "password = hunter2", "f:4: CHAP"},
+        {HEAD "iscsi://me%hunter2@host/t/1", "f:4: unknown option"},
+        {"mountpoint = data", "f:1: the mountpoint must be an absolute path"},
+        {"source = /a", "f: [volume] has no mountpoint"},
+    };
+    for (const struct refusal *refusal = refusals; refusal < END(refusals); refusal++) {
+        struct options options;
+        struct error error;
+        assert_refused(config_parse("f", refusal->text, strlen(refusal->text), &options, &error),
+                       &error, refusal);
+    }
+}
+
+static void credentials_are_kept_whole_and_never_quoted(void **state)
+{
+    (void)state;
+    struct credentials credentials;
+    struct error error;
+    const char *text = "node.session.auth.username = a\npassword = x=y;z#\n"
+                       "Target_Username = t\npassword_in = \" b #c \"\n";
+    assert_int_equal(credentials_parse("f", text, strlen(text), &credentials, &error), 0);
+    assert_string_equal(credentials.username, "a");
+    assert_string_equal(credentials.password, "x=y;z#");
+    assert_string_equal(credentials.target_username, "t");
+    assert_string_equal(credentials.target_password, " b #c ");
+
+    static const struct refusal refusals[] = {
+        {"hunter2", "f:1: expected username"},
+        {"hunter2:hunter2", "f:1: expected username"},
+        {"username=a\npassword=hunter2 #1", "f:2: the # or ;"},
+        {"username=a\npassword=\"hunter2", "f:2: the quote"},
+        {"password=hunter2", "both a username and a password"},
+        {"password=hunter2\npassword=hunter2", "twice"},
+        {"username=a\npassword=b\ntarget-password=hunter2", "mutual"},
+    };
+    for (const struct refusal *refusal = refusals; refusal < END(refusals); refusal++)
+        assert_refused(
+            credentials_parse("f", refusal->text, strlen(refusal->text), &credentials, &error),
+            &error, refusal);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(sizes_and_times_are_read_as_meant),
+        cmocka_unit_test(urls_get_one_canonical_form),
+        cmocka_unit_test(bad_urls_are_explained_without_their_secrets),
+        cmocka_unit_test(a_list_sets_each_option),
+        cmocka_unit_test(bad_lists_are_explained),
+        cmocka_unit_test(files_are_read_however_they_were_typed),
+        cmocka_unit_test(bad_files_are_explained_by_line),
+        cmocka_unit_test(credentials_are_kept_whole_and_never_quoted),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
