@@ -81,11 +81,11 @@ def test_umount_stores_everything_and_leaves_nothing(rig, fs, overlay):
 @both_modes
 def test_flush_stores_writes_and_mapped_pages(rig, overlay):
     image = cold_image(rig)
-    with rig.mount(rig.volume(image), overlay, HOLD) as mount, changed(mount.path) as descriptor:
-        with mmap.mmap(descriptor, MIB) as mapping:
-            mapping[:4] = b"mmap"
-            mount.flush()
-            assert snapshot(rig, image).read_file("cold") == b"mmap" + CHANGED[4:]
+    mount = rig.mount(rig.volume(image), overlay, HOLD)
+    with mount, changed(mount.path) as descriptor, mmap.mmap(descriptor, MIB) as mapping:
+        mapping[:4] = b"mmap"
+        mount.flush()
+        assert snapshot(rig, image).read_file("cold") == b"mmap" + CHANGED[4:]
 
 
 @both_modes
