@@ -6,6 +6,7 @@
 
 #include "agent/absorb/lower.h"
 #include "fuse/connection.h"
+#include "fuse/overlay/mappings.h"
 
 #define SHARED_TIMEOUT 1.0
 #define MAPPED_TIMEOUT 0.004 /* about the tick of the clock that times come from */
@@ -46,16 +47,22 @@ static int change_mode(const struct node *node, mode_t mode)
     return chmod(path.text, mode & ~S_IFMT) < 0 ? -errno : 0;
 }
 
+static mode_t mode_without_set_id(fuse_req_t request, const struct stat *status)
+{
+    mode_t mode = status->st_mode;
+    if (S_ISDIR(mode))
+        return mode;
+    if (mode & S_ISGID && (mode & S_IXGRP || !caller_is_in_group(request, status->st_gid)))
+        mode &= ~S_ISGID;
+    return mode & ~S_ISUID;
+}
+
 int attributes_drop_set_id(fuse_req_t request, struct node *node)
 {
     struct stat status;
     if (fstat(node->fd, &status) < 0)
         return -errno;
-    if (S_ISDIR(status.st_mode))
-        return 0;
-    mode_t mode = status.st_mode & ~S_ISUID;
-    if (mode & S_ISGID && (mode & S_IXGRP || !caller_is_in_group(request, status.st_gid)))
-        mode &= ~S_ISGID;
+    mode_t mode = mode_without_set_id(request, &status);
     if (mode == status.st_mode)
         return 0;
     int result = change_mode(node, mode);
@@ -119,12 +126,29 @@ static int change_owner(fuse_req_t request, struct node *node, const struct stat
     return result ?: fchownat(node->fd, "", uid, gid, AT_EMPTY_PATH) < 0 ? -errno : 0;
 }
 
+/*
+ * An empty request comes before a write to a set-ID file, or is chown(-1, -1), which also takes
+ * the bits away. For that one, the kernel leaves it to us to turn away a stranger.
+ */
+static int serve_empty_request(fuse_req_t request, struct node *node, const struct stat *wanted)
+{
+    struct stat status;
+    if (fstat(node->fd, &status) < 0)
+        return -errno;
+    uid_t caller = caller_of(request).uid;
+    if (node->writing_opens == 0 && caller != 0 && caller != status.st_uid &&
+        mode_without_set_id(request, &status) != status.st_mode)
+        return -EPERM;
+    return change_owner(request, node, wanted, 0);
+}
+
 static int change_metadata(fuse_req_t request, struct node *node, const struct stat *wanted,
                            int fields)
 {
     int result = identity_assume(caller_of(request));
-    /* An empty request is chown(-1, -1), or comes before a write to a set-ID file. */
-    if (result == 0 && (fields & SET_OWNER || !(fields & SET_ANYTHING)))
+    if (result == 0 && !(fields & SET_ANYTHING))
+        result = serve_empty_request(request, node, wanted);
+    if (result == 0 && fields & SET_OWNER)
         result = change_owner(request, node, wanted, fields);
     if (result == 0 && fields & FUSE_SET_ATTR_MODE)
         result = change_mode(node, wanted->st_mode);
@@ -138,7 +162,7 @@ static int change_metadata(fuse_req_t request, struct node *node, const struct s
     return utimensat(node->fd, "", times, AT_EMPTY_PATH) < 0 ? -errno : 0;
 }
 
-int attributes_truncate(fuse_req_t request, struct node *node, off_t size)
+static int change_size(fuse_req_t request, struct node *node, off_t size)
 {
     int result = identity_assume(caller_of(request));
     if (result == 0 && kernel_drops_set_id())
@@ -153,10 +177,12 @@ static int change_attributes(fuse_req_t request, fuse_ino_t id, const struct sta
     bool resize = fields & FUSE_SET_ATTR_SIZE;
     AUTO_RELEASE struct node *node = NULL;
     int result = nodes_use(&overlay->nodes, id, resize ? ACCESS_WRITE : ACCESS_PATH, &node);
-    if (result != 0 ||
-        (resize && (result = attributes_truncate(request, node, wanted->st_size)) < 0))
+    if (result != 0 || (resize && (result = change_size(request, node, wanted->st_size)) < 0))
         return result;
 
+    /* Stores that arrived later would count as new, and undo the time. */
+    if (fields & FUSE_SET_ATTR_MTIME && !(fields & FUSE_SET_ATTR_MTIME_NOW) && !resize)
+        mappings_collect(overlay, node);
     if ((fields & SET_ANYTHING) != FUSE_SET_ATTR_SIZE) {
         struct absorber *absorber = node->absorber;
         absorber_begin(absorber);

@@ -12,9 +12,6 @@ void attributes_invalidate(struct overlay *overlay, const struct node *node);
 /* For a node in use: takes away the set-ID bits that a write by this caller would. */
 int attributes_drop_set_id(fuse_req_t request, struct node *node);
 
-/* For a node in use for writing. */
-int attributes_truncate(fuse_req_t request, struct node *node, off_t size);
-
 /* The `birth_time` hook of the kernel connection. */
 int attributes_with_birth_time(void *userdata, fuse_ino_t id, struct stat *status, double *timeout,
                                struct timespec *birth);

@@ -4,6 +4,7 @@
 
 #include "common/util.h"
 #include "fuse/overlay/attributes.h"
+#include "fuse/overlay/mappings.h"
 #include "fuse/overlay/opens.h"
 #include "fuse/overlay/workers.h"
 
@@ -106,6 +107,7 @@ static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence
 {
     (void)id;
     const struct open_file *file = open_file_of(info);
+    mappings_collect(overlay_of(request), file->node);
     absorber_begin(file->absorber);
     off_t found = lseek(file->node->fd, offset, whence);
     int result = found < 0 ? -errno : 0;

@@ -206,8 +206,6 @@ static bool read_drops_set_id(const struct fuse_in_header *request)
     switch (request->opcode) {
     case FUSE_WRITE:
         return ((const struct fuse_write_in *)body)->write_flags & FUSE_WRITE_KILL_SUIDGID;
-    case FUSE_OPEN:
-        return ((const struct fuse_open_in *)body)->open_flags & FUSE_OPEN_KILL_SUIDGID;
     case FUSE_SETATTR:
         return ((const struct fuse_setattr_in *)body)->valid & FATTR_KILL_SUIDGID;
     case FUSE_SETXATTR:

@@ -9,8 +9,7 @@
 #include "common/util.h"
 #include "fuse/overlay/attributes.h"
 
-/* A deleted file with more than this is not kept open: its space is to be free at once. */
-#define MAX_KEPT_BYTES (1 * MIB)
+#define SMALL_FILE_BYTES (1 * MIB)
 
 int names_make_entry(struct overlay *overlay, struct node *parent, const char *name,
                      struct node *child, struct fuse_entry_param *entry)
@@ -155,6 +154,15 @@ static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent_id, con
     add_name(request, parent_id, name, (struct new_name){.existing_id = id});
 }
 
+/* Keeping a file frees its space only a moment after the call, too late for a program that waits.
+ */
+static bool is_space_needed(const struct node *node, uint64_t bytes)
+{
+    struct statvfs usage;
+    return bytes > SMALL_FILE_BYTES && fstatvfs(node->fd, &usage) == 0 &&
+           usage.f_bavail * usage.f_frsize < bytes;
+}
+
 /*
  * What has lost its last name can still be a working directory, or be open in a way that we do not
  * see. A file with held writes is open for them, so that its blocks outlast the last patch.
@@ -163,7 +171,7 @@ static void note_removed(struct node *node)
 {
     struct stat status;
     if (node && fstat(node->fd, &status) == 0 && status.st_nlink == 0 &&
-        (!S_ISREG(status.st_mode) || (uint64_t)status.st_blocks * S_BLKSIZE <= MAX_KEPT_BYTES))
+        !(S_ISREG(status.st_mode) && is_space_needed(node, status.st_blocks * S_BLKSIZE)))
         node_keep_until_forgotten(node);
 }
 

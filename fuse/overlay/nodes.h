@@ -45,6 +45,7 @@ struct node {
     int fd; /* open, and under the same number, while there are users */
     enum access access;
     unsigned opens;
+    _Atomic unsigned writing_opens, mappable_opens;
     int backing_id;
     bool cache_is_stale; /* the kernel's cache above us missed passthrough writes */
     _Atomic enum mode mode;

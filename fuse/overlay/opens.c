@@ -12,7 +12,7 @@
 
 static bool is_for_writing(int flags)
 {
-    return (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC;
+    return (flags & O_ACCMODE) != O_RDONLY;
 }
 
 /* The functions down to close_file() are called with the node's lock. */
@@ -78,9 +78,11 @@ static struct open_reply join_opens(struct overlay *overlay, struct open_file *f
 
     bool passthrough = node->mode == MODE_PASSTHROUGH;
     /* Root's reserve is out of reach in passthrough, so near the end its writes come to us. */
-    file->direct_io =
-        file->append_only || (passthrough && is_for_writing(flags) && file->opener.uid == 0 &&
-                              flusher_space_is_short(overlay->flusher));
+    file->direct_io = file->append_only || (passthrough && file->writing && file->opener.uid == 0 &&
+                                            flusher_space_is_short(overlay->flusher));
+    file->mappable = !passthrough && !file->direct_io && (flags & O_ACCMODE) == O_RDWR;
+    node->writing_opens += file->writing;
+    node->mappable_opens += file->mappable;
     return (struct open_reply){
         .handle = (uintptr_t)file,
         .backing_id = node->backing_id,
@@ -114,6 +116,8 @@ static void close_file(struct overlay *overlay, struct open_file *file)
     pthread_mutex_lock(&overlay->opens_lock);
     g_queue_unlink(&overlay->open_files, &file->link);
     pthread_mutex_unlock(&overlay->opens_lock);
+    node->writing_opens -= file->writing;
+    node->mappable_opens -= file->mappable;
     g_free(file);
 
     node_lock(node);
@@ -132,9 +136,9 @@ static int check_open(const struct node *node, int flags, struct statx *status)
 {
     if (statx(node->fd, "", AT_EMPTY_PATH, STATX_SIZE, status) < 0)
         return -errno;
-    bool only_appends = (flags & (O_APPEND | O_TRUNC)) == O_APPEND;
-    if (is_for_writing(flags) && (status->stx_attributes & STATX_ATTR_IMMUTABLE ||
-                                  (status->stx_attributes & STATX_ATTR_APPEND && !only_appends)))
+    if (is_for_writing(flags) &&
+        (status->stx_attributes & STATX_ATTR_IMMUTABLE ||
+         (status->stx_attributes & STATX_ATTR_APPEND && !(flags & O_APPEND))))
         return -EPERM;
     AUTO_CLOSE int direct_fd = flags & O_DIRECT ? lower_reopen(node->fd, O_RDONLY | O_DIRECT) : -1;
     return flags & O_DIRECT ? MIN(direct_fd, 0) : 0;
@@ -155,7 +159,8 @@ static int open_node(fuse_req_t request, struct node **used, int flags, struct o
     file->node = g_steal_pointer(used);
     file->absorber = node_absorber(node, overlay->flusher);
     file->opener = caller_of(request);
-    file->append_only = is_for_writing(flags) && status.stx_attributes & STATX_ATTR_APPEND;
+    file->writing = is_for_writing(flags);
+    file->append_only = file->writing && status.stx_attributes & STATX_ATTR_APPEND;
     file->errors_seen = absorber_errors_seen(file->absorber);
 
     node_lock(node);
@@ -194,13 +199,11 @@ static int open_existing(fuse_req_t request, fuse_ino_t id, int flags, struct op
     if (note_mappable(reply, flags))
         attributes_invalidate(overlay, file->node);
     /* A mapping in passthrough could change any part of an append-only file. */
-    if (file->append_only && reply->backing_id && (flags & O_ACCMODE) == O_RDWR)
-        result = -EPERM;
-    else if (flags & O_TRUNC)
-        result = attributes_truncate(request, file->node, 0);
-    if (result < 0)
+    if (file->append_only && reply->backing_id && (flags & O_ACCMODE) == O_RDWR) {
         close_file(overlay, file);
-    return result;
+        return -EPERM;
+    }
+    return 0;
 }
 
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)

@@ -8,7 +8,8 @@ struct open_file {
     struct node *node; /* in use */
     struct absorber *absorber;
     struct identity opener;
-    bool append_only;
+    bool writing, append_only;
+    bool mappable;        /* stores could be waiting in the kernel's cache above us */
     bool direct_io;       /* the kernel sends us each write, and leaves set-ID and O_SYNC to us */
     uint64_t errors_seen; /* under the absorber's lock */
 };

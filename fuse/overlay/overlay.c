@@ -26,13 +26,14 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
     (void)userdata;
     /*
      * Not the writeback cache, which reads before a partial write. Not locks, which the kernel does
-     * well alone. Not exports, which would send us the IDs of forgotten nodes.
+     * well alone. Not exports, which would send us the IDs of forgotten nodes. Not O_TRUNC within
+     * OPEN, which comes before the kernel's last checks and is not ordered with writes.
      */
     connection->want =
         connection->capable &
-        (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_DONT_MASK |
-         FUSE_CAP_POSIX_ACL | FUSE_CAP_IOCTL_DIR | FUSE_CAP_READDIRPLUS |
-         FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_CACHE_SYMLINKS);
+        (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_DONT_MASK | FUSE_CAP_POSIX_ACL |
+         FUSE_CAP_IOCTL_DIR | FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
+         FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_CACHE_SYMLINKS);
     connection->max_write = KERNEL_MAX_TRANSFER;
     connection->max_background = MAX_BACKGROUND;
     connection->congestion_threshold = MAX_BACKGROUND / 4 * 3;

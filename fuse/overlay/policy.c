@@ -42,7 +42,7 @@ struct verdict policy_judge(const struct overlay *overlay, struct node *node, in
 
     if ((flags & O_ACCMODE) == O_RDONLY)
         return (struct verdict){false, "opened read-only"};
-    if (size == 0 || flags & O_TRUNC)
+    if (size == 0)
         return (struct verdict){false, "new or empty"};
     if (flags & O_APPEND && lower_is_cached(node->fd, size - 1, 1))
         return (struct verdict){false, "opened to append, with its end cached"};

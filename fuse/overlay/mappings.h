@@ -1,0 +1,10 @@
+#pragma once
+
+#include "fuse/overlay/state.h"
+
+/*
+ * Without passthrough, stores through a shared mapping stay in the kernel's cache above us, and the
+ * kernel does not send them before every request that should see them. This asks for them and
+ * waits. Not for use while serving a truncation or an fsync of the node, which hold writeback up.
+ */
+void mappings_collect(struct overlay *overlay, const struct node *node);

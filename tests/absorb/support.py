@@ -1,0 +1,94 @@
+"""What the tests of the overlay and of absorbing share."""
+
+import contextlib
+import ctypes
+import json
+import os
+import random
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from pathlib import Path
+
+from lab import Mount, Rig, wait_for
+
+PAGE = 4096
+KEEP = "max-age=600"  # held bytes then stay until something has a reason to drain them
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def noise(length: int, seed: int = 0) -> bytes:
+    return random.Random(seed).randbytes(length)
+
+
+@contextlib.contextmanager
+def opened(path: Path, flags: int = os.O_RDWR) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+class Twin:
+    """An open file, and what it should contain."""
+
+    def __init__(self, descriptor: int, content: bytes) -> None:
+        self.descriptor, self.content = descriptor, bytearray(content)
+
+    def write(self, data: bytes, offset: int) -> None:
+        assert os.pwrite(self.descriptor, data, offset) == len(data)
+        self.content += bytes(max(0, offset - len(self.content)))
+        self.content[offset : offset + len(data)] = data
+
+    def scatter(self, pages: range, length: int = 100, within: int = 1001) -> None:
+        for page in pages:
+            self.write(noise(length, page + 1), page * PAGE + within)
+
+    def check(self) -> None:
+        """Reads it all from the overlay, past the kernel's cache above that."""
+        os.posix_fadvise(self.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        assert os.pread(self.descriptor, len(self.content) + 1, 0) == self.content
+
+
+@contextlib.contextmanager
+def twin(path: Path, content: bytes) -> Iterator[Twin]:
+    with opened(path) as descriptor:
+        yield Twin(descriptor, content)
+
+
+def in_background(call: Callable[..., object], *arguments: object) -> Future:
+    """Unlike an executor's, this thread is not waited for if the test fails."""
+    future = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(call(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
+def open_files(rig: Rig, mount: Mount) -> dict[str, dict]:
+    stats = json.loads(rig.bassctl("stats", mount.path, "--json", "--files").stdout)
+    return {os.path.relpath(mount.path / file["path"], mount.path): file for file in stats["files"]}
+
+
+def wait_until_settled(rig: Rig, mount: Mount) -> None:
+    """The kernel tells the overlay of a close only after that has returned."""
+    wait_for(lambda: not open_files(rig, mount), "the closes")
+    mount.flush()
+
+
+def routes(mount: Mount) -> dict[str, int]:
+    """The bytes that took each route, leaving out the unused ones."""
+    stats = mount.stats()
+    taken = {route: stats[f"{route}_route_bytes"] for route in ("patch", "sector", "cache")}
+    return {route: count for route, count in taken.items() if count}
+
+
+def has_feature(mount: Mount, name: str) -> bool:
+    return mount.status()["features"][name]["state"] == "on"

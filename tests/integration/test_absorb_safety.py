@@ -1,0 +1,272 @@
+"""The ways in which holding and patching could lose data (safety rules 5, 6 and 7)."""
+
+import ctypes
+import errno
+import fcntl
+import mmap
+import os
+import random
+import struct
+import threading
+
+import pytest
+from absorb.support import (
+    KEEP,
+    PAGE,
+    has_feature,
+    in_background,
+    libc,
+    noise,
+    open_files,
+    opened,
+    routes,
+    twin,
+    wait_until_settled,
+)
+
+from lab import MIB, run, wait_for
+
+OLD = noise(512 * PAGE)
+NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
+FS_IOC_GETFLAGS, FS_IOC_SETFLAGS, FS_IMMUTABLE_FL = 0x80086601, 0x40086602, 0x10
+
+
+def cold_image(rig, fs="ext4", **options):
+    image = rig.image(fs, **options)
+    image.write_files({"file": OLD})
+    return image
+
+
+@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+def test_rule_5_a_mapping_that_outlives_its_open_prevents_absorbing(rig, fs):
+    """The kernel sends RELEASE at the close, while the mapping still shows the lower file."""
+    libc.mmap.restype = ctypes.c_void_p
+    with rig.mount(rig.volume(cold_image(rig, fs)), KEEP) as mount:
+        if not has_feature(mount, "passthrough"):
+            pytest.skip("this kernel has no FUSE passthrough")
+        path = mount.path / "file"
+        with opened(path, os.O_RDONLY), opened(path) as descriptor:
+            protection = mmap.PROT_READ | mmap.PROT_WRITE
+            address = libc.mmap(None, PAGE, protection, mmap.MAP_SHARED, descriptor, 0)
+        try:
+            wait_until_settled(rig, mount)
+            with opened(path) as descriptor:
+                os.pwrite(descriptor, b"write", 10)
+                assert ctypes.string_at(address + 10, 5) == b"write"
+                os.pread(descriptor, PAGE, 0)
+                ctypes.memmove(address + 20, b"store", 5)
+                assert os.pread(descriptor, 5, 20) == b"store"
+                assert "mapped" in open_files(rig, mount)["file"]["reason"]
+        finally:
+            libc.munmap(ctypes.c_void_p(address), PAGE)
+
+        wait_until_settled(rig, mount)
+        with opened(path):
+            assert open_files(rig, mount)["file"]["mode"] == "absorbing"
+
+
+def test_rule_5_a_file_absorbs_until_it_is_drained(rig):
+    """A reader would get passthrough, and with it the lower file that lacks the append."""
+    old = OLD[:5000]
+    volume = rig.volume()
+    volume.image.write_files({"file": old})
+    with rig.mount(volume) as mount:
+        path = mount.path / "file"
+        with twin(path, old) as file:
+            file.write(b"held", len(old))
+            volume.link.stall()
+        wait_for(lambda: not open_files(rig, mount), "the close")
+        with opened(path, os.O_RDONLY) as reader:
+            assert open_files(rig, mount)["file"]["mode"] == "absorbing"
+            volume.link.resume()
+            assert os.pread(reader, 10000, 0) == file.content
+
+
+@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+def test_rule_6_a_page_that_is_being_read_ahead_is_not_patched(rig, fs):
+    """
+    readahead: page 300 enters the lower cache ........................ its old content arrives
+    overlay:                    holds a write to it, and drains
+    A patch would leave that page stale, and the next write to the page would erase the patch.
+    """
+    volume = rig.volume(cold_image(rig, fs))
+    with rig.mount(volume, KEEP) as mount:
+        if not has_feature(mount, "passthrough"):
+            pytest.skip("this kernel has no FUSE passthrough")
+        path = mount.path / "file"
+        with twin(path, OLD) as first:
+            first.write(b"loads the extents", 1)
+        wait_until_settled(rig, mount)
+        before = routes(mount)
+
+        with (
+            opened(path, os.O_RDONLY | os.O_NOATIME) as reader,
+            mmap.mmap(reader, 0, prot=mmap.PROT_READ) as mapping,
+        ):
+            volume.link.stall(requests=False)
+            mapping.madvise(mmap.MADV_WILLNEED, 300 * PAGE, PAGE)
+        wait_for(lambda: not open_files(rig, mount), "the close")
+        with twin(path, first.content) as file:
+            file.write(b"held", 300 * PAGE + 10)
+            sync = in_background(os.fsync, file.descriptor)
+            wait_for(lambda: not open_files(rig, mount)["file"]["held_bytes"], "the drain")
+            volume.link.resume()
+            sync.result(timeout=30)
+            file.write(b"later", 300 * PAGE + 2000)
+            os.fsync(file.descriptor)
+            file.check()
+            assert routes(mount) == {**before, "cache": 9}
+    assert volume.image.read_file("file") == file.content
+
+
+def test_rule_6_reads_bring_no_other_pages_into_the_lower_cache(rig):
+    with (
+        rig.mount(rig.volume(cold_image(rig)), KEEP) as mount,
+        twin(mount.path / "file", OLD) as file,
+    ):
+        os.posix_fadvise(file.descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+        before = mount.stats()["fetched_bytes"]
+        for page in range(8):
+            os.pread(file.descriptor, PAGE, page * PAGE)
+        assert mount.stats()["fetched_bytes"] - before == 8 * PAGE
+        file.scatter(range(8, 16))
+        os.fsync(file.descriptor)
+        assert "cache" not in routes(mount)
+
+
+def test_rule_6_reads_that_race_with_drains_see_every_write(rig):
+    """Each page is read just as its write drains: between the look at the cache and the patch."""
+    volume = rig.volume(cold_image(rig), rtt_us=200)
+    with rig.mount(volume, KEEP) as mount, twin(mount.path / "file", OLD) as file:
+        os.posix_fadvise(file.descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+        start = threading.Barrier(2, timeout=30)
+        groups = [range(first, first + 8) for first in range(0, 512, 8)]
+
+        def drain():
+            for _ in groups:
+                start.wait()
+                os.fchmod(file.descriptor, 0o600)  # drains, and unlike fsync sends no flush
+
+        drainer = in_background(drain)
+        for group in groups:
+            file.scatter(group)
+            start.wait()
+            for page in group:
+                wanted = file.content[page * PAGE : (page + 1) * PAGE]
+                assert os.pread(file.descriptor, PAGE, page * PAGE) == wanted
+        drainer.result(timeout=30)
+        file.check()
+    assert volume.image.read_file("file") == file.content
+
+
+def truncate(path, descriptor):
+    os.ftruncate(descriptor, 0)
+
+
+def punch(path, descriptor):
+    run("fallocate", "--punch-hole", "-l", len(OLD), path)
+
+
+def unlink(path, descriptor):
+    path.unlink()
+
+
+@pytest.mark.parametrize("free", [truncate, punch, unlink])
+def test_rule_6_no_patch_lands_in_a_freed_block(rig, free):
+    image = cold_image(rig, size=32 * MIB, mkfs=["-m0"])
+    with rig.mount(rig.volume(image), KEEP) as mount:
+        path = mount.path / "file"
+        with twin(path, OLD) as file:
+            file.scatter(range(512))
+            free(path, file.descriptor)
+            if free is not unlink:
+                assert not any(os.pread(file.descriptor, len(OLD), 0))
+        # Filling the disk gives each freed block to the next file.
+        wait_until_settled(rig, mount)
+        run("dd", "if=/dev/zero", f"of={mount.path}/next", "bs=64k", "conv=fsync", check=False)
+    assert not image.read_file("next").strip(b"\0")
+    assert free is unlink or not image.read_file("file").strip(b"\0")
+    image.fsck()
+
+
+def test_rule_6_a_clone_is_ordered_against_patches(rig):
+    image = cold_image(rig, "xfs")
+    with rig.mount(rig.volume(image), KEEP) as mount, twin(mount.path / "file", OLD) as file:
+        file.scatter(range(0, 512, 2))
+        cloned = bytes(file.content)
+        with opened(mount.path / "clone", os.O_RDWR | os.O_CREAT) as clone:
+            assert os.copy_file_range(file.descriptor, clone, len(OLD), 0, 0) == len(OLD)
+        file.scatter(range(1, 512, 2))
+    assert image.read_file("clone") == cloned
+    assert image.read_file("file") == file.content
+
+
+def set_immutable(path, immutable):
+    with opened(path, os.O_RDONLY) as descriptor:
+        (flags,) = struct.unpack("l", fcntl.ioctl(descriptor, FS_IOC_GETFLAGS, bytes(8)))
+        flags = flags | FS_IMMUTABLE_FL if immutable else flags & ~FS_IMMUTABLE_FL
+        fcntl.ioctl(descriptor, FS_IOC_SETFLAGS, struct.pack("l", flags))
+
+
+def lose_a_write(rig, mount, lower):
+    """The lower file refuses one drain, and is sound afterwards: only BASS knows of the loss."""
+    with opened(mount.path / "file") as descriptor:
+        os.pwrite(descriptor, b"lost", 10)
+        set_immutable(lower / "file", True)
+    wait_for(lambda: mount.stats()["drain_errors"], "the drain to fail")
+    set_immutable(lower / "file", False)
+    wait_for(lambda: not open_files(rig, mount), "the close")
+
+
+def test_rule_7_a_lost_write_fails_the_next_fsync_of_any_process(rig):
+    lower = rig.disk(cold_image(rig))
+    mount = rig.mount(lower, KEEP)
+    lose_a_write(rig, mount, lower)
+    run("mount", "-o", "remount", "-i", mount.path)  # the kernel forgets the inode
+
+    assert run("sync", mount.path / "file", check=False).returncode != 0
+    run("sync", mount.path / "file")
+    assert rig.bassctl("flush", mount.path, check=False).returncode != 0
+    mount.flush()
+    assert rig.bassctl("umount", mount.path, check=False).returncode != 0
+
+
+def test_rule_7_every_open_hears_of_a_lost_write_once(rig):
+    lower = rig.disk(cold_image(rig))
+    mount = rig.mount(lower, KEEP)
+    lose_a_write(rig, mount, lower)
+    with opened(mount.path / "file") as first, opened(mount.path / "file") as second:
+        for descriptor in (first, second):
+            with pytest.raises(OSError):
+                os.fdatasync(descriptor)
+            os.fdatasync(descriptor)
+
+
+@pytest.mark.parametrize("absorb", ["always", "never"])
+def test_rule_7_a_user_gets_no_reserved_blocks_through_roots_open(rig, absorb):
+    image = rig.image("ext4", size=96 * MIB, mkfs=["-m40"])
+    with rig.mount(rig.disk(image), f"absorb={absorb}") as mount:
+        usage = os.statvfs(mount.path)
+        reserved = usage.f_bfree - usage.f_bavail
+        path = mount.path / "file"
+        with opened(path, os.O_RDWR | os.O_CREAT) as descriptor:
+            os.fchmod(descriptor, 0o666)
+            fill = run(*NOBODY, "dd", "if=/dev/zero", f"of={path}", "bs=30000", check=False)
+            assert "No space left" in fill.stderr
+            os.fsync(descriptor)
+        assert os.statvfs(mount.path).f_bfree >= reserved - 16
+        assert mount.stats()["drain_errors"] == 0
+
+
+def test_rule_7_with_little_space_only_overwrites_are_held(rig):
+    image = cold_image(rig, size=16 * MIB)
+    with rig.mount(rig.disk(image), KEEP) as mount, twin(mount.path / "file", OLD) as file:
+        file.write(b"over", 10)
+        assert mount.stats()["absorbed_writes"] == 1
+        offsets = random.Random(1).sample(range(len(OLD), 64 * MIB, PAGE), 8192)
+        with pytest.raises(OSError) as failure:
+            for offset in offsets:
+                os.pwrite(file.descriptor, b"new", offset)
+        assert failure.value.errno == errno.ENOSPC
+        assert mount.stats()["absorbed_writes"] == 1
+        os.fsync(file.descriptor)
