@@ -326,6 +326,8 @@ int kernel_reply_open(fuse_req_t request, const struct fuse_entry_param *entry,
     out.open.flags |= (reply.backing_id ? OPEN_PASSTHROUGH : 0) |
                       (reply.direct_io ? FOPEN_DIRECT_IO : 0) |
                       (reply.keep_cache ? FOPEN_KEEP_CACHE : 0);
+    if (reply.backing_id && reply.direct_io)
+        out.open.flags |= FOPEN_PARALLEL_DIRECT_WRITES;
     if (!entry)
         return fuse_reply_buf(request, (const char *)&out.open, sizeof out.open);
     out.entry = encode_entry(entry);

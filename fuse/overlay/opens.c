@@ -65,6 +65,16 @@ static void choose_mode(struct overlay *overlay, const struct open_file *file, i
     node->reason = verdict.reason;
 }
 
+/*
+ * In passthrough, root's reserve is out of reach, and O_DIRECT stays on even after F_SETFL, with
+ * which dd turns it off for a last partial block.
+ */
+static bool must_see_writes(struct overlay *overlay, const struct open_file *file, int flags)
+{
+    return file->writing && (flags & O_DIRECT ||
+                             (file->opener.uid == 0 && flusher_space_is_short(overlay->flusher)));
+}
+
 static struct open_reply join_opens(struct overlay *overlay, struct open_file *file, int flags,
                                     uint64_t size)
 {
@@ -77,9 +87,7 @@ static struct open_reply join_opens(struct overlay *overlay, struct open_file *f
     absorber_set_holding(file->absorber, node->mode == MODE_ABSORBING);
 
     bool passthrough = node->mode == MODE_PASSTHROUGH;
-    /* Root's reserve is out of reach in passthrough, so near the end its writes come to us. */
-    file->direct_io = file->append_only || (passthrough && file->writing && file->opener.uid == 0 &&
-                                            flusher_space_is_short(overlay->flusher));
+    file->direct_io = file->append_only || (passthrough && must_see_writes(overlay, file, flags));
     file->mappable = !passthrough && !file->direct_io && (flags & O_ACCMODE) == O_RDWR;
     node->writing_opens += file->writing;
     node->mappable_opens += file->mappable;
