@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <glib.h>
 #include <malloc.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -22,6 +23,9 @@
 
 /* Enough to fill a batch or a command from a burst; few enough not to keep the socket waiting. */
 #define REQUESTS_PER_TURN 16
+
+/* A commit is a quick run of requests, and waking an idle core for each costs about this long. */
+#define STAY_AWAKE_US 60
 
 struct volume_process {
     struct volume_files files;
@@ -62,6 +66,18 @@ static void serve_requests(struct volume_process *process)
     }
 }
 
+static void await_event(struct pollfd *watched, size_t count, uint64_t deadline_us)
+{
+    uint64_t awake_until_us = MIN(now_us() + STAY_AWAKE_US, deadline_us);
+    while (poll_until(watched, count, 0) == 0) {
+        if (now_us() >= awake_until_us) {
+            poll_until(watched, count, deadline_us);
+            return;
+        }
+        sched_yield();
+    }
+}
+
 static void wait_and_work(struct volume_process *process)
 {
     struct disk *disk = process->files.disk;
@@ -73,7 +89,7 @@ static void wait_and_work(struct volume_process *process)
     };
     if (disk_takes_requests(disk) && !fuse_session_exited(process->session))
         watched[1].fd = fuse_session_fd(process->session);
-    poll_until(watched, G_N_ELEMENTS(watched), disk_has_ended(disk) ? 0 : deadline_us);
+    await_event(watched, G_N_ELEMENTS(watched), disk_has_ended(disk) ? 0 : deadline_us);
 
     disk_service(disk, watched[0].revents);
     if (watched[1].revents)
@@ -125,7 +141,8 @@ static void isolate(int fuse_fd)
     /* Reclaim on our behalf must not wait for our own device. Needs CAP_SYS_RESOURCE. */
     prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
     /* The queue fills and empties all the time; giving its pages back would fault them in anew. */
-    mallopt(M_TRIM_THRESHOLD, 32 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 128 * MIB);
+    mallopt(M_TOP_PAD, 1 * MIB);
     mallopt(M_MMAP_THRESHOLD, 2 * MIB);
 }
 

@@ -1,6 +1,7 @@
 #include "agent/volume/known.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 struct known_block {
     uint64_t number; /* the key */
@@ -8,8 +9,8 @@ struct known_block {
     uint8_t content[VOLUME_BLOCK];
 };
 
-/* With what malloc() and the table add. */
-#define BLOCK_MEMORY (sizeof(struct known_block) + 48)
+/* With what the table adds. */
+#define BLOCK_MEMORY (sizeof(struct known_block) + 32)
 
 void known_init(struct known *known, uint64_t memory_limit)
 {
@@ -17,11 +18,20 @@ void known_init(struct known *known, uint64_t memory_limit)
         .blocks = g_hash_table_new(g_int64_hash, g_int64_equal),
         .capacity = memory_limit / BLOCK_MEMORY,
     };
+    /* Huge pages, because faulting in a page costs several times as much as filling it. */
+    size_t size = known->capacity * sizeof *known->slab;
+    known->slab = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (known->slab == MAP_FAILED)
+        known->capacity = 0;
+    else
+        madvise(known->slab, size, MADV_HUGEPAGE);
 }
 
 void known_clear(struct known *known)
 {
-    known_forget_all(known);
+    if (known->capacity > 0)
+        munmap(known->slab, known->capacity * sizeof *known->slab);
     g_hash_table_destroy(known->blocks);
 }
 
@@ -40,11 +50,20 @@ static struct known_block *use(struct known *known, uint64_t number)
     return block;
 }
 
-static struct known_block *take_out(struct known *known, struct known_block *block)
+static void drop(struct known *known, struct known_block *block)
 {
     g_hash_table_remove(known->blocks, block);
     g_queue_unlink(&known->by_use, &block->link);
-    return block;
+    g_queue_push_head_link(&known->spare, &block->link);
+}
+
+static struct known_block *make_room(struct known *known)
+{
+    if (!known->spare.head && known->used < known->capacity)
+        return &known->slab[known->used++];
+    if (!known->spare.head)
+        drop(known, known->by_use.tail->data);
+    return g_queue_pop_head_link(&known->spare)->data;
 }
 
 const uint8_t *known_find(struct known *known, uint64_t offset)
@@ -60,8 +79,7 @@ void known_note(struct known *known, uint64_t offset, const uint8_t *data, uint3
     if (!block) {
         if (!admit || length < VOLUME_BLOCK || known->capacity == 0)
             return;
-        block = known->by_use.length < known->capacity ? g_new(struct known_block, 1)
-                                                       : take_out(known, known->by_use.tail->data);
+        block = make_room(known);
         block->number = offset / VOLUME_BLOCK;
         block->link = (GList){.data = block};
         g_hash_table_add(known->blocks, block);
@@ -77,7 +95,7 @@ void known_forget(struct known *known, uint64_t offset, uint64_t length)
         for (uint64_t number = first; number <= last; number++) {
             struct known_block *block = g_hash_table_lookup(known->blocks, &number);
             if (block)
-                g_free(take_out(known, block));
+                drop(known, block);
         }
         return;
     }
@@ -85,7 +103,7 @@ void known_forget(struct known *known, uint64_t offset, uint64_t length)
         struct known_block *block = link->data;
         next = link->next;
         if (first <= block->number && block->number <= last)
-            g_free(take_out(known, block));
+            drop(known, block);
     }
 }
 

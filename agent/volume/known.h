@@ -8,8 +8,9 @@
 
 struct known {
     GHashTable *blocks;
-    GQueue by_use;
-    uint64_t capacity; /* in blocks; may be 0 */
+    GQueue by_use, spare;
+    struct known_block *slab;
+    uint64_t used, capacity; /* in blocks; may be 0 */
 };
 
 void known_init(struct known *known, uint64_t memory_limit);
