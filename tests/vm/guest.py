@@ -56,6 +56,7 @@ class Guest:
         command_line += " no_timer_check tsc=reliable cryptomgr.notests loglevel=5"
         if systemd:
             command_line += " systemd.journald.forward_to_console=1 systemd.show_status=0"
+            command_line += f" systemd.default_timeout_start_sec={BOOT_SECONDS}"
         else:
             command_line += " init=/usr/local/sbin/guest-init"
         self._channel, theirs = socket.socketpair()

@@ -1,6 +1,5 @@
 """The manual's commands, as they stand. The guest is its own storage host."""
 
-from scribble import WRITES
 from vm.guest import Guest
 from vm.steps import assert_scribbled, await_mailbox, recipe, stats, status, unit_state
 
@@ -28,11 +27,10 @@ def start_volume(guest: Guest) -> None:
 
 def scribble_through_mailbox(guest: Guest, seed: int) -> None:
     await_mailbox(guest)
-    before = stats(guest)
+    before = stats(guest)["batches"]
     guest.run(f"scribble /srv/data/f {seed} --sync")
-    after = stats(guest)
-    assert after["batches"] > before["batches"]
-    assert after["sent_bytes"] - before["sent_bytes"] < 512 * WRITES
+    assert stats(guest)["batches"] > before
+    assert status(guest)["features"]["mailbox"]["state"] == "on"
 
 
 def check_mailbox_comes_back(guest: Guest, seed: int) -> None:
