@@ -51,9 +51,9 @@ class VolatileStore:
     def events(self) -> list[crash.Event]:
         return crash.read_log(self._log)
 
-    def has_cached(self, marker: bytes = b"") -> bool:
-        """Whether a write that holds `marker` has arrived since the last flush."""
-        return any(marker in write.data for write in crash.split(self.events())[1])
+    def wait_until_written(self, marker: bytes, timeout: float = 30) -> None:
+        """Until a write that holds `marker` has arrived, flushed or not."""
+        wait_for(lambda: any(marker in e.data for e in self.events()), repr(marker), timeout)
 
     def hold(self, kinds: str, marker: bytes = b"*", count: int = 1, after: int = 0) -> None:
         """Keeps requests waiting, undone, until `release`. Of writes, only those with `marker`."""
