@@ -17,8 +17,9 @@ PAGE = 4 * KIB
 MS_SYNC = 4
 COLD = ("cold-0", "cold-1")
 TAILS = tuple(f"tail-{number}" for number in range(24))
-# Mount with this: whether a file counts as cold then depends on its name alone.
-ABSORB = "absorb=*cold-*:*tail-*"
+# Cold files go by name. Much reaches the target between flushes. The volume cannot remember all of
+# the file "warm", and so needs eBPF's hints.
+OPTIONS = ("absorb=*cold-*:*tail-*", "max-age=0.1", "memory=8M")
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -41,12 +42,14 @@ class Workload:
         self.rng = rng = random.Random(seed)
         files = {name: rng.randbytes(MIB) for name in COLD}
         files |= {name: rng.randbytes(rng.randrange(100, 3 * PAGE)) for name in TAILS}
-        files |= {name: rng.randbytes(16 * PAGE) for name in ("warm", "table", "mapped")}
+        files |= {name: rng.randbytes(16 * PAGE) for name in ("table", "mapped")}
+        files |= {"warm": rng.randbytes(5 * MIB)}
         files |= {"journal": b"", "bulk": rng.randbytes(512 * KIB), "cold-spare": bytes(PAGE)}
         image.write_files(files)
         self.image = image
         self.ledger = Ledger(files, clock or itertools.count().__next__)
         self._new_names = (f"new-{number}" for number in itertools.count())
+        self._warmed: Mount | None = None
         self._removable: list[str] = []
         self._pending: list[Callable[[], None]] = []
 
@@ -112,7 +115,9 @@ class Workload:
         self._write(name, [(start + 900, self.rng.randbytes(200))])
 
     def _step_change_cached_bytes(self) -> None:
-        self._path("warm").read_bytes()
+        if self._mount is not self._warmed:
+            self._path("warm").read_bytes()
+            self._warmed = self._mount
         self._write("warm", self._scattered("warm", 3, 100))
 
     def _step_rewrite_a_page(self) -> None:
@@ -157,7 +162,8 @@ class Workload:
             raise LabError(f"{name} reads back wrong at {start}")
 
     def _step_sync_everything(self) -> None:
-        if self.rng.random() < 0.5 or self._mount.status()["features"]["syncfs"]["state"] != "on":
+        syncfs = self._mount.status().get("features", {}).get("syncfs", {})
+        if self.rng.random() < 0.5 or syncfs.get("state") != "on":
             self._mount.flush()
         else:
             with self._path("warm").open("rb") as file:
