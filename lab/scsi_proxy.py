@@ -33,6 +33,7 @@ BUSY = Refusal(0x08)
 TASK_SET_FULL = Refusal(0x28)
 POWER_ON_RESET = Refusal(0x02, 0x06, 0x2900)
 PARAMETERS_CHANGED = Refusal(0x02, 0x06, 0x2A01)
+LUNS_CHANGED = Refusal(0x02, 0x06, 0x3F0E)
 BECOMING_READY = Refusal(0x02, 0x02, 0x0401)
 ABORTED_COMMAND = Refusal(0x02, 0x0B, 0x0000)
 MEDIUM_ERROR = Refusal(0x02, 0x03, 0x0C00)
@@ -43,6 +44,7 @@ class Command:
     """`kind` is read, write or flush on the data LUN, batch for the mailbox, or else other."""
 
     kind: str
+    lun: int
     sectors: range
     data: bytearray = field(repr=False)
     """What came in the same PDU. A rule may change it in place."""
@@ -59,7 +61,7 @@ def _parse_command(header: bytearray, data: bytearray) -> Command:
     elif lun != DATA_LUN:
         kind = "other"
     first, count = struct.unpack_from(">QI" if opcode & 0x80 else ">IxH", header, 34)
-    return Command(kind, range(first, first + count), data)
+    return Command(kind, lun, range(first, first + count), data)
 
 
 def _receive(source: socket.socket, length: int) -> bytearray:

@@ -1,0 +1,159 @@
+"""Two mounts of one LUN."""
+
+import shutil
+
+import pytest
+from faults.support import (
+    PATIENCE,
+    abandon,
+    attached,
+    background,
+    feature,
+    marked,
+    small_image,
+    stored,
+    write_synced,
+)
+
+from lab import MIB, Rig, run, wait_for
+from lab.host import mounts_under
+from lab.scsi_proxy import ScsiProxy
+
+OTHER_NAME = "initiator-name=iqn.2016-10.example.bass:other-host"
+
+
+@pytest.fixture
+def other_host(rig):
+    """A rig has run and state directories of its own."""
+    with Rig() as other:
+        yield other
+
+
+def assert_refused(rig, url, *options):
+    at = rig.directory()
+    result = rig.bassctl("mount", url, at, "-o", ",".join(options), check=False)
+    assert result.returncode == 1, "it was mounted twice"
+    assert any(word in result.stderr for word in ("in use", "reserved", "already")), result.stderr
+    assert mounts_under(at) == []
+
+
+@pytest.mark.parametrize("first", ["rw", "ro"])
+def test_a_second_mount_is_refused(rig, other_host, first):
+    volume = rig.volume(small_image(rig))
+    by_another_address = volume.target.url()
+    with rig.mount(volume, first) as mount:
+        for second in ("rw", "ro"):
+            assert_refused(rig, volume.url, second)
+            assert_refused(rig, by_another_address, second)
+            assert_refused(other_host, by_another_address, second, OTHER_NAME)
+        # A host made from the same disk image has the same initiator name.
+        assert_refused(other_host, by_another_address, "rw")
+        assert_refused(rig, volume.url, "takeover")
+        assert rig.bassctl("attach", volume.url, check=False).returncode == 1
+        if first == "rw":
+            write_synced(mount, "file", b"still mine")
+        assert mount.status()["state"] == "ok"
+    other_host.mount(by_another_address, OTHER_NAME).umount()
+
+
+def test_the_lun_is_reserved_again_after_tgtd_restarts(rig, other_host, volume):
+    with rig.mount(volume) as mount:
+        volume.target.restart()
+        write_synced(mount, "file", b"back")
+        assert_refused(other_host, volume.target.url(), OTHER_NAME)
+
+
+def test_a_dead_holder_keeps_the_lun_until_takeover(rig, other_host, volume):
+    mount = rig.mount(volume)
+    write_synced(mount, "file", marked(b"synced"))
+    mount.kill()
+    assert_refused(other_host, volume.target.url(), OTHER_NAME)
+    with other_host.mount(volume.target.url(), OTHER_NAME, "takeover") as heir:
+        assert (heir.path / "file").read_bytes() == marked(b"synced")
+
+
+def start_holder(rig, mailbox, fs="ext4"):
+    volume = rig.volume(small_image(rig, fs), mailbox=mailbox)
+    # Both hosts are this kernel, which mounts no two XFS with one UUID.
+    holder = rig.mount(volume, "timeout=3", *(["fs-options=nouuid"] if fs == "xfs" else []))
+    write_synced(holder, "file", marked(b"first"))
+    assert (feature(holder, "mailbox") == "on") == mailbox
+    return volume, holder
+
+
+def assert_fenced(rig, volume, holder, ghost):
+    assert isinstance(ghost.exception(PATIENCE), OSError)
+    assert holder.status()["state"] != "ok"
+    abandon(rig, holder)
+    assert run("grep", "-qa", "ghost", volume.image.path, check=False).returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("mailbox", "heir_option"), [(True, "mailbox=auto"), (True, "mailbox=off"), (False, "rw")]
+)
+@pytest.mark.parametrize("connected", [True, False], ids=["connected", "cut off"])
+def test_takeover_fences_a_holder_that_comes_back(rig, other_host, mailbox, heir_option, connected):
+    volume, holder = start_holder(rig, mailbox)
+    if not connected:
+        volume.link.refuse()
+        volume.link.cut()
+    with other_host.mount(volume.target.url(), OTHER_NAME, "takeover", heir_option) as heir:
+        ghost = background(write_synced, holder, "file", marked(b"ghost"))
+        volume.link.resume()
+        assert_fenced(rig, volume, holder, ghost)
+        write_synced(heir, "file", marked(b"heir"))
+        assert heir.status()["state"] == "ok"
+    assert volume.image.read_file("file") == marked(b"heir")
+    volume.image.fsck()
+
+
+@pytest.mark.parametrize(("fs", "mailbox"), [("ext4", True), ("xfs", False)])
+@pytest.mark.parametrize("restart", [False, True], ids=["reservation released", "tgtd restarted"])
+def test_a_holder_stays_fenced_when_the_heir_has_left(rig, other_host, fs, mailbox, restart):
+    """The LUN is free by now, but what the holder has cached of it is out of date."""
+    volume, holder = start_holder(rig, mailbox, fs)
+    volume.link.refuse()
+    volume.link.cut()
+    with other_host.mount(volume.target.url(), OTHER_NAME, "takeover") as heir:
+        write_synced(heir, "another", marked(b"heir"))
+    if restart:
+        volume.target.restart()
+    volume.link.resume()
+    ghost = background(write_synced, holder, "file", marked(b"ghost"))
+    assert_fenced(rig, volume, holder, ghost)
+    assert volume.image.read_file("another") == marked(b"heir")
+    volume.image.fsck()
+
+
+def test_a_holder_cannot_open_the_mailbox_after_a_takeover(rig, other_host):
+    """It is held up just after the write that proves its mailbox, and then goes on from there."""
+    volume = rig.volume(small_image(rig))
+    proxy, heirs = ScsiProxy(rig, volume), []
+
+    def take_over_after_the_proof(_):
+        if proxy.seen("write"):
+            proxy.rule = lambda _: None
+            heirs.append(other_host.mount(volume.target.url(), OTHER_NAME, "takeover"))
+
+    with attached(rig, proxy.url, "timeout=3", detach=False) as device:
+        proxy.rule = take_over_after_the_proof
+        device.write(30 * MIB, marked(b"proof"))
+        device.write(31 * MIB, marked(b"ghost"))
+        with pytest.raises(OSError):
+            device.sync()
+    wait_for(lambda: heirs, "the takeover")
+    assert stored(volume.image, 31 * MIB) != marked(b"ghost")
+
+
+def test_a_copy_of_a_running_host_never_shares_the_lun_with_it(rig, other_host):
+    """The copy has the holder's key, and takes it for that of its own dead mount."""
+    volume, holder = start_holder(rig, mailbox=True, fs="xfs")
+    shutil.copytree(rig.env["BASS_STATE_DIR"], other_host.env["BASS_STATE_DIR"])
+    at = other_host.directory()
+    if other_host.bassctl("mount", volume.url, at, check=False).returncode == 0:
+        assert_fenced(
+            rig, volume, holder, background(write_synced, holder, "file", marked(b"ghost"))
+        )
+        other_host.bassctl("umount", at)
+    else:
+        write_synced(holder, "file", b"still mine")

@@ -1,0 +1,53 @@
+/* Both directions of the control socket. */
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "agent/control/protocol.h"
+#include "common/util.h"
+#include "tests/fuzz/fuzz.h"
+
+static void try_as_request(const char *text, size_t size)
+{
+    enum request request, again;
+    struct error error;
+    if (!succeeded(request_parse(text, size, &request, unset(&error)), &error))
+        return;
+    const char *line = request_line(request);
+    g_assert(request_parse(line, strlen(line), &again, &error) == 0 && again == request);
+}
+
+static void try_as_reply(const char *text, size_t size)
+{
+    int ends[2];
+    g_assert(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+    AUTO_CLOSE int receiver = ends[0];
+    send(ends[1], text, size, MSG_DONTWAIT);
+    close(ends[1]);
+
+    g_autoptr(json_object) result = NULL;
+    struct error error;
+    if (succeeded(reply_receive(receiver, UINT64_MAX, &result, unset(&error)), &error)) {
+        g_assert(json_get_text(result, "state"));
+        json_get_number(result, "held_bytes");
+        json_count(result);
+    }
+}
+
+/* Any file name must become one line of valid JSON. */
+static void try_as_name(const char *text, size_t size)
+{
+    g_autofree char *name = g_strndup(text, size);
+    g_autoptr(json_object) string = json_text(name);
+    const char *line = json_line(string);
+    g_autoptr(json_object) parsed = json_tokener_parse(line);
+    g_assert(json_object_equal(string, parsed));
+    g_assert(g_utf8_validate(line, -1, NULL) && !strchr(line, '\n'));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    try_as_request((const char *)data, size);
+    try_as_reply((const char *)data, size);
+    try_as_name((const char *)data, size);
+    return 0;
+}
