@@ -8,10 +8,11 @@ from bench.workloads.files import MboxAppends, Metadata, PostMark, SyncedAppends
 NO_OVERLAY = "bass,overlay=off"
 EACH_OFF = ("bass,bpf=off", "bass,diff=off", "bass,compress=off", NO_OVERLAY, "bass-stock")
 QUARTER_OF_THE_BYTES = Goal("bytes", "at most", 0.25, versus="legacy")
+COMMIT_GOALS = (faster(1.3), QUARTER_OF_THE_BYTES)
 
 
 def commits(name: str, title: str, workload: Workload) -> Case:
-    return Case(name, title, workload, once=EACH_OFF, goals=(faster(1.3), QUARTER_OF_THE_BYTES))
+    return Case(name, title, workload, once=EACH_OFF, goals=COMMIT_GOALS)
 
 
 def server(name: str, title: str, workload: Workload, paper: str = "") -> Case:
@@ -35,7 +36,15 @@ COMMITS = Experiment(
             SqliteCommits(count=300, journal_mode="DELETE"),
         ),
         commits(
-            "sqlite-wal", "1,500 SQLite commits, WAL", SqliteCommits(count=1500, journal_mode="WAL")
+            "sqlite-wal",
+            "700 SQLite commits, new WAL",
+            SqliteCommits(count=700, journal_mode="WAL"),
+        ),
+        Case(
+            "sqlite-wal-reused",
+            "1,000 SQLite commits and a checkpoint, reused WAL",
+            SqliteCommits(count=1000, journal_mode="WAL", earlier_commits=1100),
+            goals=COMMIT_GOALS,
         ),
         commits("log", "600 appends of 100 bytes, each with fdatasync", SyncedAppends(count=600)),
     ],

@@ -44,6 +44,7 @@ class SqliteCommits(Workload):
 
     journal_mode: str
     rows: int = 20_000
+    earlier_commits: int = 0  # after 1,000, SQLite overwrites its WAL instead of extending it
     _database: sqlite3.Connection = field(init=False)
 
     def prepare(self, rig: Rig, root: Path) -> None:
@@ -58,18 +59,21 @@ class SqliteCommits(Workload):
         self._database = sqlite3.connect(site.root / "db", isolation_level=None)
         with contextlib.closing(self._database):
             self._database.execute(f"PRAGMA journal_mode = {self.journal_mode}").fetchall()
+            self._database.execute("PRAGMA synchronous = OFF")
+            generator = random.Random(3)
+            for _ in range(self.earlier_commits):
+                self._commit(generator)
             self._database.execute("PRAGMA synchronous = FULL")
             self._database.execute("SELECT max(value) FROM t").fetchall()
             yield
 
     def run(self, site: Site) -> Work:
         generator = random.Random(2)
+        return repeat(site, lambda _: self._commit(generator))
 
-        def commit(_: int) -> None:
-            change = (generator.randbytes(100), generator.randrange(self.rows))
-            self._database.execute("UPDATE t SET value = ? WHERE id = ?", change)
-
-        return repeat(site, commit)
+    def _commit(self, generator: random.Random) -> None:
+        change = (generator.randbytes(100), generator.randrange(self.rows))
+        self._database.execute("UPDATE t SET value = ? WHERE id = ?", change)
 
 
 def postgres_program(name: str) -> Path:
