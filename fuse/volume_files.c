@@ -3,9 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "common/log.h"
 #include "fuse/connection.h"
 
 enum {
@@ -109,13 +107,6 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t inode, int mode, off_t o
         fuse_reply_err(request, EOPNOTSUPP);
 }
 
-static void detach_log(void)
-{
-    log_to_syslog();
-    AUTO_CLOSE int null = open("/dev/null", O_WRONLY | O_CLOEXEC);
-    dup2(null, STDERR_FILENO);
-}
-
 static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, void *argument,
                      struct fuse_file_info *info, unsigned flags, const void *input,
                      size_t input_size, size_t output_size)
@@ -138,8 +129,6 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, voi
     if (command == CHANNEL_BIND && input_size == sizeof binding) {
         memcpy(&binding, input, sizeof binding);
         disk_bind(files->disk, &binding);
-    } else if (command == CHANNEL_DETACH_LOG) {
-        detach_log();
     } else if (command == CHANNEL_STOP) {
         files->stop_asked = true;
     } else {

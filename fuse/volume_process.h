@@ -17,8 +17,7 @@ enum volume_purpose {
  *
  * Call it before any other thread exists, from a thread that lives until volume_stop(): when that
  * thread dies, the volume flushes for a bounded time and exits. It ignores SIGINT and SIGTERM, and
- * keeps no inherited descriptor but standard error; that too is given up for the system log after
- * volume_detach_log().
+ * keeps no inherited descriptor but standard error.
  */
 int volume_start(const struct options *options, enum volume_purpose purpose, struct stats *stats,
                  struct volume_client **client, struct error *error);

@@ -34,8 +34,7 @@ struct binding {
 #define CHANNEL_BIND _IOW(0xba, 1, struct binding)
 #define CHANNEL_FLUSH _IO(0xba, 2)
 #define CHANNEL_GROW _IO(0xba, 3)
-#define CHANNEL_DETACH_LOG _IO(0xba, 4)
-#define CHANNEL_STOP _IO(0xba, 5)
+#define CHANNEL_STOP _IO(0xba, 4)
 
 /* In shared memory; the volume writes it. */
 struct channel {

@@ -173,11 +173,6 @@ int volume_flush(struct volume_client *client)
     return client->channel->durable_sequence >= queued ? 0 : ask(client, CHANNEL_FLUSH, NULL);
 }
 
-void volume_detach_log(struct volume_client *client)
-{
-    ask(client, CHANNEL_DETACH_LOG, NULL);
-}
-
 int volume_grow(struct volume_client *client, struct error *error)
 {
     int result = ask(client, CHANNEL_GROW, NULL);

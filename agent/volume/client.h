@@ -47,9 +47,6 @@ int volume_patch(struct volume_client *client, const struct patch *patches, size
 /* Makes all earlier writes and patches durable. Costs no system call if they already are. */
 int volume_flush(struct volume_client *client);
 
-/* Makes the volume log to the system log, and close its standard error. */
-void volume_detach_log(struct volume_client *client);
-
 /* Asks the target for the LUN's size again, which volume_size() and the file then show. */
 int volume_grow(struct volume_client *client, struct error *error);
 
