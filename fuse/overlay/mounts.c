@@ -5,21 +5,7 @@
 
 int mounts_open_lower(struct overlay *overlay, struct error *error)
 {
-    /*
-     * Other mounts may lie below a directory, our own among them, and a lookup that entered that
-     * would wait for itself. A private copy of the one mount has none. A volume's has none as it
-     * is.
-     */
-    int root = overlay->config.lower_fd;
-    if (!overlay->config.volume) {
-        struct mount_attr private = {.propagation = MS_PRIVATE};
-        root = overlay->tree_fd =
-            open_tree(root, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
-        if (root < 0 || mount_setattr(root, "", AT_EMPTY_PATH, &private, sizeof private) < 0)
-            return fail_errno(error, "cannot make a private mount of %s",
-                              overlay->config.options->source.text);
-    }
-    overlay->lower_fd = openat(root, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    overlay->lower_fd = openat(overlay->config.lower_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return overlay->lower_fd < 0 ? fail_errno(error, "cannot open the lower file system") : 0;
 }
 

@@ -3,7 +3,7 @@
 
 #include "fuse/overlay/state.h"
 
-/* Sets `lower_fd` and `tree_fd`. */
+/* Sets `lower_fd`. */
 int mounts_open_lower(struct overlay *overlay, struct error *error);
 
 /* Mounts the overlay's connection at the mount point, and sets `namespace_fd`. */

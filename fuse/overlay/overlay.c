@@ -162,7 +162,6 @@ static void free_overlay(struct overlay *overlay)
     flusher_stop(overlay->flusher);
     nodes_clear(&overlay->nodes);
     close_fd(&overlay->lower_fd);
-    close_fd(&overlay->tree_fd);
     close_fd(&overlay->namespace_fd);
     g_strfreev(overlay->globs);
     g_free(overlay);
@@ -174,7 +173,7 @@ int overlay_start(const struct overlay_config *config, struct overlay **started,
     const struct options *options = config->options;
     struct overlay *overlay = g_new0(struct overlay, 1);
     overlay->config = *config;
-    overlay->lower_fd = overlay->tree_fd = overlay->namespace_fd = -1;
+    overlay->lower_fd = overlay->namespace_fd = -1;
     overlay->exclusive = config->volume || strcmp(options->source.text, options->mountpoint) == 0;
     overlay->globs = g_strsplit(options->absorb_globs, ":", -1);
     pthread_mutex_init(&overlay->opens_lock, NULL);

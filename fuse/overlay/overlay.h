@@ -14,7 +14,7 @@ struct overlay;
 struct overlay_config {
     const struct options *options;
     struct stats *stats;
-    int lower_fd;                 /* the lower root, opened O_RDONLY | O_DIRECTORY; borrowed */
+    int lower_fd;                 /* the lower root, in a private mount of its own; borrowed */
     struct volume_client *volume; /* NULL over a directory */
     const char *block_device;     /* an unused one, as fuseblk's source; NULL for plain fuse */
     unsigned mount_attributes;    /* MOUNT_ATTR_* for the visible mount */

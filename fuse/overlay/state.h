@@ -8,7 +8,6 @@
 struct overlay {
     struct overlay_config config;
     int lower_fd;     /* the lower root, with no other mount below it */
-    int tree_fd;      /* keeps that view mounted, if we made it */
     int namespace_fd; /* see mounts_attach() */
     bool exclusive;   /* nothing changes the lower file system but through us */
     char **globs;
