@@ -94,7 +94,7 @@ const struct command status_command = {
     .arguments = "[MOUNTPOINT] [--json]",
     .summary = "Show the state of one mount or of all, and each fast path with its reason",
     .details =
-        "It never touches the mount, so it cannot hang. The exit status is 0 if every mount\n"
+        "It does no I/O on the mount, so it cannot hang. The exit status is 0 if every mount\n"
         "shown is ok or frozen, and 1 if one is degraded, starting, stopping, unresponsive\n"
         "or dead.\n"
         "\n"

@@ -1,34 +1,73 @@
 /* The requests that are answered from memory, on the control thread. */
+#include <errno.h>
 #include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include "agent/control/report.h"
+#include "agent/mount/table.h"
 #include "common/util.h"
 #include "daemon/instance.h"
 
-uint64_t instance_fs_errors(const struct instance *instance)
+static uint64_t count_fs_errors(const struct instance *instance)
 {
     g_autofree char *text = NULL;
-    g_autofree char *path =
-        g_strdup_printf("/sys/fs/ext4/loop%u/errors_count", instance->record.loop.number);
-    if (!instance->record.loop.sequence || !g_file_get_contents(path, &text, NULL, NULL))
+    if (!instance->fs_errors_path ||
+        !g_file_get_contents(instance->fs_errors_path, &text, NULL, NULL))
         return 0;
     return g_ascii_strtoull(text, NULL, 10);
 }
 
-static char *find_trouble(const struct instance *instance)
+void instance_watch_fs_errors(struct instance *instance)
+{
+    struct stat root;
+    if (fstat(instance->lower.root_fd, &root) < 0)
+        return;
+    g_autofree char *link =
+        g_strdup_printf("/sys/dev/block/%u:%u", major(root.st_dev), minor(root.st_dev));
+    g_autofree char *device = g_file_read_link(link, NULL);
+    g_autofree char *name = g_path_get_basename(device ?: link);
+    instance->fs_errors_path = g_strdup_printf("/sys/fs/ext4/%s/errors_count", name);
+    instance->old_fs_errors = count_fs_errors(instance);
+}
+
+/* An XFS that has shut down fails even stat(), which takes no lock and does no I/O. */
+static bool xfs_has_shut_down(struct instance *instance)
+{
+    struct stat root;
+    if (strcmp(instance->record.fs_type, "xfs") != 0)
+        return false;
+    if (!instance->options.overlay) {
+        g_autoptr(GPtrArray) table = mount_table_read();
+        const struct mount_entry *mount = mount_table_at(table, instance->options.mountpoint);
+        return mount && mount->device == instance->visible_device && stat(mount->path, &root) < 0 &&
+               errno == EIO;
+    }
+    pthread_mutex_lock(&instance->overlay_lock);
+    bool down = instance->overlay && fstat(instance->lower.root_fd, &root) < 0 && errno == EIO;
+    pthread_mutex_unlock(&instance->overlay_lock);
+    return down;
+}
+
+static char *find_trouble(struct instance *instance)
 {
     char *failure = report_failure(instance->stats);
-    if (!failure && instance_fs_errors(instance) > instance->old_fs_errors)
+    if (failure)
+        return failure;
+    if (count_fs_errors(instance) > instance->old_fs_errors)
         return g_strdup("ext4 has met errors: see dmesg, then unmount it and run e2fsck");
-    return failure;
+    if (xfs_has_shut_down(instance))
+        return g_strdup("XFS has shut down: see dmesg, then unmount with --force and mount again");
+    return NULL;
 }
 
 static json_object *report_warnings(const struct instance *instance)
 {
     json_object *warnings = report_strings(instance->warnings);
     if (instance->old_fs_errors)
-        json_object_array_add(warnings, json_text("ext4 recorded errors before this mount: run "
-                                                  "e2fsck, through 'bassctl attach'"));
+        json_object_array_add(warnings,
+                              json_text("ext4 recorded errors before this mount: run e2fsck"));
     uint64_t lost = instance->stats->drain_errors;
     if (lost) {
         g_autofree char *text = g_strdup_printf("%" PRIu64 " held writes have failed", lost);

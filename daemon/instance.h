@@ -28,6 +28,7 @@ struct instance {
     struct stats *stats;
     GPtrArray *warnings;
     uint64_t started_us;
+    char *fs_errors_path;
     uint64_t old_fs_errors; /* what ext4 had recorded before this mount */
     _Atomic enum phase phase;
 
@@ -45,7 +46,7 @@ struct instance {
 
     struct loop placeholder;
     dev_t visible_device;         /* of what we mounted at the mount point; 0 before that */
-    pthread_mutex_t overlay_lock; /* the control thread holds it to use `overlay` */
+    pthread_mutex_t overlay_lock; /* the control thread holds it to use `overlay` and `lower` */
     struct overlay *overlay;
 };
 
@@ -70,7 +71,7 @@ int instance_check(struct instance *instance, json_object **result, struct error
 /* answers.c */
 json_object *instance_status(struct instance *instance);
 json_object *instance_answer(enum request request, void *instance);
-uint64_t instance_fs_errors(const struct instance *instance);
+void instance_watch_fs_errors(struct instance *instance);
 
 /* commands.c */
 int instance_flush(struct instance *instance, struct error *error);

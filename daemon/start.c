@@ -32,6 +32,7 @@ void instance_init(struct instance *instance)
 void instance_free(struct instance *instance)
 {
     stats_free(instance->stats);
+    g_free(instance->fs_errors_path);
     g_ptr_array_unref(instance->warnings);
 }
 
@@ -159,11 +160,9 @@ static int prepare_lun(struct instance *instance, struct error *error)
     if (result < 0)
         return fail(error, result, "the volume failed while starting: %s", strerror(-result));
     result = mount_lower(instance, error);
-    if (result < 0)
-        return result;
-    instance->old_fs_errors = instance_fs_errors(instance);
-    settle_mailbox(instance);
-    return 0;
+    if (result == 0)
+        settle_mailbox(instance);
+    return result;
 }
 
 static int show_overlay(struct instance *instance, struct error *error)
@@ -210,9 +209,10 @@ static int start_mount(struct instance *instance, struct error *error)
         result = instance_open_source(instance, false, error);
     if (result == 0)
         result = (instance->volume ? prepare_lun : prepare_directory)(instance, error);
-    if (result == 0)
-        result = (instance->options.overlay ? show_overlay : show_lower)(instance, error);
-    return result;
+    if (result < 0)
+        return result;
+    instance_watch_fs_errors(instance);
+    return (instance->options.overlay ? show_overlay : show_lower)(instance, error);
 }
 
 static int start_attachment(struct instance *instance, struct error *error)

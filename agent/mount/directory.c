@@ -88,7 +88,8 @@ int directory_clone(int directory_fd, const char *fs_options, bool read_only, st
     AUTO_CLOSE int clone =
         open_tree(directory_fd, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
     if (clone < 0 || mount_setattr(clone, "", AT_EMPTY_PATH, &change, sizeof change) < 0)
-        return fail_errno(error, "cannot make a private mount of the source");
+        return fail_errno(error, "cannot make a private mount of the source%s",
+                          errno == EPERM ? " (this needs CAP_SYS_ADMIN)" : "");
     return lower_adopt(take_fd(&clone), options.attributes, lower, error);
 }
 

@@ -64,7 +64,8 @@ static int context_open(const char *type, const struct fs_options *options, stru
     /* An ext4 superblock can make nobarrier the default, and then fsync would flush nothing. */
     if (context < 0 || (strcmp(type, "ext4") == 0 && set_word(context, "barrier") < 0) ||
         (options->attributes & MOUNT_ATTR_RDONLY && set_word(context, "ro") < 0))
-        return fail_errno(error, "cannot prepare to mount %s", type);
+        return fail_errno(error, "cannot prepare to mount %s%s", type,
+                          errno == EPERM ? " (this needs CAP_SYS_ADMIN)" : "");
 
     for (char **word = options->words; word && *word; word++) {
         if (set_word(context, *word) < 0) {

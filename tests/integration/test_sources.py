@@ -19,7 +19,7 @@ from operating import (
     status_of,
 )
 
-from lab import MIB, Chap, Image, run
+from lab import BUILD, MIB, Chap, Image, run
 from lab.host import mounts_under
 from lab.image import loop_device
 
@@ -264,3 +264,46 @@ def test_unusable_directories_are_refused(rig):
         assert "overlaps" in refused_mount(rig, disk)
         assert "bass" in refused_mount(rig, mount.path)
         assert status_of(rig, mount.path)["state"] == "ok"
+
+
+def test_a_partition_can_be_attached_and_grown(rig):
+    image = rig.image(None, size=700 * MIB)
+    run("sfdisk", "-q", image.path, stdin="1MiB,320MiB\n")
+    volume = rig.volume(image)
+    device = rig.bassctl("attach", volume.url, "-o", "partition=1").stdout.strip()
+    run("mkfs.xfs", "-q", "-l", "size=64m", device)
+    rig.bassctl("detach", device)
+    with rig.mount(volume) as mount:
+        assert "fills its partition" in rig.bassctl("grow", mount.path).stdout
+        run("sfdisk", "-q", "-N1", image.path, stdin=",640MiB\n")
+        assert "to 640.0 MiB" in rig.bassctl("grow", mount.path).stdout
+        usage = os.statvfs(mount.path)
+        assert 500 * MIB < usage.f_blocks * usage.f_frsize < 640 * MIB
+
+
+def in_bare_container(rig, devices, source):
+    """Mounts, writes and unmounts where /dev has only the given nodes."""
+    script = (
+        f'cp -a {devices} "$3" && mount --bind "$3" /dev && "$0" mount "$1" "$2" && '
+        'echo kept > "$2/file" && "$0" umount "$2"'
+    )
+    arguments = (BUILD / "bassctl", source, rig.directory("mount"), rig.directory("dev"))
+    return run("unshare", "--mount", "sh", "-c", script, *arguments, env=rig.env, check=False)
+
+
+def test_missing_devices_are_made_done_without_or_named(rig, volume):
+    result = in_bare_container(rig, "/dev/null /dev/fuse /dev/loop-control", volume.url)
+    assert (result.returncode, volume.image.read_file("file")) == (0, b"kept\n")
+    disk = rig.disk()
+    result = in_bare_container(rig, "/dev/null /dev/fuse", disk)
+    assert "syncfs is off" in result.stderr and (disk / "file").read_text() == "kept\n"
+    assert "/dev/loop-control" in in_bare_container(rig, "/dev/null /dev/fuse", volume.url).stderr
+    assert "/dev/fuse" in in_bare_container(rig, "/dev/null", disk).stderr
+
+
+def test_a_missing_capability_is_named(rig, volume):
+    without = ("setpriv", "--bounding-set=-sys_admin", BUILD / "bassctl")
+    for source in (volume.url, rig.disk()):
+        for command in (("mount", source, rig.directory()), ("check", source)):
+            result = run(*without, *command, env=rig.env, check=False)
+            assert result.returncode == 1 and "CAP_SYS_ADMIN" in result.stdout + result.stderr

@@ -5,9 +5,10 @@ import os
 import re
 import signal
 
+import pytest
 from operating import CHANGE, changed, cold_image, refusal
 
-from lab import BUILD, wait_for
+from lab import BUILD, run, wait_for
 
 SAMPLE = re.compile(r'(\w+)\{mountpoint="((?:[^"\\\n]|\\[\\"n])*)"((?:,\w+="[^"]*")*)\} ([\d.]+)')
 
@@ -139,3 +140,15 @@ def test_an_ext4_error_degrades_the_mount_and_is_remembered(rig, volume):
         wait_for(lambda: "e2fsck" in mount.status()["reason"], "the error to show")
     with rig.mount(volume) as mount:
         assert mount.status()["state"] == "ok" and "e2fsck" in mount.result.stderr
+
+
+@pytest.mark.parametrize("overlay", ["overlay=on", "overlay=off"])
+def test_an_xfs_that_has_shut_down_degrades_the_mount(rig, overlay):
+    mount = rig.mount(rig.volume(rig.image("xfs")), overlay)
+    lower = rig.directory("lower")
+    run("mount", mount.status()["device"], lower)
+    run("xfs_io", "-x", "-c", "shutdown", lower)
+    run("umount", lower)
+    assert "XFS has shut down" in mount.status()["reason"]
+    rig.bassctl("umount", "--force", mount.path, check=False)
+    assert "not a BASS mount" in refusal(rig, "status", mount.path)
