@@ -25,7 +25,7 @@ static bool quotas_may_be_on(int fd)
 {
     struct if_dqinfo info;
     /* Before Linux 5.14 there is no way to ask by descriptor; a kernel without quotas is alike. */
-    if (syscall(SYS_quotactl_fd, -1, QCMD(Q_GETINFO, 0U), 0, &info) < 0 && errno != EBADF)
+    if (syscall(SYS_quotactl_fd, -1, QCMD((unsigned)Q_GETINFO, 0U), 0, &info) < 0 && errno != EBADF)
         return errno != ENOSYS || access("/proc/sys/fs/quota", F_OK) == 0;
 
     for (unsigned type = 0; type < QUOTA_TYPES; type++)
