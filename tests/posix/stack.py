@@ -1,0 +1,169 @@
+"""One file system under test: ext4 or XFS, by itself or below BASS."""
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from lab import Image, Mount, Rig, run, wait_for
+
+
+@dataclass(frozen=True)
+class Setup:
+    fs: str
+    source: str  # mailbox, stock, directory, or plain for no BASS at all
+    absorb: str = "auto"
+    old_kernel: bool = False  # BASS finds neither passthrough nor cachestat
+    sector_size: int = 512
+    mkfs: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        name = f"{self.fs}-{self.source}" + ("" if self.is_plain else f"-{self.absorb}")
+        return name + "-old_kernel" * self.old_kernel
+
+    def new_image(self, rig: Rig) -> Image:
+        return rig.image(self.fs, block_size=self.sector_size, mkfs=self.mkfs)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.source == "plain"
+
+
+PLAIN = [Setup("ext4", "plain"), Setup("xfs", "plain")]
+# Each file system in each mode, and each source at least once.
+BOTH_MODES = [
+    Setup("ext4", "mailbox", "always"),
+    Setup("ext4", "stock", "never"),
+    Setup("xfs", "directory", "always"),
+    Setup("xfs", "mailbox", "never"),
+]
+OLD_KERNEL = Setup("ext4", "stock", "never", old_kernel=True)
+
+
+class Stack:
+    """`root` is the top of the file system while it is mounted."""
+
+    def __init__(self, rig: Rig, setup: Setup, *options: str, image: Image | None = None) -> None:
+        self.rig, self.setup = rig, setup
+        self.image = image or setup.new_image(rig)
+        self.bass: Mount | None = None
+        self.volume = None
+        if setup.source in ("mailbox", "stock"):
+            self.volume = rig.volume(self.image, mailbox=setup.source == "mailbox")
+        self._options = options
+        self._mounts = contextlib.ExitStack()
+
+    def __enter__(self) -> "Stack":
+        self.mount()
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        """Whatever a test did, it must leave a sound file system."""
+        if not error_type:
+            self.unmount()
+            self.image.fsck()
+
+    def mount(self, absorb: str | None = None) -> None:
+        if self.volume:
+            source = self.volume
+        else:
+            source = self.root = self._mounts.enter_context(self.image.mounted())
+        if not self.setup.is_plain:
+            # With a long max-age, held bytes stay until something has a reason to drain them.
+            options = (f"absorb={absorb or self.setup.absorb}", "max-age=600", *self._options)
+            hidden = "passthrough,cachestat" if self.setup.old_kernel else ""
+            self.bass = self._mounts.enter_context(self.rig.mount(source, *options, without=hidden))
+            self.root = self.bass.path
+
+    def unmount(self) -> None:
+        self._mounts.close()
+        self.bass = None
+
+    @contextlib.contextmanager
+    def without_bass(self) -> Iterator[Path]:
+        """What is stored, on a plain mount. Afterwards every file is cold."""
+        self.unmount()
+        try:
+            with self.image.mounted() as root:
+                yield root
+        finally:
+            self.mount()
+
+    @contextlib.contextmanager
+    def after_crash(self) -> Iterator[Path]:
+        """What would be left if this machine stopped now."""
+        path = self.rig.directory("crash") / "lun.img"
+
+        def undisturbed_copy() -> Image | None:
+            modified = self.image.path.stat().st_mtime_ns
+            copy = self.image.copy(path)
+            return copy if self.image.path.stat().st_mtime_ns == modified else None
+
+        copy = wait_for(undisturbed_copy, "a pause in the writes to the image")
+        with copy.mounted() as root:
+            yield root
+        copy.path.unlink()
+
+    def directory(self) -> Path:
+        """A new directory in which any user may create files."""
+        path = Path(tempfile.mkdtemp(dir=self.root))
+        path.chmod(0o777)
+        return path
+
+    def flush(self) -> None:
+        if self.bass:
+            self.bass.flush()
+        else:
+            run("sync", "--file-system", self.root)
+
+    def modes(self) -> dict[Path, str]:
+        """For each open file, "absorbing" or "passthrough"."""
+        if not self.bass:
+            return {}
+        stats = json.loads(self.rig.bassctl("stats", self.root, "--json", "--files").stdout)
+        return {Path(file["path"]): file["mode"] for file in stats["files"]}
+
+    @contextlib.contextmanager
+    def absorbing(self) -> Iterator[None]:
+        """With absorb=always, fails unless the block has some write held."""
+        expected = self.setup.absorb == "always"
+        before = self.bass.stats()["absorbed_writes"] if expected else 0
+        yield
+        assert not expected or self.bass.stats()["absorbed_writes"] > before, "nothing was held"
+
+
+def stack_fixture(setups: Sequence[Setup] = (*PLAIN, *BOTH_MODES)):
+    """The fixture `stack`, shared by a module's tests.
+
+    The plain setups prove that what a test expects is what ext4 and XFS do.
+    """
+
+    @pytest.fixture(name="stack", scope="module", params=setups, ids=str)
+    def fixture(request: pytest.FixtureRequest, module_rig: Rig) -> Iterator[Stack]:
+        with Stack(module_rig, request.param) as stack:
+            yield stack
+
+    return fixture
+
+
+@contextlib.contextmanager
+def opened(path: Path, flags: int = os.O_RDWR, mode: int = 0o666) -> Iterator[int]:
+    descriptor = os.open(path, flags, mode)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def store(path: Path, content: bytes, mode: int = 0o666) -> Path:
+    """Makes a file whose blocks are allocated and on the disk."""
+    with opened(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as descriptor:
+        assert os.write(descriptor, content) == len(content)
+        os.fchmod(descriptor, mode)
+        os.fsync(descriptor)
+    return path

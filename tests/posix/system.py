@@ -1,0 +1,154 @@
+"""System calls that Python lacks, and running code as another user."""
+
+import contextlib
+import ctypes
+import errno
+import mmap
+import os
+import pickle
+import re
+import signal
+import traceback
+from collections.abc import Callable, Sequence
+from ctypes import c_int, c_long, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+from lab.processes import wait_for_exit
+
+KERNEL = tuple(int(part) for part in re.findall(r"\d+", os.uname().release)[:2])
+PAGE = 4096
+AT_FDCWD = -100
+RENAME_NOREPLACE, RENAME_EXCHANGE, RENAME_WHITEOUT = 1, 2, 4
+KEEP_SIZE, COLLAPSE_RANGE, ZERO_RANGE, INSERT_RANGE = 0x01, 0x08, 0x10, 0x20
+PUNCH_HOLE = 0x02 | KEEP_SIZE
+MS_SYNC = 4
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = c_long
+_libc.mmap.argtypes = (c_void_p, c_size_t, c_int, c_int, c_int, c_long)
+_libc.munmap.argtypes = (c_void_p, c_size_t)
+_libc.msync.argtypes = (c_void_p, c_size_t, c_int)
+_libc.fallocate.argtypes = (c_int, c_int, c_long, c_long)
+
+
+def _checked(result: int) -> int:
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def outcome(call: Callable[..., Any], *arguments: Any) -> Any:
+    """What the call returns, or the name of its error, such as "EACCES"."""
+    try:
+        return call(*arguments)
+    except OSError as error:
+        return errno.errorcode[error.errno]
+
+
+def fallocate(descriptor: int, mode: int, offset: int, length: int) -> None:
+    _checked(_libc.fallocate(descriptor, mode, offset, length))
+
+
+def rename(old: Path, new: Path, flags: int) -> None:
+    _checked(_libc.renameat2(AT_FDCWD, bytes(old), AT_FDCWD, bytes(new), flags))
+
+
+def syncfs(descriptor: int) -> None:
+    _checked(_libc.syncfs(descriptor))
+
+
+def write_aligned(descriptor: int, data: bytes, offset: int) -> int:
+    """pwrite from a buffer that suits O_DIRECT."""
+    with mmap.mmap(-1, len(data)) as buffer:
+        buffer.write(data)
+        return os.pwrite(descriptor, buffer, offset)
+
+
+def read_aligned(descriptor: int, length: int, offset: int) -> bytes:
+    with mmap.mmap(-1, length) as buffer:
+        return buffer[: os.preadv(descriptor, [buffer], offset)]
+
+
+class Mapping:
+    """Unlike Python's mmap, this keeps no descriptor open, and may reach past the file's end."""
+
+    def __init__(
+        self, descriptor: int, length: int, writable: bool = True, flags: int = mmap.MAP_SHARED
+    ) -> None:
+        protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
+        self.length = length
+        self._address = _checked(_libc.mmap(None, length, protection, flags, descriptor, 0))
+
+    def __enter__(self) -> "Mapping":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def load(self, offset: int, length: int) -> bytes:
+        assert offset + length <= self.length
+        return ctypes.string_at(self._address + offset, length)
+
+    def store(self, offset: int, data: bytes) -> None:
+        assert offset + len(data) <= self.length
+        ctypes.memmove(self._address + offset, data, len(data))
+
+    def sync(self) -> None:
+        _checked(_libc.msync(self._address, self.length, MS_SYNC))
+
+    def close(self) -> None:
+        _checked(_libc.munmap(self._address, self.length))
+
+
+class Child:
+    """Runs `call` in a forked process."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self._answer = os.fdopen(os.memfd_create("answer"), "w+b")
+        self.pid = os.fork()
+        if self.pid:
+            return
+        try:
+            try:
+                answer = (outcome(call), None)
+            except BaseException:
+                answer = (None, traceback.format_exc())
+            pickle.dump(answer, self._answer)
+            self._answer.flush()
+        finally:
+            os._exit(0)
+
+    def running(self) -> bool:
+        return not wait_for_exit(self.pid, 0)
+
+    def result(self, timeout: float = 90) -> Any:
+        """The `outcome` of the call."""
+        with self._answer:
+            if not wait_for_exit(self.pid, timeout):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(self.pid, signal.SIGKILL)
+                raise AssertionError(f"process {self.pid} still runs after {timeout} s")
+            assert os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1]) == 0
+            self._answer.seek(0)
+            value, failure = pickle.load(self._answer)
+        assert not failure, failure
+        return value
+
+
+class User:
+    """Needs no account. The primary group has the user's own number."""
+
+    def __init__(self, uid: int, groups: Sequence[int] = ()) -> None:
+        self.uid, self.groups = uid, groups
+
+    def __call__(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        """The `outcome` of the call when this user makes it."""
+
+        def as_user() -> Any:
+            os.setgroups(self.groups)
+            os.setgid(self.uid)
+            os.setuid(self.uid)
+            return call(*arguments)
+
+        return Child(as_user).result()
