@@ -38,6 +38,11 @@ def changed(block, at=1000, marker=b"changed"):
     return block[:at] + marker + block[at + len(marker) :]
 
 
+def store_directly(image, offset, data):
+    with image.path.open("r+b") as file:
+        os.pwrite(file.fileno(), data, offset)
+
+
 @contextlib.contextmanager
 def in_use(rig, url):
     """Past the first write, which takes a way of its own to prove the mailbox."""
@@ -171,6 +176,35 @@ def test_what_a_failed_write_or_flush_lost_is_sent_again(rig, mailbox, kinds):
         assert stored(host.image, AT) == changed(marked(b"early"))
 
 
+def test_known_content_is_forgotten_after_a_reconnect(rig):
+    volume = rig.volume(blank(rig), mailbox=False)
+    with attached(rig, volume.url) as device:
+        assert device.read(AT) == bytes(BLOCK)
+        volume.target.kill()
+        store_directly(volume.image, AT + 3000, b"while it was away")
+        volume.target.start()
+        device.read(2 * AT)
+        device.write(AT, changed(bytes(BLOCK)))
+        device.sync()
+    assert stored(volume.image, AT) == changed(bytes(BLOCK))
+
+
+def test_writers_wait_at_the_memory_limit(rig):
+    volume, data = rig.volume(blank(rig)), marked(b"much", 12 * MIB)
+
+    def write_all(device):
+        for offset in range(0, len(data), LARGE):
+            device.write(offset, data[offset : offset + LARGE])
+
+    with attached(rig, volume.url, "memory=8M") as device:
+        with volume.link.stalled():
+            writer = background(write_all, device)
+            wait_for(lambda: writer.done() or device.stats()["memory_waits"], "the limit")
+            assert still_waits(writer) and device.stats()["queued_bytes"] < 8 * MIB
+        writer.result(PATIENCE)
+    assert stored(volume.image, 0, len(data)) == data
+
+
 @on_both_targets
 def test_content_known_before_a_discard_is_not_relied_on(rig, mailbox):
     host = StorageHost(rig, blank(rig), mailbox, thin_provisioning=1)
@@ -201,8 +235,7 @@ def test_a_block_trimmed_against_the_wrong_base_is_sent_again_whole(rig):
     with attached(rig, volume.url) as device:
         device.write(AT, marked(b"known"))
         device.sync()
-        with volume.image.path.open("r+b") as file:
-            os.pwrite(file.fileno(), b"behind its back", AT + 3000)
+        store_directly(volume.image, AT + 3000, b"behind its back")
         device.write(AT, changed(marked(b"known")))
         device.sync()
         assert stored(volume.image, AT) == changed(marked(b"known"))
