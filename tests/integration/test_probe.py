@@ -199,9 +199,11 @@ def test_it_is_unsure_about_stores_through_a_mapping(rig):
 def test_full_tables_are_reported_and_totals_stay_exact(rig):
     root = rig.disk(rig.image(size=1024 * MIB))
     with probing(rig, root) as report:
-        for number in range(16_500):
-            (root / str(number)).write_bytes(b"x")
-        with opened(root / "0") as fd:
+        for directory in (root / str(number) for number in range(165)):
+            directory.mkdir()
+            for length in range(1, 101):  # names of one length might share a hash, and an entry
+                (directory / ("x" * length)).write_bytes(b"x")
+        with opened(root / "0" / "x") as fd:
             for page in range(8):  # these share one set of the table of pages
                 os.pwrite(fd, b"x", (1 + page * 32_768) * PAGE)
     assert report["writes"] == 16_508
