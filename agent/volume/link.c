@@ -9,6 +9,7 @@
 #include "common/log.h"
 
 /* Somebody waits for a mount or unmount. Later, it is each I/O that has a deadline. */
+#define SHARED_ISID_TRIES 5
 #define FIRST_PATIENCE_US (30 * US_PER_SECOND)
 #define LAST_PATIENCE_US (3 * US_PER_SECOND)
 
@@ -132,6 +133,12 @@ static int reserve(struct link *link, const struct lun *lun,
     if (result == 0)
         feature_set(&link->stats->features.reservation, FEATURE_ON, "key %016" PRIx64,
                     link->claim.key);
+    /*
+     * LIO lets no other session of the holder's initiator preempt it, but takes one with the same
+     * ISID for the holder itself. Ask to log in as that, under a key that is still our own.
+     */
+    if (result == -EBUSY && found.holder && !link->established)
+        link->claim.key = (link->claim.key & ~LOGIN_ISID_BITS) | (found.holder & LOGIN_ISID_BITS);
     return result;
 }
 
@@ -184,8 +191,8 @@ static int establish(struct link *link, const struct witness witnesses[WITNESS_C
     return result;
 }
 
-int link_connect(struct link *link, const struct witness witnesses[WITNESS_COUNT],
-                 struct error *error)
+static int connect_once(struct link *link, const struct witness witnesses[WITNESS_COUNT],
+                        struct error *error)
 {
     session_close(g_steal_pointer(&link->session));
     int result = login(link->options, link->claim.key, &link->session, error);
@@ -203,6 +210,17 @@ int link_connect(struct link *link, const struct witness witnesses[WITNESS_COUNT
     session_guard_data_lun(link->session);
     link->established = true;
     return 0;
+}
+
+int link_connect(struct link *link, const struct witness witnesses[WITNESS_COUNT],
+                 struct error *error)
+{
+    uint64_t key = link->claim.key;
+    int result = connect_once(link, witnesses, error);
+    /* We have taken the holder's ISID. If it lives, it replaces our session until it notices. */
+    for (int tries = 0; result < 0 && link->claim.key != key && tries < SHARED_ISID_TRIES; tries++)
+        result = connect_once(link, witnesses, error);
+    return result;
 }
 
 int link_discard(struct link *link, uint64_t offset, uint64_t length, struct error *error)
