@@ -42,10 +42,10 @@ static int read_small_file(const char *path, struct small_file *file, struct err
 
 static int load_config(const char *path, struct options *options, struct error *error)
 {
-    g_autofree struct small_file *file = g_new0(struct small_file, 1);
-    int result = read_small_file(path, file, error);
+    struct small_file file = {0};
+    int result = read_small_file(path, &file, error);
     if (result == 0)
-        result = config_parse(path, file->data, file->size, options, error);
+        result = config_parse(path, file.data, file.size, options, error);
     if (result < 0 || !*options->credentials_path || *options->credentials_path == '/')
         return result;
 
@@ -82,14 +82,14 @@ int options_load(const struct invocation *invocation, struct options *options, s
 static int load_credentials(struct options *options, struct error *error)
 {
     const char *path = options->credentials_path;
-    g_autofree struct small_file *file = g_new0(struct small_file, 1);
-    int result = read_small_file(path, file, error);
+    struct small_file file = {0};
+    int result = read_small_file(path, &file, error);
     if (result < 0)
         return result;
-    if (file->mode & (S_IROTH | S_IWOTH))
+    if (file.mode & (S_IROTH | S_IWOTH))
         return fail(error, -EPERM, "the credentials file %s is open to every user: chmod 600 it",
                     path);
-    return credentials_parse(path, file->data, file->size, &options->credentials, error);
+    return credentials_parse(path, file.data, file.size, &options->credentials, error);
 }
 
 static int visit_initiator_file(const struct ini_line *line, void *context, struct error *error)
@@ -101,10 +101,10 @@ static int visit_initiator_file(const struct ini_line *line, void *context, stru
 
 static void find_initiator_name(struct options *options)
 {
-    g_autofree struct small_file *file = g_new0(struct small_file, 1);
+    struct small_file file = {0};
     struct error ignored;
-    if (read_small_file(HOST_INITIATOR_FILE, file, &ignored) == 0)
-        ini_walk(HOST_INITIATOR_FILE, file->data, file->size, visit_initiator_file, options,
+    if (read_small_file(HOST_INITIATOR_FILE, &file, &ignored) == 0)
+        ini_walk(HOST_INITIATOR_FILE, file.data, file.size, visit_initiator_file, options,
                  &ignored);
     if (*options->initiator_name)
         return;
