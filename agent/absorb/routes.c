@@ -182,8 +182,7 @@ static int write_direct(const struct routes *routes, const struct plan *plan)
 
 int routes_write(const struct routes *routes, int fd, struct range *const *ranges, size_t count)
 {
-    g_autofree struct plan *plan = g_new0(struct plan, 1);
-    plan->fd = fd;
+    struct plan *plan = &(struct plan){.fd = fd};
 
     /* There was room when these writes were acknowledged, so now they may use the reserve. */
     int result = identity_assume(IDENTITY_ROOT) ?: examine_file(plan, routes->volume != NULL);

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libaio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "agent/absorb/lock.h"
@@ -111,41 +110,48 @@ static size_t lay_out(uint32_t sector_size, struct range *const *ranges, size_t 
     return size;
 }
 
+static void plan_transfers(int fd, uint32_t sector_size, const struct range *range, uint8_t *place,
+                           struct transfers *reads, struct transfers *writes)
+{
+    uint64_t start = round_down(range->offset, sector_size);
+    uint64_t end = round_up(range_end(range), sector_size), last = end - sector_size;
+    uint8_t *sectors = place - (range->offset - start);
+    struct iocb transfer;
+    if (start != range->offset) {
+        io_prep_pread(&transfer, fd, sectors, sector_size, (long long)start);
+        add_transfer(reads, transfer);
+    }
+    if (end != range_end(range)) {
+        io_prep_pread(&transfer, fd, sectors + (last - start), sector_size, (long long)last);
+        add_transfer(reads, transfer);
+    }
+    io_prep_pwrite(&transfer, fd, sectors, end - start, (long long)start);
+    add_transfer(writes, transfer);
+}
+
 static int read_modify_write(io_context_t context, int fd, uint32_t sector_size,
                              struct range *const *ranges, size_t count)
 {
-    g_autofree size_t *positions = g_new(size_t, count);
-    size_t size = round_up(lay_out(sector_size, ranges, count, positions), RANGE_PAGE_SIZE);
-    g_autofree uint8_t *buffer = aligned_alloc(RANGE_PAGE_SIZE, MAX(size, RANGE_PAGE_SIZE));
-    if (!buffer)
-        return -EOPNOTSUPP;
-
-    g_autofree struct iocb *lists = g_new(struct iocb, 3 * count);
-    struct transfers writes = {.list = lists}, reads = {.list = lists + count};
-    for (size_t i = 0; i < count; i++) {
-        uint64_t start = round_down(ranges[i]->offset, sector_size);
-        uint64_t end = round_up(range_end(ranges[i]), sector_size);
-        uint8_t *sectors = buffer + positions[i] - (ranges[i]->offset - start);
-        struct iocb transfer;
-        if (start != ranges[i]->offset) {
-            io_prep_pread(&transfer, fd, sectors, sector_size, (long long)start);
-            add_transfer(&reads, transfer);
-        }
-        if (end != range_end(ranges[i])) {
-            uint64_t last = end - sector_size;
-            io_prep_pread(&transfer, fd, sectors + (last - start), sector_size, (long long)last);
-            add_transfer(&reads, transfer);
-        }
-        io_prep_pwrite(&transfer, fd, sectors, end - start, (long long)start);
-        add_transfer(&writes, transfer);
-    }
+    size_t *positions = g_new(size_t, count);
+    size_t size = lay_out(sector_size, ranges, count, positions);
+    uint8_t *buffer = g_aligned_alloc(size, 1, RANGE_PAGE_SIZE);
+    struct transfers reads = {.list = g_new(struct iocb, 2 * count)};
+    struct transfers writes = {.list = g_new(struct iocb, count)};
+    for (size_t i = 0; i < count; i++)
+        plan_transfers(fd, sector_size, ranges[i], buffer + positions[i], &reads, &writes);
 
     /* One unreadable sector must not cost the other ranges: another route can try each. */
-    if (run_transfers(context, &reads) < 0)
-        return -EOPNOTSUPP;
-    for (size_t i = 0; i < count; i++)
-        memcpy(buffer + positions[i], ranges[i]->data, ranges[i]->length);
-    return run_transfers(context, &writes);
+    int result = -EOPNOTSUPP;
+    if (run_transfers(context, &reads) == 0) {
+        for (size_t i = 0; i < count; i++)
+            memcpy(buffer + positions[i], ranges[i]->data, ranges[i]->length);
+        result = run_transfers(context, &writes);
+    }
+    g_free(writes.list);
+    g_free(reads.list);
+    g_aligned_free(buffer);
+    g_free(positions);
+    return result;
 }
 
 int sectors_write(struct sector_writer *writer, int fd, uint32_t sector_size,

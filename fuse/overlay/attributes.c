@@ -33,12 +33,12 @@ static bool caller_is_in_group(fuse_req_t request, gid_t group)
 {
     if (caller_of(request).uid == 0 || caller_of(request).gid == group)
         return true;
-    g_autofree gid_t *groups = g_new(gid_t, NGROUPS_MAX);
-    int count = fuse_req_getgroups(request, NGROUPS_MAX, groups);
-    for (int i = 0; i < count; i++)
-        if (groups[i] == group)
-            return true;
-    return false;
+    gid_t *groups = g_new(gid_t, NGROUPS_MAX);
+    bool found = false;
+    for (int i = fuse_req_getgroups(request, NGROUPS_MAX, groups); i > 0; i--)
+        found |= groups[i - 1] == group;
+    g_free(groups);
+    return found;
 }
 
 static int change_mode(const struct node *node, mode_t mode)

@@ -10,6 +10,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "common/log.h"
 #include "common/util.h"
 #include "fuse/connection.h"
 
@@ -159,7 +160,9 @@ static void reply_raw(struct kernel *kernel, uint64_t unique, int result, void *
     struct fuse_out_header header = {.error = result, .unique = unique};
     struct iovec parts[] = {{&header, sizeof header}, {body, result < 0 ? 0 : size}};
     header.len = sizeof header + parts[1].iov_len;
-    send_message(kernel->fd, parts, 2, kernel);
+    kernel->hooks->before_reply();
+    if (writev(kernel->fd, parts, 2) < 0 && errno != ENOENT && errno != ENODEV)
+        log_warning("the kernel refused an answer of the overlay: %s", strerror(errno));
 }
 
 static uint32_t ns_of(double seconds)

@@ -37,8 +37,9 @@ static ssize_t read_xattr(fuse_req_t request, fuse_ino_t id, const char *name, c
 
 static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t size)
 {
-    g_autofree char *value = g_malloc(size);
+    char *value = g_malloc(size);
     reply_bytes(request, read_xattr(request, id, name, value, size), value, size);
+    g_free(value);
 }
 
 /* The kernel guards the values of trusted attributes, but leaves the list to the file system. */
