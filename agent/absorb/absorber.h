@@ -40,7 +40,7 @@ int absorber_stat(struct absorber *absorber, struct stat *status);
 /* Hands everything held so far to the lower file or the volume. The next sync reports failures. */
 void absorber_drain(struct absorber *absorber);
 
-/* Has the flusher do so without delay. */
+/* Has the flusher do so within some milliseconds, for a file that has been closed. */
 void absorber_drain_soon(struct absorber *absorber);
 
 /*

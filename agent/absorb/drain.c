@@ -158,7 +158,7 @@ void absorber_drain_soon(struct absorber *absorber)
 {
     LOCKED(&absorber->lock);
     if (absorber->dirty)
-        flusher_make_due(absorber);
+        flusher_note_closed(absorber);
 }
 
 uint64_t absorber_errors_seen(struct absorber *absorber)

@@ -10,6 +10,9 @@
 /* A file that holds this much gains nothing more by waiting: it fills whole batches. */
 #define FILE_DUE_MEMORY (1 * MIB)
 
+/* Files that are closed in quick succession drain in groups, which share their wake-ups. */
+#define CLOSE_BURST_US (20 * US_PER_MS)
+
 #define MAX_TICK_US (50 * US_PER_MS)
 
 static uint64_t memory_of(uint64_t bytes, uint64_t ranges)
@@ -69,13 +72,18 @@ static void file_by_age(struct absorber *absorber, uint64_t since_us)
 }
 
 /* A file that has a thread is queued when that is done with it. */
-static void make_due(struct absorber *absorber)
+static void queue_as_due(struct absorber *absorber)
 {
     absorber->due = true;
     if (absorber->has_thread || absorber->due_link.data)
         return;
     absorber->due_link.data = absorber;
     g_queue_push_tail_link(&absorber->flusher->due, &absorber->due_link);
+}
+
+static void make_due(struct absorber *absorber)
+{
+    queue_as_due(absorber);
     pthread_cond_signal(&absorber->flusher->work);
 }
 
@@ -229,17 +237,25 @@ bool flusher_admit(struct absorber *absorber, size_t length)
     return true;
 }
 
-void flusher_make_due(struct absorber *absorber)
+void flusher_note_closed(struct absorber *absorber)
 {
-    LOCKED(&absorber->flusher->lock);
-    make_due(absorber);
+    struct flusher *flusher = absorber->flusher;
+    LOCKED(&flusher->lock);
+    queue_as_due(absorber);
+    uint64_t now = now_us();
+    if (flusher->watched && now - flusher->closed_us < CLOSE_BURST_US)
+        return;
+    flusher->closed_us = now;
+    pthread_cond_signal(&flusher->work);
 }
 
 void flusher_note_held(struct absorber *absorber)
 {
     uint64_t memory = memory_of(absorber->held.bytes, absorber->held.count);
-    if (!absorber->due && (memory >= FILE_DUE_MEMORY || is_half_full(absorber->flusher)))
-        flusher_make_due(absorber);
+    if (absorber->due || (memory < FILE_DUE_MEMORY && !is_half_full(absorber->flusher)))
+        return;
+    LOCKED(&absorber->flusher->lock);
+    make_due(absorber);
 }
 
 void flusher_note_clean(struct absorber *absorber)

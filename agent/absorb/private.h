@@ -67,6 +67,7 @@ struct flusher {
     bool watched;  /* a thread is waiting with a timer */
     bool active;   /* a file became dirty since that thread last looked */
     bool stopping;
+    uint64_t closed_us; /* when a close last woke a thread */
     struct error_log errors;
 
     pthread_t threads[FLUSHER_THREADS];
@@ -77,7 +78,7 @@ struct flusher {
 bool flusher_admit(struct absorber *absorber, size_t length);
 void flusher_note_held(struct absorber *absorber);
 void flusher_note_clean(struct absorber *absorber);
-void flusher_make_due(struct absorber *absorber);
+void flusher_note_closed(struct absorber *absorber);
 
 /* Waits until a write of this length, to this file, is likely to be admitted. */
 void flusher_wait_for_room(struct absorber *absorber, size_t length);

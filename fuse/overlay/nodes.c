@@ -165,11 +165,20 @@ int node_use(struct node *node, enum access access)
     return start_use(node, access, -1);
 }
 
+/* The last close frees the blocks of a deleted file, and those set aside for a written one. */
+static bool closing_may_block(const struct node *node)
+{
+    struct stat status;
+    return workers_is_listener() &&
+           (node->access > ACCESS_READ || fstat(node->fd, &status) < 0 || status.st_nlink == 0);
+}
+
 void node_release_and_unlock(struct node *node)
 {
     bool last = --node->users == 0;
     if (last) {
-        workers_step_aside(); /* closing a deleted file frees its blocks */
+        if (closing_may_block(node))
+            workers_step_aside();
         close_fd(&node->fd);
     }
     pthread_mutex_unlock(&node->lock);

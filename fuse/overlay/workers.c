@@ -93,9 +93,14 @@ static void stop_listening(struct worker *worker)
     set_armed(worker->workers, true);
 }
 
+bool workers_is_listener(void)
+{
+    return self && self->listening;
+}
+
 void workers_step_aside(void)
 {
-    if (!self || !self->listening)
+    if (!workers_is_listener())
         return;
     if (self->workers->idle_threads == 0)
         add_thread(self->workers);

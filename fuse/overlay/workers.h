@@ -17,6 +17,9 @@ int workers_exit_fd(const struct workers *workers);
 /* Waits for the requests that are being served, and frees everything. */
 void workers_stop(struct workers *workers);
 
+/* Whether other requests would wait if this thread blocked. */
+bool workers_is_listener(void);
+
 /* Lets other requests be served while this thread blocks. Does nothing on other threads. */
 void workers_step_aside(void);
 
