@@ -224,9 +224,10 @@ def test_writers_wait_at_the_memory_limit_and_readers_go_on(rig):
         with volume.link.stalled():
             writer = in_background(file.scatter, range(4096), 3000)
             wait_for(lambda: mount.stats()["memory_waits"], "the writer to wait")
-            in_background(other.check).result(timeout=30)
+            with pytest.raises(TimeoutError):
+                writer.result(timeout=1)
             assert mount.stats()["held_bytes"] <= 2 * MIB
-            assert not writer.done()
+            in_background(other.check).result(timeout=30)
         writer.result(timeout=60)
     assert volume.image.read_file("big") == file.content
 
