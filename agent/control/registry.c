@@ -109,12 +109,17 @@ struct sockaddr_un slot_address(const struct slot *slot)
 }
 
 #define RECORD_TEXTS(X) X(mountpoint) X(source) X(fs_type)
-#define RECORD_NUMBERS(X)                                                                       \
-    X(main.pid)                                                                                 \
-    X(main.start_ticks)                                                                         \
-    X(main.pid_namespace)                                                                       \
-    X(volume.pid) X(volume.start_ticks) X(volume.pid_namespace) X(loop.number) X(loop.sequence) \
-        X(usual_request_kib) X(frozen)
+#define RECORD_NUMBERS(X)   \
+    X(main.pid)             \
+    X(main.start_ticks)     \
+    X(main.pid_namespace)   \
+    X(volume.pid)           \
+    X(volume.start_ticks)   \
+    X(volume.pid_namespace) \
+    X(loop.number)          \
+    X(loop.sequence)        \
+    X(usual_request_kib)    \
+    X(frozen)
 
 /* Process and device numbers from before a restart would name somebody else's now. */
 static char *boot_id(void)
