@@ -29,7 +29,7 @@ SECTOR_WRITES = cold_writes(512, count=50_000, align=512)
 COLD = Experiment(
     "cold",
     [
-        unaligned(100, 30, 130, "legacy-1k", "bass-stock", "bass-directory", "bass,absorb=never"),
+        unaligned(100, 30, 130, "bass,absorb=never"),
         unaligned(512, 30, 1.06 * 512),
         unaligned(1024, 25, 1.06 * 1024),
         unaligned(2048, 15, 1.06 * 2048),
@@ -56,6 +56,13 @@ RIVALS = Experiment(
             "50,000 cold aligned writes of 1,024 bytes",
             cold_writes(KIB, count=50_000, align=KIB),
             once=("legacy-1k", "direct-32"),
+            runs=1,
+        ),
+        Case(
+            "100",
+            "15,000 cold unaligned writes of 100 bytes",
+            Load(count=15_000, size=100, file_bytes=128 * MIB, short_count=SHORT_COUNT),
+            once=("legacy-1k", "bass-stock", "bass-directory"),
             runs=1,
         ),
     ],
