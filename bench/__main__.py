@@ -53,8 +53,10 @@ def vary(case: Case, arguments: argparse.Namespace) -> Case:
 def choose(arguments: argparse.Namespace) -> list[Experiment]:
     for name in arguments.on or ():
         contender_named(name)
-    if not 0 < (arguments.scale or 1) <= 1:
-        raise ValueError("--scale must lie between 0 and 1")
+    if arguments.scale is not None and not 0 < arguments.scale <= 1:
+        raise ValueError("--scale must be above 0, and at most 1")
+    if (arguments.runs is not None and arguments.runs < 1) or (arguments.rtt or 0) < 0:
+        raise ValueError("--runs must be at least 1, and --rtt at least 0")
     wanted, known, chosen = set(arguments.names), set(), []
     for experiment in EXPERIMENTS:
         cases = []

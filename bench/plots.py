@@ -24,7 +24,7 @@ HEADLINE = {
     "applications/myisam": "MyISAM inserts",
     "commits/log": "Append + fdatasync",
     "commits/sqlite-journal": "SQLite, rollback journal",
-    "commits/sqlite-wal": "SQLite, WAL",
+    "commits/sqlite-wal-reused": "SQLite, reused WAL",
     "applications/pgbench": "pgbench",
     "whole-pages/write": "Streaming write",
     "whole-pages/read": "Streaming read",
@@ -57,14 +57,17 @@ def draw_bars(
         axes.barh(row, spread.median - base, left=base, color=colour, height=0.68)
         axes.plot([min(spread.values), max(spread.values)], [row, row], color=INK, linewidth=1)
         end = (max(base, *spread.values), row)
-        axes.annotate(spread.text(unit), end, (4, 0), textcoords="offset points", va="center")
+        label = axes.annotate(
+            spread.text(unit), end, (5, 0), textcoords="offset points", va="center"
+        )
+        label.set_bbox({"color": "white", "pad": 1})
     axes.set_yticks(range(len(rows)), list(rows))
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.tick_params(left=False)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}{unit}"))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.use_sticky_edges = False
-    axes.margins(x=0.18)
+    axes.margins(x=0.22)
     if not base:
         axes.set_xlim(left=0)
 
@@ -103,10 +106,8 @@ def rivals(results: Results) -> Figure:
         draw_bars(axes, rows, colours, "")
         axes.locator_params(axis="x", nbins=4)
     bound = 1e6 / USUAL_RTT_US
-    label = f"One write per round trip: {number(bound)}"
-    speed.axvline(bound, color=ORANGE, linestyle=":", label=label)
-    speed.legend(loc="lower right", frameon=False, fontsize="small")
-    speed.set_xlabel("Writes a second")
+    speed.axvline(bound, color=ORANGE, linestyle=":")
+    speed.set_xlabel(f"Writes a second (dotted: {number(bound)}, one per round trip)")
     traffic.set_xlabel("Wire bytes per write")
     return plot
 
