@@ -27,6 +27,7 @@
     X(hint_hits, "Blocks trimmed by an eBPF hint")                                 \
     X(hint_refusals, "Batches refused by the hash check and sent again untrimmed") \
     X(diff_hits, "Blocks trimmed against known content")                           \
+    X(copy_hits, "Blocks trimmed against known content at another place")          \
     X(zero_hits, "Blocks sent as ranges on a zero base")                           \
     X(whole_blocks, "Blocks sent whole")                                           \
     X(reconnects, "Times that the connection to the target was made again")        \

@@ -61,11 +61,36 @@ bool records_have_room(const struct record_writer *writer, uint32_t span)
            writer->spans + span <= RECORDS_MAX_SPANS && writer->count < RECORDS_MAX_COUNT;
 }
 
+bool records_have_room_for_copies(const struct record_writer *writer, uint32_t span)
+{
+    struct record_writer after = *writer;
+    after.length += COPIES_MAX_OVERHEAD;
+    after.spans += RECORD_MAX_COPIES * span;
+    after.count += RECORD_MAX_COPIES;
+    return records_have_room(&after, span);
+}
+
+static uint8_t *put_copies(struct record_writer *writer, uint8_t *at, const struct record *record)
+{
+    at = put_varint(at, record->copies.count);
+    for (uint32_t i = 0; i < record->copies.count; i++) {
+        const struct copy *copy = &record->copies.list[i];
+        at = put_varint(at, copy->start);
+        at = put_varint(at, copy->length);
+        at = put_varint(at, zigzag(copy->source - record->offset));
+        writer->spans += copy->length;
+        writer->count++;
+    }
+    return at;
+}
+
 void records_put(struct record_writer *writer, const struct record *record)
 {
     uint8_t *at = writer->body + writer->length;
     at = put_varint(at, zigzag(record->offset - writer->previous_end));
     at = put_varint(at, (uint64_t)record->span << FORM_BITS | record->form);
+    if (record->form == RECORD_ON_COPIES)
+        at = put_copies(writer, at, record);
     if (record->form != RECORD_WHOLE) {
         put_le64(at, record->hash);
         at = put_varint(at + HASH_SIZE, record->data_length);
@@ -96,6 +121,35 @@ static bool walk_ranges(const struct record *record, uint8_t *content)
     return true;
 }
 
+/* Checks a stretch of the volume that a record writes or copies, and counts it. */
+static bool admit(struct record_reader *reader, uint64_t offset, uint64_t length)
+{
+    if (length == 0 || length > RECORD_MAX_SPAN || offset > reader->volume_size ||
+        length > reader->volume_size - offset)
+        return false;
+    reader->spans += length;
+    return ++reader->count <= RECORDS_MAX_COUNT && reader->spans <= RECORDS_MAX_SPANS;
+}
+
+static bool get_copies(struct record_reader *reader, struct record *record)
+{
+    uint64_t count;
+    if (!get_varint(&reader->next, reader->end, &count) || count > RECORD_MAX_COPIES)
+        return false;
+    while (record->copies.count < count) {
+        uint64_t start, length, step;
+        if (!get_varint(&reader->next, reader->end, &start) ||
+            !get_varint(&reader->next, reader->end, &length) ||
+            !get_varint(&reader->next, reader->end, &step))
+            return false;
+        uint64_t source = record->offset + unzigzag(step);
+        if (start > record->span || length > record->span - start || !admit(reader, source, length))
+            return false;
+        record->copies.list[record->copies.count++] = (struct copy){source, start, length};
+    }
+    return true;
+}
+
 int records_next(struct record_reader *reader, struct record *record)
 {
     if (reader->next == reader->end)
@@ -107,12 +161,12 @@ int records_next(struct record_reader *reader, struct record *record)
         return -EBADMSG;
     uint64_t form = shape & ((1 << FORM_BITS) - 1), span = shape >> FORM_BITS;
     uint64_t offset = reader->previous_end + unzigzag(step);
-    if (form > RECORD_ON_ZEROS || span == 0 || span > RECORD_MAX_SPAN ||
-        offset > reader->volume_size || span > reader->volume_size - offset ||
-        reader->count == RECORDS_MAX_COUNT || reader->spans + span > RECORDS_MAX_SPANS)
+    if (!admit(reader, offset, span))
         return -EBADMSG;
 
     struct record found = {.form = form, .span = span, .offset = offset};
+    if (form == RECORD_ON_COPIES && !get_copies(reader, &found))
+        return -EBADMSG;
     uint64_t data_length = span;
     if (form != RECORD_WHOLE) {
         if (reader->end - reader->next < HASH_SIZE)
@@ -131,8 +185,6 @@ int records_next(struct record_reader *reader, struct record *record)
 
     reader->next += data_length;
     reader->previous_end = offset + span;
-    reader->spans += span;
-    reader->count++;
     *record = found;
     return 1;
 }

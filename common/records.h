@@ -8,13 +8,17 @@
 #include "common/util.h"
 
 #define RECORD_MAX_SPAN 4096
+#define RECORD_MAX_COPIES 6
 
-/* These two bound the work and memory that one batch can ask of the target. */
+/* These bound the work and memory that a batch can ask for. A copy counts as a record does. */
 #define RECORDS_MAX_COUNT 16384
 #define RECORDS_MAX_SPANS (8 * MIB)
 
 /* Offset 10, span and form 3, hash 8, the length of the ranges 2. */
 #define RECORD_MAX_OVERHEAD 23
+
+/* The count 1; for each, the start 2, the length 2 and the source 10. */
+#define COPIES_MAX_OVERHEAD (1 + 14 * RECORD_MAX_COPIES)
 
 /* A range's gap and length, 2 bytes each. */
 #define RANGE_MAX_OVERHEAD 4
@@ -23,6 +27,18 @@ enum record_form {
     RECORD_WHOLE,     /* the data is the span's content */
     RECORD_ON_STORED, /* the data is ranges, to lay over what the volume held before the batch */
     RECORD_ON_ZEROS,  /* the data is ranges, to lay over zeros */
+    RECORD_ON_COPIES, /* the data is ranges, to lay over zeros with copies on them */
+};
+
+/* Bytes that the volume held before the batch, at any place. */
+struct copy {
+    uint64_t source;
+    uint32_t start, length; /* within the span */
+};
+
+struct copies {
+    uint32_t count;
+    struct copy list[RECORD_MAX_COPIES];
 };
 
 struct record {
@@ -32,6 +48,7 @@ struct record {
     uint64_t hash; /* of the span's new content, in the forms with ranges */
     const uint8_t *data;
     uint32_t data_length;
+    struct copies copies;
 };
 
 /* The ranges of one record while they are collected, in ascending order. */
@@ -59,6 +76,7 @@ struct record_writer {
 
 /* Whether a record of this span fits, provided that its data is no longer than the span. */
 bool records_have_room(const struct record_writer *writer, uint32_t span);
+bool records_have_room_for_copies(const struct record_writer *writer, uint32_t span);
 void records_put(struct record_writer *writer, const struct record *record);
 
 struct record_reader {

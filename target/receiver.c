@@ -84,6 +84,11 @@ static enum wire_result rebuild_spans(struct receiver *receiver)
             receiver->bases[base_count++] = *write;
         else
             memset(write->data, 0, record->span);
+        for (uint32_t n = 0; n < record->copies.count; n++) {
+            const struct copy *copy = &record->copies.list[n];
+            receiver->bases[base_count++] =
+                (struct extent){copy->source, copy->length, write->data + copy->start};
+        }
     }
     int result = receiver->store->read(receiver->store, receiver->bases, base_count);
     if (result < 0)

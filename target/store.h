@@ -14,10 +14,9 @@ struct extent {
     uint8_t *data;
 };
 
-/* Lists of extents let a store work on many at once. Errors are negative errno. */
+/* Lists let a store work on many extents at once. Where they overlap, the later one wins. */
 struct store {
     int (*read)(struct store *store, const struct extent *extents, size_t count);
-    /* Where extents overlap, the later one wins. */
     int (*write)(struct store *store, const struct extent *extents, size_t count);
     /* Also covers what the iSCSI target has written to the same file or device. */
     int (*sync)(struct store *store);

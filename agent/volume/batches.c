@@ -1,6 +1,5 @@
 /* The batch lane: trimmed pieces through the mailbox, one batch at a time. */
 #include "agent/volume/disk_state.h"
-#include "agent/volume/trim.h"
 
 /* Nobody waits for a queued write, so it may as well wait for the flush that usually follows. */
 #define LINGER_US (20 * US_PER_MS)
@@ -44,6 +43,8 @@ static void add_piece(struct disk *disk, struct record_writer *writer, struct pi
 {
     /* A base is what the target held before the batch, so a block's second piece has none. */
     struct trim_means means = {.zeros = disk->config.options->diff && !piece->untrimmed};
+    if (means.zeros)
+        means.search = &disk->copy_search;
     if (turn == TURN_GO && !piece->untrimmed) {
         means.known = known_find(&disk->known, piece->offset);
         means.hint = disk->hint_pause == 0 ? piece_hint(piece) : NULL;
@@ -57,6 +58,7 @@ static void add_piece(struct disk *disk, struct record_writer *writer, struct pi
     if (method != TRIM_NONE)
         stats_add(method == TRIM_BY_HINT         ? &stats->hint_hits
                   : method == TRIM_BY_DIFFERENCE ? &stats->diff_hits
+                  : method == TRIM_BY_COPIES     ? &stats->copy_hits
                                                  : &stats->zero_hits,
                   1);
     else if (piece->length == VOLUME_BLOCK)

@@ -62,6 +62,7 @@ int disk_open(const struct disk_config *config, struct disk **opened, struct err
     disk->memory_limit = options_queue_bytes(options);
     queue_init(&disk->queue, disk->lun.sector_size);
     known_init(&disk->known, options->diff ? options_known_bytes(options) : 0);
+    disk->copy_search.sources = (struct copy_sources){&disk->known, &disk->queue};
     disk->packer = packer_new(options->compress);
     disk->batch.pieces = g_ptr_array_new();
     config->channel->size = disk->lun.size;

@@ -4,8 +4,8 @@
 #include <pthread.h>
 
 #include "agent/volume/disk.h"
-#include "agent/volume/known.h"
 #include "agent/volume/link.h"
+#include "agent/volume/trim.h"
 #include "common/packing.h"
 
 /* A request that could not be answered at once. */
@@ -90,6 +90,7 @@ struct disk {
     uint64_t last_read_us;
 
     struct packer *packer;
+    struct copy_search copy_search;
     struct batch batch;
     uint64_t batch_due_us;
     unsigned refused_pieces;           /* still to be sent again, before anything else */

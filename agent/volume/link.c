@@ -8,8 +8,9 @@
 #include "agent/iscsi/reservation.h"
 #include "common/log.h"
 
-/* Somebody waits for a mount or unmount. Later, it is each I/O that has a deadline. */
 #define SHARED_ISID_TRIES 5
+
+/* Somebody waits for a mount or unmount. Later, it is each I/O that has a deadline. */
 #define FIRST_PATIENCE_US (30 * US_PER_SECOND)
 #define LAST_PATIENCE_US (3 * US_PER_SECOND)
 

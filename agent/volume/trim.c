@@ -12,6 +12,10 @@
 /* Below this, a hash and a range cost about as much as trimming could save. */
 #define MIN_TRIMMED_LENGTH 64
 
+#define MIN_COST_TO_SEARCH 512
+#define SEARCH_PRICE 64 /* in credit, of which each piece that is worth a search brings 1 */
+#define MAX_CREDIT (32 * SEARCH_PRICE)
+
 #define SAMPLE_COUNT 2
 #define SAMPLE_SIZE VOLUME_BLOCK
 #define GLANCE_SIZE 32
@@ -84,6 +88,25 @@ static bool collect_ranges(struct ranges *ranges, const struct piece *piece,
     return true;
 }
 
+static void consider_copies(struct candidate *best, const struct piece *piece,
+                            struct copy_search *search, uint8_t *base, struct copies *copies)
+{
+    if (++search->credit < 0)
+        return;
+    /* What the piece has in common with its own place is a copy like any other. */
+    if (best->method == TRIM_BY_DIFFERENCE)
+        copies->list[copies->count++] = (struct copy){piece->offset, 0, piece->length};
+    memcpy(base, best->base ?: zeros, piece->length);
+
+    struct candidate copied = {.cost = best->cost - COPIES_MAX_OVERHEAD};
+    if (copies_find(search->sources, piece, base, copies))
+        consider(&copied, TRIM_BY_COPIES, base, map_changes(piece->data, base, piece->length));
+    if (copied.method == TRIM_BY_COPIES)
+        *best = copied;
+    search->credit += copied.method == TRIM_BY_COPIES ? 8 * SEARCH_PRICE : -SEARCH_PRICE;
+    search->credit = MIN(search->credit, MAX_CREDIT);
+}
+
 enum trim_method trim_piece(struct record_writer *writer, const struct piece *piece,
                             struct trim_means means)
 {
@@ -102,11 +125,21 @@ enum trim_method trim_piece(struct record_writer *writer, const struct piece *pi
             consider(&best, TRIM_BY_HINT, NULL, *means.hint);
     }
 
-    struct record record = {RECORD_WHOLE, piece->length, piece->offset, 0,
-                            piece->data,  piece->length};
+    struct record record = {.form = RECORD_WHOLE,
+                            .span = piece->length,
+                            .offset = piece->offset,
+                            .data = piece->data,
+                            .data_length = piece->length};
+    uint8_t base[VOLUME_BLOCK];
+    if (means.search && best.cost >= MIN_COST_TO_SEARCH &&
+        records_have_room_for_copies(writer, piece->length))
+        consider_copies(&best, piece, means.search, base, &record.copies);
+
     struct ranges ranges;
     if (best.method != TRIM_NONE && collect_ranges(&ranges, piece, &best)) {
-        record.form = best.method == TRIM_BY_ZEROS ? RECORD_ON_ZEROS : RECORD_ON_STORED;
+        record.form = best.method == TRIM_BY_COPIES  ? RECORD_ON_COPIES
+                      : best.method == TRIM_BY_ZEROS ? RECORD_ON_ZEROS
+                                                     : RECORD_ON_STORED;
         record.hash = wire_hash(piece->data, piece->length);
         record.data = ranges.data;
         record.data_length = ranges.length;

@@ -1,14 +1,20 @@
 /* Choosing the smallest form in which a piece can travel in a batch. */
 #pragma once
 
-#include "agent/volume/queue.h"
-#include "common/records.h"
+#include "agent/volume/copies.h"
 
 enum trim_method {
     TRIM_NONE,
     TRIM_BY_HINT,
     TRIM_BY_DIFFERENCE,
     TRIM_BY_ZEROS,
+    TRIM_BY_COPIES,
+};
+
+/* Searches in vain use up the credit, which then comes back only slowly. */
+struct copy_search {
+    struct copy_sources sources;
+    int credit;
 };
 
 /* What may be used to trim a piece. */
@@ -16,6 +22,7 @@ struct trim_means {
     const uint8_t *known; /* the content that the piece replaces, or NULL */
     const struct hint *hint;
     bool zeros;
+    struct copy_search *search; /* or NULL */
 };
 
 /* Appends the piece's record, for which the writer must have room. */

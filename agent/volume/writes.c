@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "agent/volume/disk_state.h"
-#include "agent/volume/trim.h"
 
 /* Shorter writes share a batch with the flush behind them, which saves it a round trip. */
 #define BULK_MIN_LENGTH (64 * KIB)

@@ -18,7 +18,7 @@ from lab.image import loop_device
 
 OPEN, BATCH, PROOF = 1, 2, 3
 FLUSH, COMPRESSED, CONTINUES = 1, 2, 4
-WHOLE, ON_STORED, ON_ZEROS = 0, 1, 2
+WHOLE, ON_STORED, ON_ZEROS, ON_COPIES = range(4)
 Status = namedtuple("Status", "magic oldest newest result instance epoch sequence size errno")
 digest = xxhash.xxh3_64_intdigest
 
@@ -27,10 +27,17 @@ def varint(value):
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
 
 
-def record(step, form, content, ranges=()):
-    head = varint(2 * step if step >= 0 else -2 * step - 1) + varint(4 * len(content) + form)
+def signed(value):
+    return varint(2 * value if value >= 0 else -2 * value - 1)
+
+
+def record(step, form, content, ranges=(), copies=()):
+    head = signed(step) + varint(4 * len(content) + form)
     if form == WHOLE:
         return head + content
+    if form == ON_COPIES:
+        head += varint(len(copies))
+        head += b"".join(varint(start) + varint(size) + signed(far) for start, size, far in copies)
     data, position = b"", 0
     for start, end in ranges:
         data += varint(start - position) + varint(end - start) + content[start:end]
@@ -99,12 +106,18 @@ def random_batch(chance, model):
     for _ in range(chance.choice([1, 10, 300])):
         length = chance.choice([512, 4096, chance.randint(64, 700)])
         offset = chance.randrange(MIB - length) // (unit := chance.choice([1, 512])) * unit
-        form = chance.choice([WHOLE, ON_STORED, ON_ZEROS] if length < 4096 else [ON_STORED])
-        base = bytes(length) if form == ON_ZEROS else before[offset : offset + length]
+        form = chance.randrange(4) if length < 4096 else ON_STORED
+        base = bytearray(before[offset : offset + length] if form == ON_STORED else length)
+        copies = []
+        for _ in range(chance.randint(0, 6) if form == ON_COPIES else 0):
+            start, source = chance.randrange(length), chance.randrange(MIB - length)
+            size = chance.randint(1, length - start)
+            base[start : start + size] = before[source : source + size]
+            copies.append((start, size, source - offset))
         start = chance.randrange(length - 20)
         content = base[:start] + chance.randbytes(20) + base[start + 20 :]
         model[offset : offset + length] = content
-        body += record(offset - position, form, content, [(start, start + 20)])
+        body += record(offset - position, form, content, [(start, start + 20)], copies)
         position = offset + length
     return body
 

@@ -57,6 +57,25 @@ def test_a_rewritten_page_costs_its_difference(rig, mailbox, diff, least, most):
     assert_stored(volume, content)
 
 
+def test_a_log_of_changed_pages_costs_their_changes(rig):
+    content, log = noise(MIB), b""
+    volume = volume_with(rig, content)
+    with rig.mount(volume, "overlay=off", "compress=off") as mount:
+        (mount.path / "f").read_bytes()
+        before = mount.stats()["sent_bytes"]
+        for number in random.Random(1).sample(range(MIB // PAGE), 200):
+            page = content[number * PAGE : (number + 1) * PAGE]
+            log += noise(24, number + 1) + page[:2000] + noise(100, number + 1000) + page[2100:]
+        with (mount.path / "log").open("wb", buffering=0) as file:
+            for start in range(0, len(log), 8 * PAGE):
+                file.write(log[start : start + 8 * PAGE])
+                os.fsync(file.fileno())
+        stats = mount.stats()
+        assert stats["sent_bytes"] - before < len(log) / 4
+        assert stats["copy_hits"] >= 190 and stats["hint_refusals"] == 0
+    assert_stored(volume, log, "log")
+
+
 def test_stores_through_a_mapping_cost_their_difference(rig):
     content = bytearray(noise(8 * MIB))
     volume = volume_with(rig, content)

@@ -154,6 +154,59 @@ static void random_batches_agree_with_a_model(void **state)
         assert_true(used[method] > 100);
 }
 
+/* Blocks made of stretches of other blocks, some of which the same batch changes. */
+static void random_copies_agree_with_a_model(void **state)
+{
+    struct pair *pair = *state;
+    g_autofree uint8_t *model = g_memdup2(pair->memory.bytes, MEMORY_STORE_SIZE);
+    struct known known;
+    struct queue queue;
+    known_init(&known, MEMORY_STORE_SIZE);
+    queue_init(&queue, 512);
+    queue_set_mailbox(&queue, true);
+    struct copy_search search = {.sources = {&known, &queue}};
+
+    unsigned copied = 0;
+    for (int round = 0; round < 1000; round++) {
+        begin(pair);
+        for (int count = 0; count < 8; count++) {
+            uint32_t offset = g_rand_int_range(pair->random, 0, BLOCKS) * VOLUME_BLOCK;
+            for (int parts = g_rand_int_range(pair->random, 1, 9); parts > 0; parts--) {
+                uint32_t start = g_rand_int_range(pair->random, 0, VOLUME_BLOCK);
+                uint32_t length = g_rand_int_range(pair->random, 0, VOLUME_BLOCK - start) + 1;
+                memmove(model + offset + start,
+                        model + g_rand_int_range(pair->random, 0, MEMORY_STORE_SIZE - length),
+                        length);
+            }
+            scramble(pair, model + offset + count * 400, 400);
+            uint32_t cut = count == 0 ? g_rand_int_range(pair->random, 0, 999) : 0;
+            if (cut > 0)
+                memcpy(model + offset, pair->memory.bytes + offset, cut);
+            queue_add(&queue, &(struct block_write){offset + cut, VOLUME_BLOCK - cut,
+                                                    model + offset + cut, .hint = NULL});
+
+            bool first = queue_turn(&queue, queue.newest) == TURN_GO;
+            struct piece *piece = queue_take(&queue, &queue.lanes[LANE_BATCH].head);
+            struct trim_means means = {first ? known_find(&known, piece->offset) : NULL, NULL, true,
+                                       &search};
+            copied += trim_piece(&pair->writer, piece, means) == TRIM_BY_COPIES;
+            known_note(&known, piece->offset, piece->data, piece->length, true);
+        }
+        pack(pair, 0);
+        assert_int_equal(deliver(pair), WIRE_DONE);
+        assert_int_equal(memcmp(pair->memory.bytes, model, MEMORY_STORE_SIZE), 0);
+        while (queue.oldest) {
+            queue_mark_stored(&queue, queue.oldest);
+            g_free(queue_pop_durable(&queue, queue.oldest->sequence));
+        }
+        if (round % 50 == 0)
+            known_forget(&known, 0, MEMORY_STORE_SIZE / 2);
+    }
+    assert_true(copied > 2000);
+    queue_clear(&queue);
+    known_clear(&known);
+}
+
 static void a_wrong_hint_makes_the_whole_batch_write_nothing(void **state)
 {
     struct pair *pair = *state;
@@ -255,14 +308,16 @@ static void a_damaged_or_cut_message_writes_nothing(void **state)
 static void records_out_of_bounds_write_nothing(void **state)
 {
     struct pair *pair = *state;
-    ASSERT_MALFORMED("\x03\x04x");                      /* before the start */
-    ASSERT_MALFORMED("\xfc\xff\x1f\x08xy");             /* over the end */
-    ASSERT_MALFORMED("\x00\x00");                       /* an empty span */
-    ASSERT_MALFORMED("\x00\x86\x80\x01" HASH "\x00");   /* a span of 4097 */
-    ASSERT_MALFORMED("\x00\x07" HASH "\x00");           /* an unknown form */
-    ASSERT_MALFORMED("\x00\x08x");                      /* missing data */
-    ASSERT_MALFORMED("\x00\x22" HASH "\x04\x07\x02xy"); /* a range beyond its span */
-    ASSERT_MALFORMED("\x00\x22" HASH "\x03\x00\x02xy"); /* a range beyond its record */
+    ASSERT_MALFORMED("\x03\x04x");                            /* before the start */
+    ASSERT_MALFORMED("\xfc\xff\x1f\x08xy");                   /* over the end */
+    ASSERT_MALFORMED("\x00\x00");                             /* an empty span */
+    ASSERT_MALFORMED("\x00\x86\x80\x01" HASH "\x00");         /* a span of 4097 */
+    ASSERT_MALFORMED("\x00\x07\x07" HASH "\x00");             /* seven copies */
+    ASSERT_MALFORMED("\x00\x07\x01\x01\x01\x00" HASH "\x00"); /* a copy beyond its span */
+    ASSERT_MALFORMED("\x00\x07\x01\x00\x01\x03" HASH "\x00"); /* from before the start */
+    ASSERT_MALFORMED("\x00\x08x");                            /* missing data */
+    ASSERT_MALFORMED("\x00\x22" HASH "\x04\x07\x02xy");       /* a range beyond its span */
+    ASSERT_MALFORMED("\x00\x22" HASH "\x03\x00\x02xy");       /* a range beyond its record */
     ASSERT_MALFORMED("\x80\x80\x80\x80\x80\x80\x80\x80\x80\x02\x04x"); /* 65 bits */
     assert_int_equal(pair->memory.writes, 0);
 }
@@ -272,8 +327,8 @@ static void a_small_batch_cannot_ask_for_unbounded_work(void **state)
     struct pair *pair = *state;
     static const uint8_t zeros[VOLUME_BLOCK];
     const struct record records[] = {
-        {RECORD_ON_ZEROS, VOLUME_BLOCK, 0, wire_hash(zeros, VOLUME_BLOCK), zeros, 0},
-        {RECORD_WHOLE, 1, 0, 0, zeros, 1},
+        {RECORD_ON_ZEROS, VOLUME_BLOCK, 0, wire_hash(zeros, VOLUME_BLOCK), zeros, 0, {0}},
+        {RECORD_WHOLE, 1, 0, 0, zeros, 1, {0}},
     };
     for (size_t i = 0; i < 2 * G_N_ELEMENTS(records); i++) {
         const struct record *record = &records[i / 2];
@@ -308,6 +363,7 @@ int main(void)
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
     const struct CMUnitTest tests[] = {
         TEST(random_batches_agree_with_a_model),
+        TEST(random_copies_agree_with_a_model),
         TEST(a_wrong_hint_makes_the_whole_batch_write_nothing),
         TEST(a_fresh_block_goes_on_zeros_despite_its_hint),
         TEST(a_repeat_of_an_earlier_batch_costs_little),

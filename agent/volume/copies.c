@@ -1,0 +1,75 @@
+#include "agent/volume/copies.h"
+
+#include <string.h>
+
+/* The unit in which a base is right or wrong. */
+#define STEP 16
+
+/* A copied stretch this long is sure to contain one of the source's anchors. */
+#define SEARCH_LENGTH (KNOWN_ANCHOR_SPACING + KNOWN_ANCHOR_SIZE)
+
+/* After a search in vain, how far on the next one starts. */
+#define LEAP 1024
+
+static bool agrees(const uint8_t *a, const uint8_t *b)
+{
+    return memcmp(a, b, STEP) == 0;
+}
+
+/*
+ * With byte `at` of the piece lined up with the anchor: everything from the first to the last step
+ * in which the source is right and the base is wrong. Ranges mend what is wrong in between.
+ */
+static struct copy widen(const struct piece *piece, const uint8_t *base, uint32_t at,
+                         struct anchor anchor)
+{
+    uint32_t before = MIN(at, anchor.offset % VOLUME_BLOCK);
+    uint32_t after = MIN(piece->length - at, VOLUME_BLOCK - anchor.offset % VOLUME_BLOCK);
+    const uint8_t *wanted = piece->data + (at - before), *source = anchor.content - before;
+    base += at - before;
+
+    uint32_t start = 0, end = before + after;
+    while (start < before &&
+           (!agrees(wanted + start, source + start) || agrees(wanted + start, base + start)))
+        start = MIN(start + STEP, before);
+    while (end - STEP > before && (!agrees(wanted + end - STEP, source + end - STEP) ||
+                                   agrees(wanted + end - STEP, base + end - STEP)))
+        end = MAX(end - STEP, before + STEP);
+    return (struct copy){anchor.offset - before + start, at - before + start, end - start};
+}
+
+static bool find_anchor(struct copy_sources sources, const struct piece *piece, uint32_t *at,
+                        struct anchor *anchor)
+{
+    for (uint32_t last = MIN(*at + KNOWN_ANCHOR_SPACING, piece->length - KNOWN_ANCHOR_SIZE);
+         *at <= last; ++*at)
+        if (known_find_anchor(sources.known, piece->data + *at, anchor) &&
+            !queue_blocks_read(sources.queue, anchor->offset, 1))
+            return true;
+    return false;
+}
+
+bool copies_find(struct copy_sources sources, const struct piece *piece, uint8_t *base,
+                 struct copies *copies)
+{
+    uint32_t had = copies->count;
+    for (uint32_t at = 0;
+         at + SEARCH_LENGTH <= piece->length && copies->count < RECORD_MAX_COPIES;) {
+        /* A short change is cheaper to send than to look for. */
+        uint32_t middle = at + SEARCH_LENGTH / 2;
+        if (agrees(piece->data + at, base + at) || agrees(piece->data + middle, base + middle)) {
+            at += STEP;
+            continue;
+        }
+        struct anchor anchor;
+        if (!find_anchor(sources, piece, &at, &anchor)) {
+            at += LEAP - KNOWN_ANCHOR_SPACING;
+            continue;
+        }
+        struct copy copy = widen(piece, base, at, anchor);
+        memcpy(base + copy.start, anchor.content - (anchor.offset - copy.source), copy.length);
+        copies->list[copies->count++] = copy;
+        at = copy.start + copy.length;
+    }
+    return copies->count > had;
+}
