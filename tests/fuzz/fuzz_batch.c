@@ -86,6 +86,9 @@ static bool predict(uint8_t *body, size_t length, bool set_hashes, uint8_t *expe
             memcpy(span, volume.bytes + record.offset, record.span);
         else
             memset(span, 0, record.span);
+        for (const struct copy *copy = record.copies.list;
+             copy < record.copies.list + record.copies.count; copy++)
+            memcpy(span + copy->start, volume.bytes + copy->source, copy->length);
         record_lay_ranges(&record, span);
 
         uint64_t hash = wire_hash(span, record.span);
