@@ -53,8 +53,8 @@ _OPTION_. All commands but *help* need root.
 	Present the LUN as a block device, for mkfs and fsck, and print its name.
 	*flush*, *status*, *stats* and *grow* accept that name too.
 
-*detach* _DEVICE_
-	Flush and release an attached LUN.
+*detach* [*--force*] _DEVICE_
+	Flush and release an attached LUN. *--force* is as for *umount*.
 
 *freeze* _MOUNTPOINT_
 	Make the volume consistent for a snapshot, held writes included, and keep

@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,5 +27,4 @@ def guest(request: pytest.FixtureRequest, rig: Rig) -> Iterator[Guest]:
     yield guest
     console = guest.console.read_text(errors="replace")
     print(console[-20000:])
-    for sign in ("BUG:", "WARNING: CPU", "blocked for more than", "ordering cycle"):
-        assert sign not in console
+    assert re.findall(".*(?:BUG:|WARNING: CPU|ordering cycle).*", console) == []

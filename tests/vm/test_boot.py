@@ -55,12 +55,14 @@ def test_shutdown_and_power_loss(rig: Rig, guest: Guest) -> None:
     guest.restart_with_systemd()
     assert_all_up()
     guest.run(recipe("getting-started.md", "Use a disk that the kernel attached"))
+    guest.run("mount --all")
     for name in volumes:
         guest.run(f"scribble /srv/{name}/f 1")
     assert stats(guest, "/srv/disk")["waits_avoided"] > 0
     assert stats(guest)["held_bytes"] > 0
     guest.shut_down()
 
+    assert guest.console.read_text().count("everything is durable") == len(volumes)
     for name, volume in volumes.items():
         assert was_unmounted(volume), name
         volume.image.fsck()

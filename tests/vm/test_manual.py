@@ -1,5 +1,6 @@
 """The manual's commands, as they stand. The guest is its own storage host."""
 
+import pytest
 from vm.guest import Guest
 from vm.steps import assert_scribbled, await_mailbox, recipe, stats, status, unit_state
 
@@ -55,6 +56,7 @@ def check_grow(guest: Guest, rescan: str, seed: int) -> None:
     scribble_through_mailbox(guest, seed)
 
 
+@pytest.mark.parametrize("guest", ["6.12"], indirect=True)
 def test_new_volume_on_tgt(guest: Guest) -> None:
     become_storage_host(guest)
     guest.run(recipe("storage-host.md", "Export the volume with tgt"))

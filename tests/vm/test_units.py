@@ -1,5 +1,6 @@
 """The units and packages under a running systemd."""
 
+import pytest
 from scribble import expected
 from vm.guest import SHARED, Guest
 from vm.steps import (
@@ -65,6 +66,7 @@ def check_upgrade(guest: Guest) -> None:
     assert status(guest)["state"] == "ok"
 
 
+@pytest.mark.parametrize("guest", ["6.1"], indirect=True)
 def test_life_of_a_volume(rig: Rig, guest: Guest) -> None:
     """One story, because each boot is slow."""
     volume = volume_with_file(rig)
