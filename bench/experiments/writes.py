@@ -91,6 +91,7 @@ PATTERNS = Experiment(
             "The first 1,024 bytes of 100,000 cold pages, in order",
             Load(count=100_000, size=KIB, align=PAGE, sequential=True, short_count=SHORT_COUNT),
             paper="5.4×; 10× from the target's cache",
+            runs=1,
         ),
         Case(
             "read-back",
@@ -142,7 +143,10 @@ WHOLE_PAGES = Experiment(
     "whole-pages",
     [
         no_harm(
-            "random", "50,000 cold aligned writes of 4 KiB", Load(count=50_000, size=PAGE), "1×"
+            "random",
+            "25,000 cold aligned writes of 4 KiB",
+            Load(count=25_000, size=PAGE, file_bytes=256 * MIB),
+            "1×",
         ),
         no_harm(
             "write",
