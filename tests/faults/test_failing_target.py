@@ -38,6 +38,7 @@ def test_a_failing_target_fails_the_next_fsync(rig, mailbox, kinds):
     assert mount.stats()["target_errors"] > 0
     assert rig.bassctl("umount", mount.path, check=False).returncode == 1
     host.power_off()
+    mount.kill()
     workload.verify()
 
 

@@ -76,6 +76,7 @@ def test_patches_that_bass_target_took_but_never_synced_are_repaired(rig):
     writer.result(PATIENCE)
     assert mount.stats()["patch_route_bytes"] > 0
     host.power_off()
+    mount.kill()
     assert image.read_file("file") == before[:5000] + b"patched" + before[5007:]
 
 

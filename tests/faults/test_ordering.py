@@ -212,7 +212,7 @@ def test_content_known_before_a_discard_is_not_relied_on(rig, mailbox):
         device.write(AT, marked(b"known"))
         device.sync()
         device.discard(AT, BLOCK)
-        assert device.read(AT) == bytes(BLOCK)
+        assert stored(host.image, AT) == bytes(BLOCK)
         device.write(AT, changed(marked(b"known")))
         device.sync()
         assert stored(host.image, AT) == changed(marked(b"known"))

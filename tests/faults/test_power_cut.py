@@ -153,6 +153,7 @@ def test_a_patch_to_a_newly_written_extent_survives(rig, fs):
         os.pwrite(file.fileno(), second, 1000)
         os.fdatasync(file.fileno())
         host.power_off()
+    mount.kill()
     assert host.image.read_file("file") == first[:1000] + second + first[1100:]
 
 
@@ -167,7 +168,7 @@ def test_a_sync_covers_patches_that_the_file_system_knows_nothing_of(rig, fs, ho
     image, patch = small_image(rig, fs), marked(b"patch", 100)
     image.write_files({"file": (before := marked(b"file", 4 * BLOCK))})
     host = StorageHost(rig, image)
-    mount = rig.mount(host.volume, "absorb=always", "max-age=0.1")
+    mount = rig.mount(host.volume, "absorb=always")
     if how == "syncfs" and feature(mount, "syncfs") != "on":
         how = "flush"
     syncs = {
@@ -179,8 +180,9 @@ def test_a_sync_covers_patches_that_the_file_system_knows_nothing_of(rig, fs, ho
         for offset in (5000, 9000):
             os.pwrite(file.fileno(), patch, offset)
             syncs[how](file.fileno())
-        assert mount.stats()["patch_route_bytes"] == 200
         host.power_off()
+        assert mount.stats()["patch_route_bytes"] == 200
+    mount.kill()
     assert (
         image.read_file("file") == before[:5000] + patch + before[5100:9000] + patch + before[9100:]
     )
