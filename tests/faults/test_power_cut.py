@@ -1,8 +1,10 @@
 """The storage host loses power, and with it any part of what no flush has covered."""
 
 import ctypes
+import mmap
 import os
 import random
+import time
 
 import pytest
 from faults.support import (
@@ -19,6 +21,7 @@ from faults.support import (
 
 from lab import Image, wait_for
 from lab.crash import choose_cuts, crash_states
+from lab.ledger import Ledger
 from lab.store import FLUSHES, WRITES, StorageHost, VolatileStore
 from lab.workload import Workload
 
@@ -133,6 +136,46 @@ def test_an_agent_that_outlives_the_cuts_repairs_the_target(rig, fs, mailbox):
     workload.ledger.synced()
     host.power_off()
     workload.verify()
+
+
+def write_back(path):
+    """A direct read makes the kernel write the dirty pages first, and asks for no flush."""
+    with open(os.open(path, os.O_RDONLY | os.O_DIRECT), "rb", 0) as file:
+        file.readinto(mmap.mmap(-1, 4 * BLOCK))
+
+
+@on_both_targets
+def test_writes_that_the_target_answered_and_lost_are_there_after_the_next_sync(rig, mailbox):
+    image, page = small_image(rig), marked(b"page")
+    image.write_files(
+        files := {"cold": marked(b"cold", 4 * BLOCK), "tail": b"start", "table": page}
+    )
+    changes = {
+        "cold": (5000, b"a patch"),
+        "tail": (5, b"an append"),
+        "table": (0, b"a difference" + page[12:]),
+        "zeros": (0, b"on a zero base"),
+        "text": (0, b"compresses well, " * 900),
+    }
+    host = StorageHost(rig, image, mailbox)
+    ledger = Ledger(files, time.monotonic)
+    with rig.mount(host.volume, "absorb=*cold:*tail") as mount:
+        write_synced(mount, "table", page)
+        for name, (offset, data) in changes.items():
+            ledger.writing(name, offset, data)
+            with open(os.open(mount.path / name, os.O_WRONLY | os.O_CREAT), "wb") as file:
+                os.pwrite(file.fileno(), data, offset)
+        wait_until_drained(mount)
+        for name in changes:
+            write_back(mount.path / name)
+        for _, data in changes.values():
+            host.store.wait_until_written(data[:16])
+        host.power_off()
+        host.power_on()
+    ledger.synced()
+    host.power_off()
+    with image.mounted() as root:
+        ledger.check(root)
 
 
 def wait_until_drained(mount):
