@@ -94,7 +94,9 @@ def choose_cuts(
     moments = sorted(set(promises))
     cuts = [Cut(moment, None) for moment in rng.sample(moments, min(count // 3, len(moments)))]
     while len(cuts) < count:
-        cuts.append(Cut(rng.choice(fullest if len(cuts) % 2 else writes), rng.getrandbits(32)))
+        cuts.append(
+            Cut(rng.choice(fullest if fullest and len(cuts) % 2 else writes), rng.getrandbits(32))
+        )
     return cuts
 
 
