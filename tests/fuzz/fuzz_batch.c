@@ -92,8 +92,11 @@ static bool predict(uint8_t *body, size_t length, bool set_hashes, uint8_t *expe
         record_lay_ranges(&record, span);
 
         uint64_t hash = wire_hash(span, record.span);
+        uint32_t varints = record.form == RECORD_ON_COPIES ? 3 + 3 * record.copies.count : 2;
+        while (varints-- > 0)
+            start = past_varint(start);
         if (set_hashes)
-            put_le64(past_varint(past_varint(start)), hash);
+            put_le64(start, hash);
         hashes_match &= set_hashes || record.hash == hash;
     }
     return found == 0 && hashes_match;
