@@ -40,6 +40,9 @@ void flusher_stop(struct flusher *flusher);
  */
 int flusher_sync(struct flusher *flusher, _Atomic uint64_t *errors_seen);
 
+/* Says that a write was lost. */
+void flusher_note_error(struct flusher *flusher, int error);
+
 /* The end of every fsync: makes a lower file or directory durable, and all patches so far. */
 int flusher_sync_lower(struct flusher *flusher, int fd, bool data_only);
 

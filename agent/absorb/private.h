@@ -85,7 +85,6 @@ void flusher_wait_for_room(struct absorber *absorber, size_t length);
 void flusher_wait_while_paused(struct flusher *flusher);
 
 void flusher_account(struct flusher *flusher, int64_t bytes, int64_t ranges);
-void flusher_note_error(struct flusher *flusher, int error);
 
 /* Says that everything that was held before `started_us` is drained. */
 void flusher_note_pass(struct absorber *absorber, uint64_t started_us);

@@ -242,7 +242,9 @@ void kernel_process(struct kernel *kernel, void *buffer, size_t length)
     switch (opcode) {
     case FUSE_SYNCFS:
     case FUSE_DESTROY:
-        reply_raw(kernel, request->unique, kernel->hooks->syncfs(kernel->userdata), NULL, 0);
+        reply_raw(kernel, request->unique,
+                  kernel->hooks->syncfs(kernel->userdata, opcode == FUSE_SYNCFS ? request->pid : 0),
+                  NULL, 0);
         return;
     case OPCODE_STATX:
         serve_statx(kernel, request);

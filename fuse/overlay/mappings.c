@@ -1,26 +1,20 @@
 #include "fuse/overlay/mappings.h"
 
+#include <errno.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "common/util.h"
 
-/* The kernel's file handle for a FUSE inode (FILEID_INO64_GEN). */
-#define HANDLE_TYPE 0x81
-
-struct upper_handle {
-    uint32_t size;
-    int type;
-    uint32_t id_high, id_low, generation;
-};
-
 struct errand {
     const char *mountpoint;
-    struct upper_handle file;
+    int result;
 };
 
 /*
  * This thread uses our own mount, so it gives up its share in /dev/fuse first. Otherwise, if the
  * process were killed, it would keep the connection alive while waiting for an answer from it.
+ * It writes back the whole mount, because opening the one file would break a lease on that.
  */
 static void *run_errand(void *argument)
 {
@@ -28,22 +22,24 @@ static void *run_errand(void *argument)
     if (close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_UNSHARE) < 0)
         return NULL;
     AUTO_CLOSE int root = open(errand->mountpoint, O_RDONLY | O_DIRECTORY);
-    AUTO_CLOSE int fd = root < 0 ? -1 : open_by_handle_at(root, (void *)&errand->file, O_RDONLY);
-    if (fd >= 0)
-        sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE_AND_WAIT);
+    if (root >= 0 && syncfs(root) < 0)
+        errand->result = -errno;
     return NULL;
 }
 
 void mappings_collect(struct overlay *overlay, const struct node *node)
 {
-    if (node->mappable_opens == 0)
-        return;
-    uint64_t id = node_id(node);
-    struct errand errand = {
-        overlay->config.options->mountpoint,
-        {3 * sizeof(uint32_t), HANDLE_TYPE, id >> 32, id, node->generation},
-    };
+    struct errand errand = {.mountpoint = overlay->config.options->mountpoint};
     pthread_t thread;
-    if (pthread_create(&thread, NULL, run_errand, &errand) == 0)
-        pthread_join(thread, NULL);
+    if (node->mappable_opens == 0 || pthread_create(&thread, NULL, run_errand, &errand) != 0)
+        return;
+    pthread_join(thread, NULL);
+    /* The kernel tells only one syncfs of a failed writeback, and the next flush must know. */
+    if (errand.result < 0)
+        flusher_note_error(overlay->flusher, errand.result);
+}
+
+bool mappings_is_collector(pid_t thread)
+{
+    return thread > 0 && tgkill(getpid(), thread, 0) == 0;
 }

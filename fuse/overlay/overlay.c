@@ -12,6 +12,7 @@
 #include "fuse/connection.h"
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/directories.h"
+#include "fuse/overlay/mappings.h"
 #include "fuse/overlay/mounts.h"
 #include "fuse/overlay/opens.h"
 #include "fuse/overlay/workers.h"
@@ -39,9 +40,11 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
     connection->congestion_threshold = MAX_BACKGROUND / 4 * 3;
 }
 
-static int on_syncfs(void *userdata)
+static int on_syncfs(void *userdata, pid_t caller)
 {
     struct overlay *overlay = userdata;
+    if (mappings_is_collector(caller))
+        return 0;
     return flusher_sync(overlay->flusher, &overlay->errors_seen_by_syncfs);
 }
 

@@ -18,7 +18,8 @@
 #define STACK_SIZE (512 * KIB)
 
 /* Sleeping and being woken costs about this long, so waiting awake for longer cannot pay. */
-#define POLL_US 40
+#define POLL_US ((uint64_t)40)
+#define MAX_LONG_PAUSES 8
 
 struct workers {
     struct kernel *kernel;
@@ -27,6 +28,10 @@ struct workers {
     _Atomic bool has_listener;
     _Atomic bool stopping;
     _Atomic unsigned idle_threads;
+
+    /* The listener's. */
+    uint64_t quiet_since_us; /* 0 while requests are waiting */
+    unsigned long_pauses;
 
     pthread_mutex_t lock; /* for starting and ending threads */
     pthread_cond_t all_ended;
@@ -119,26 +124,41 @@ static void announce_exit(struct workers *workers)
     eventfd_write(workers->exit_fd, 1);
 }
 
+/* Whether to look again at once. After some long pauses in a row, not until there is a short one.
+ */
+static bool should_poll(struct workers *workers)
+{
+    uint64_t now = now_us();
+    workers->quiet_since_us = workers->quiet_since_us ?: now;
+    return workers->long_pauses < MAX_LONG_PAUSES && now - workers->quiet_since_us < POLL_US;
+}
+
+static void note_arrival(struct workers *workers)
+{
+    if (workers->quiet_since_us == 0)
+        return;
+    /* Twice the time, since a pause that was slept through includes the waking. */
+    bool was_short = now_us() - workers->quiet_since_us < 2 * POLL_US;
+    workers->long_pauses = was_short ? 0 : MIN(workers->long_pauses + 1, MAX_LONG_PAUSES);
+    workers->quiet_since_us = 0;
+}
+
 /* Returns when requests have stopped coming, or when another thread has taken over. */
 static void listen_for_requests(struct worker *worker)
 {
     struct workers *workers = worker->workers;
-    uint64_t quiet_since_us = 0;
     while (worker->listening && !workers->stopping) {
         ssize_t length = kernel_receive(workers->kernel, worker->buffer);
         if (length >= 0) {
+            note_arrival(workers);
             kernel_process(workers->kernel, worker->buffer, length);
             workers_step_back();
-            quiet_since_us = 0;
         } else if (length == -ENODEV) {
             announce_exit(workers);
+        } else if (should_poll(workers)) {
+            sched_yield(); /* the caller may be waiting for this very core */
         } else {
-            uint64_t now = now_us();
-            quiet_since_us = quiet_since_us ?: now;
-            if (now - quiet_since_us < POLL_US)
-                sched_yield(); /* the caller may be waiting for this very core */
-            else
-                stop_listening(worker);
+            stop_listening(worker);
         }
     }
 }

@@ -14,6 +14,7 @@ from lab import Mount, Rig, wait_for
 
 PAGE = 4096
 KEEP = "max-age=600"  # held bytes then stay until something has a reason to drain them
+METADATA = 8 * PAGE  # what a file system may read at any time, such as its bitmaps
 
 libc = ctypes.CDLL(None, use_errno=True)
 

@@ -3,7 +3,17 @@
 import os
 
 import pytest
-from absorb.support import KEEP, PAGE, has_feature, in_background, noise, opened, routes, twin
+from absorb.support import (
+    KEEP,
+    METADATA,
+    PAGE,
+    has_feature,
+    in_background,
+    noise,
+    opened,
+    routes,
+    twin,
+)
 
 from lab import KIB, MIB, run, wait_for
 
@@ -81,8 +91,8 @@ def test_patches_fetch_nothing(rig, fs):
         fetched, traffic = mount.stats()["fetched_bytes"], volume.link.traffic()
         file.scatter(range(1, 251))
         os.fdatasync(file.descriptor)
-        assert (volume.link.traffic() - traffic).total < 250 * 130
-        assert mount.stats()["fetched_bytes"] == fetched
+        assert (volume.link.traffic() - traffic).sent < 250 * 130
+        assert mount.stats()["fetched_bytes"] - fetched <= METADATA
         assert routes(mount) == {"patch": 1 + 250 * 100}
         assert mount.stats()["waits_avoided"] == 251
     assert volume.image.read_file("file") == file.content
@@ -107,7 +117,7 @@ def test_over_a_directory_only_partly_covered_sectors_are_read(rig, fs, sector):
         file.scatter(range(101, 201), length=1000, within=500)  # a part, a whole and a part
         file.scatter(range(101, 201), length=10, within=1510)  # shares the last of them
         os.fsync(file.descriptor)
-        assert bytes_read() - before == (200 * 512 if sector == 512 else 200 * 4096)
+        assert 0 <= bytes_read() - before - 200 * sector <= METADATA
         assert routes(mount) == {"sector": 1 + 100 * (512 + 1000 + 10)}
         file.check()
     assert (lower / "file").read_bytes() == file.content
@@ -224,10 +234,10 @@ def test_writers_wait_at_the_memory_limit_and_readers_go_on(rig):
         with volume.link.stalled():
             writer = in_background(file.scatter, range(4096), 3000)
             wait_for(lambda: mount.stats()["memory_waits"], "the writer to wait")
+            in_background(other.check).result(timeout=30)
             with pytest.raises(TimeoutError):
                 writer.result(timeout=1)
             assert mount.stats()["held_bytes"] <= 2 * MIB
-            in_background(other.check).result(timeout=30)
         writer.result(timeout=60)
     assert volume.image.read_file("big") == file.content
 

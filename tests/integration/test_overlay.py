@@ -1,6 +1,7 @@
 """Which mode serves a file, and the overlay as a mount among others."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -127,14 +128,18 @@ def test_mounts_below_the_source_are_not_entered(rig):
             assert listing.result(timeout=30) == ["covered"]
 
 
-def context_switches(pid):
-    lines = [
-        line
-        for task in Path(f"/proc/{pid}/task").iterdir()
-        for line in (task / "status").read_text().splitlines()
-        if "ctxt_switches" in line or line.startswith("State:\tR")
+def activity(pid):
+    """For each of the overlay's threads, how long and how often it has run."""
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    ours = [task for task in tasks if (task / "comm").read_text().startswith("bass-")]
+    assert ours
+    return [
+        (
+            (task / "stat").read_text().split()[13:15],
+            re.findall(r"ctxt_switches:\s*(\d+)", (task / "status").read_text()),
+        )
+        for task in ours
     ]
-    return lines, Path(f"/proc/{pid}/stat").read_text().split()[13:15]
 
 
 def test_an_idle_overlay_wakes_no_thread(rig):
@@ -143,9 +148,9 @@ def test_an_idle_overlay_wakes_no_thread(rig):
         os.fsync(file.descriptor)
 
         def sleeps_for_half_a_second():
-            before = context_switches(mount.pids[0])
+            before = activity(mount.pids[0])
             wait_for_exit(mount.pids[0], 0.5)
-            return context_switches(mount.pids[0]) == before
+            return activity(mount.pids[0]) == before
 
         wait_for(sleeps_for_half_a_second, "the daemon to fall asleep", timeout=20)
 
