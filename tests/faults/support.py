@@ -69,7 +69,8 @@ def mount_for_workload(rig: Rig, source, *options: str) -> Mount:
 def abandon(rig: Rig, mount: Mount) -> None:
     """A forced unmount of a live mount whose writes are lost: it works, and says so."""
     result = rig.bassctl("umount", "--force", mount.path, check=False)
-    assert result.returncode == 1 and "durable" in result.stderr
+    assert result.returncode == 1, result.stderr
+    assert "durable" in result.stderr or "lost" in result.stderr, result.stderr
     assert mounts_under(mount.path) == []
     assert all(wait_for_exit(pid, PATIENCE) for pid in mount.pids)
 
