@@ -146,5 +146,6 @@ def test_migration_on_lio(guest: Guest) -> None:
     guest.run("targetcli saveconfig; systemctl stop rtslib-fb-targetctl; rm -r /run/bass-target")
     guest.run("systemctl start rtslib-fb-targetctl; systemctl start bass-target@data bass@data")
     scribble_through_mailbox(guest, 8)
-    guest.run("systemctl stop bass@data; e2fsck -fn /dev/vg0/data; mount /dev/vg0/data /mnt")
+    guest.run("systemctl stop bass@data; cp --sparse=always /var/tmp/volume /var/tmp/copy")
+    guest.run("e2fsck -fn /var/tmp/copy; mount -o loop /var/tmp/copy /mnt")
     assert_scribbled(guest, "/mnt/f", *range(1, 9))
