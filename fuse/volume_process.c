@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <glib.h>
 #include <malloc.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -13,6 +12,7 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "common/vigil.h"
 #include "fuse/connection.h"
 #include "fuse/volume_files.h"
 
@@ -32,6 +32,7 @@ struct volume_process {
     struct channel *channel;
     struct fuse_session *session;
     struct fuse_buf buffer;
+    struct vigil vigil;
     int orphaned_fd;
     bool watching, ending;
     uint64_t end_us; /* when to start ending, and then when to give up */
@@ -66,16 +67,15 @@ static void serve_requests(struct volume_process *process)
     }
 }
 
-static void await_event(struct pollfd *watched, size_t count, uint64_t deadline_us)
+static void await_event(struct vigil *vigil, struct pollfd *watched, size_t count,
+                        uint64_t deadline_us)
 {
     uint64_t awake_until_us = MIN(now_us() + STAY_AWAKE_US, deadline_us);
-    while (poll_until(watched, count, 0) == 0) {
-        if (now_us() >= awake_until_us) {
+    while (poll_until(watched, count, 0) == 0)
+        if (!vigil_keep(vigil, awake_until_us)) {
             poll_until(watched, count, deadline_us);
             return;
         }
-        sched_yield();
-    }
 }
 
 static void wait_and_work(struct volume_process *process)
@@ -89,7 +89,8 @@ static void wait_and_work(struct volume_process *process)
     };
     if (disk_takes_requests(disk) && !fuse_session_exited(process->session))
         watched[1].fd = fuse_session_fd(process->session);
-    await_event(watched, G_N_ELEMENTS(watched), disk_has_ended(disk) ? 0 : deadline_us);
+    await_event(&process->vigil, watched, G_N_ELEMENTS(watched),
+                disk_has_ended(disk) ? 0 : deadline_us);
 
     disk_service(disk, watched[0].revents);
     if (watched[1].revents)

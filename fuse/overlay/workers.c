@@ -1,7 +1,6 @@
 #include "fuse/overlay/workers.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -10,6 +9,7 @@
 
 #include "agent/absorb/lock.h"
 #include "common/util.h"
+#include "common/vigil.h"
 
 /* Each blocked request has a thread, so that none waits behind it. The spare ones end in time. */
 #define MAX_THREADS 1024
@@ -32,6 +32,7 @@ struct workers {
     /* The listener's. */
     uint64_t quiet_since_us; /* 0 while requests are waiting */
     unsigned long_pauses;
+    struct vigil vigil;
 
     pthread_mutex_t lock; /* for starting and ending threads */
     pthread_cond_t all_ended;
@@ -124,13 +125,12 @@ static void announce_exit(struct workers *workers)
     eventfd_write(workers->exit_fd, 1);
 }
 
-/* Whether to look again at once. After some long pauses in a row, not until there is a short one.
- */
-static bool should_poll(struct workers *workers)
+/* Returns whether to look again. After some long pauses in a row, not until a short one. */
+static bool stay_awake(struct workers *workers)
 {
-    uint64_t now = now_us();
-    workers->quiet_since_us = workers->quiet_since_us ?: now;
-    return workers->long_pauses < MAX_LONG_PAUSES && now - workers->quiet_since_us < POLL_US;
+    workers->quiet_since_us = workers->quiet_since_us ?: now_us();
+    return workers->long_pauses < MAX_LONG_PAUSES &&
+           vigil_keep(&workers->vigil, workers->quiet_since_us + POLL_US);
 }
 
 static void note_arrival(struct workers *workers)
@@ -155,9 +155,7 @@ static void listen_for_requests(struct worker *worker)
             workers_step_back();
         } else if (length == -ENODEV) {
             announce_exit(workers);
-        } else if (should_poll(workers)) {
-            sched_yield(); /* the caller may be waiting for this very core */
-        } else {
+        } else if (!stay_awake(workers)) {
             stop_listening(worker);
         }
     }
