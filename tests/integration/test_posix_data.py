@@ -86,6 +86,13 @@ def test_direct_and_buffered_descriptors_agree(file, direct_first):
         assert os.pread(buffered, 2048, 0) == NEW[:512] + b"d" * 512 + OLD[1024:2048]
 
 
+def test_dd_finishes_a_direct_copy_with_a_partial_block(file):
+    """It turns O_DIRECT off for the last one."""
+    file.write_bytes(OLD[:-100])
+    run("dd", f"if={file}", f"of={file}.copy", f"bs={PAGE}", "iflag=direct", "oflag=direct")
+    assert file.with_suffix(".copy").read_bytes() == OLD[:-100]
+
+
 def write_then(sync):
     def call(stack, descriptor):
         os.pwrite(descriptor, b"new", 100)

@@ -283,6 +283,21 @@ def test_a_lock_excludes_others_until_its_file_is_closed(stack, lock):
     assert waiter.result() == b"last"
 
 
+def test_a_lease_is_not_broken_by_its_holders_own_calls(stack):
+    """A break comes as SIGIO, which ends a program that does not expect it."""
+    path = store(stack.directory() / "file", OLD)
+
+    def use_under_lease():
+        with opened(path) as descriptor:
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            os.pwrite(descriptor, b"new", 100)
+            os.utime(descriptor, ns=LONG_AGO_NS)
+            os.lseek(descriptor, 0, os.SEEK_HOLE)
+            return fcntl.fcntl(descriptor, fcntl.F_GETLEASE)
+
+    assert Child(use_under_lease).result(timeout=20) == fcntl.F_WRLCK
+
+
 def test_statfs_describes_the_lower_file_system(stack):
     def totals(root):
         status = os.statvfs(root)

@@ -263,6 +263,18 @@ class Files(RuleBasedStateMachine):
         if twin := self.check.make(Mapping, file.twin, SPAN, writable, flags):
             self.mappings.append(Mapped(twin, writable, file.inode, os.dup(file.twin.plain)))
 
+    @rule(name=file_names, offset=offsets, seed=seeds)
+    def write_under_a_readers_mapping(self, name, offset, seed):
+        """The reader puts a cold file in passthrough, and is gone when the writer opens it."""
+        self.reopen(name, [os.O_RDONLY], seed)
+        if self.descriptors:
+            self.mmap(0, "shared")
+            self.close(0)
+            self.open(name, os.O_RDWR)
+            offset, length = self.mappings[-1].clip(offset, 100)
+            self.write(0, offset, max(length, 1), seed)
+            self.load(0, offset, length)
+
     @with_mapping
     @rule(choice=choices)
     def munmap(self, choice):
