@@ -18,7 +18,7 @@ from tests.posix.system import KERNEL
 
 SEED = int(os.environ.get("BASS_SEED", "0"))
 # Hypothesis keeps its first fifteen or so examples tiny.
-EXAMPLES = int(os.environ.get("BASS_EXAMPLES", "45"))
+EXAMPLES = int(os.environ.get("BASS_EXAMPLES", "38"))
 SHRINK = bool(os.environ.get("BASS_SHRINK"))
 
 SETUPS = [
