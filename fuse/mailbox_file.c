@@ -53,10 +53,11 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t off
 
     uint64_t start = MIN((uint64_t)offset, MAILBOX_SIZE);
     size = MIN(size, MAILBOX_SIZE - start);
-    g_autofree char *content = g_new0(char, size + 1);
+    char *content = g_malloc0(size + 1);
     if (start < sizeof page)
         memcpy(content, page + start, MIN(size, sizeof page - start));
     fuse_reply_buf(request, content, size);
+    g_free(content);
 }
 
 /* A wrong hash is routine. The rest is logged, but a sender must not be able to flood the log. */
