@@ -38,7 +38,8 @@ def test_fast_paths(rig: Rig, guest: Guest, fs: str) -> None:
 
     # Cached, so that only eBPF can know the bytes.
     mount("absorb=never,diff=off,compress=off")
-    assert_scribbled(guest, "/srv/data/f", 1)
+    # By writing: on 6.1, XFS's readahead makes large folios, which it writes back whole.
+    guest.run("cd /srv/data; dd if=f of=copy bs=64k; mv copy f; sync f .")
     assert bytes_per_write(2) < 4 * WRITE_SIZE
     assert stats(guest)["hint_hits"] >= WRITES
     guest.run("bassctl umount /srv/data")
