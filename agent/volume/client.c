@@ -138,9 +138,9 @@ static int send_patches(const struct volume_client *client, const uint8_t *messa
     return written < 0 ? -errno : (size_t)written == length ? 0 : -EIO;
 }
 
-int volume_patch(struct volume_client *client, const struct patch *patches, size_t count)
+static int pack_and_send(const struct volume_client *client, const struct patch *patches,
+                         size_t count, uint8_t *message)
 {
-    g_autofree uint8_t *message = g_new(uint8_t, CHANNEL_MAX_PATCHES);
     size_t used = 0;
     for (const struct patch *patch = patches; patch < patches + count; patch++) {
         for (uint32_t done = 0; done < patch->length;) {
@@ -165,6 +165,14 @@ int volume_patch(struct volume_client *client, const struct patch *patches, size
         }
     }
     return send_patches(client, message, used);
+}
+
+int volume_patch(struct volume_client *client, const struct patch *patches, size_t count)
+{
+    uint8_t *message = g_malloc(CHANNEL_MAX_PATCHES);
+    int result = pack_and_send(client, patches, count, message);
+    g_free(message);
+    return result;
 }
 
 int volume_flush(struct volume_client *client)
