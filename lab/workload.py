@@ -49,13 +49,17 @@ class Workload:
         self.image = image
         self.ledger = Ledger(files, clock or itertools.count().__next__)
         self._new_names = (f"new-{number}" for number in itertools.count())
-        self._warmed: Mount | None = None
+        self._mount: Mount
         self._removable: list[str] = []
         self._pending: list[Callable[[], None]] = []
 
     def run(self, mount: Mount, steps: int) -> None:
-        """Takes each kind of step once, in random order, before it takes any again."""
-        self._mount = mount
+        """Always on the same mount. Takes every kind of step, in random order, round by round."""
+        if not hasattr(self, "_mount"):
+            self._mount = mount
+            self._path("warm").read_bytes()
+            # The volume seldom looks for copies until it has found some.
+            self._step_log_a_page(appends=14, copies=10)
         for _ in range(steps):
             if not self._pending:
                 self._pending = [getattr(self, name) for name in dir(self) if "_step_" in name]
@@ -79,9 +83,9 @@ class Workload:
         rng, end = self.rng, self._size(name) - longest
         return [(rng.randrange(end), rng.randbytes(rng.randint(1, longest))) for _ in range(count)]
 
-    def _write(self, name: str, writes: list[tuple[int, bytes]]) -> None:
+    def _write(self, name: str, writes: list[tuple[int, bytes]], ending: str = "") -> None:
         """Ends in one of the four ways to sync a file, or in none."""
-        ending = self.rng.choice(("fsync", "fdatasync", "O_SYNC", "O_DSYNC", "none", "none"))
+        ending = ending or self.rng.choice(("fsync", "fdatasync", "O_SYNC", "O_DSYNC", "no", "no"))
         flag = getattr(os, ending) if ending.startswith("O_") else 0
         fd = os.open(self._path(name), os.O_RDWR | os.O_CREAT | flag)
         try:
@@ -115,9 +119,6 @@ class Workload:
         self._write(name, [(start + 900, self.rng.randbytes(200))])
 
     def _step_change_cached_bytes(self) -> None:
-        if self._mount is not self._warmed:
-            self._path("warm").read_bytes()
-            self._warmed = self._mount
         self._write("warm", self._scattered("warm", 3, 100))
 
     def _step_rewrite_a_page(self) -> None:
@@ -126,6 +127,14 @@ class Workload:
         at = self.rng.randrange(PAGE - 20)
         page[at : at + 20] = self.rng.randbytes(20)
         self._write("table", [(offset, bytes(page))])
+
+    def _step_log_a_page(self, appends: int = 1, copies: int = 1) -> None:
+        """As a database does: a page that it has just stored, changed a little, at any offset."""
+        page = bytearray(self.rng.randbytes(PAGE))
+        self._write("table", [(self.rng.randrange(4, 8) * PAGE, bytes(page))], "fdatasync")
+        page[2000:2020] = self.rng.randbytes(20)
+        for _ in range(appends):
+            self._write("journal", [(self._size("journal"), (b"page" + page) * copies)], "fsync")
 
     def _step_store_through_a_mapping(self) -> None:
         """With a write to the same page, which makes the eBPF hint wrong."""
