@@ -223,7 +223,8 @@ def test_rule_7_a_lost_write_fails_the_next_fsync_of_any_process(rig):
     lower = rig.disk(cold_image(rig))
     mount = rig.mount(lower, KEEP)
     lose_a_write(rig, mount, lower)
-    run("mount", "-o", "remount", "-i", mount.path)  # the kernel forgets the inode
+    # The kernel forgets the inode. FUSE takes a remount only through the old system call.
+    run("mount", "-o", "remount", "-i", mount.path, env={"LIBMOUNT_FORCE_MOUNT2": "always"})
 
     assert run("sync", mount.path / "file", check=False).returncode != 0
     run("sync", mount.path / "file")
