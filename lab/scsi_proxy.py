@@ -13,6 +13,7 @@ HEADER_SIZE = 48
 SCSI_COMMAND, SCSI_RESPONSE, DATA_IN = 0x01, 0x21, 0x25
 HAS_STATUS = 0x01
 MISSING_LUN = 0xFE
+INQUIRY, READ, WRITE_SAME, SERVICE_ACTION_IN, REPORT_LUNS = 0x12, 0x88, 0x93, 0x9E, 0xA0
 KINDS = {0x28: "read", 0x88: "read", 0x2A: "write", 0x8A: "write", 0x35: "flush", 0x91: "flush"}
 
 
@@ -45,6 +46,7 @@ class Command:
 
     kind: str
     lun: int
+    opcode: int
     sectors: range
     data: bytearray = field(repr=False)
     """What came in the same PDU. A rule may change it in place."""
@@ -61,7 +63,7 @@ def _parse_command(header: bytearray, data: bytearray) -> Command:
     elif lun != DATA_LUN:
         kind = "other"
     first, count = struct.unpack_from(">QI" if opcode & 0x80 else ">IxH", header, 34)
-    return Command(kind, lun, range(first, first + count), data)
+    return Command(kind, lun, opcode, range(first, first + count), data)
 
 
 def _receive(source: socket.socket, length: int) -> bytearray:
@@ -84,9 +86,9 @@ class ScsiProxy:
         self.rule: Callable[[Command], Refusal | None] = lambda _: None
         self.commands: list[Command] = []
         self._upstream = (volume.link.port.address, volume.link.port.number)
-        port = rig.port()
-        self.url = volume.target.url(DATA_LUN, through=port)
-        self._listener = socket.create_server((port.address, port.number))
+        self.port = rig.port()
+        self.url = volume.target.url(DATA_LUN, through=self.port)
+        self._listener = socket.create_server((self.port.address, self.port.number))
         threading.Thread(target=self._accept, daemon=True).start()
         rig.defer(lambda: self._listener.shutdown(socket.SHUT_RDWR))
 

@@ -31,7 +31,17 @@ static struct order question(int lun, uint8_t opcode, uint8_t cdb_size, uint8_t 
     };
 }
 
-static bool inquire(struct session *session, int lun, int page, uint8_t *answer, uint8_t size)
+/* A target may refuse a question, which leaves the answer zero. A failure is not such a "no". */
+static int ask(struct session *session, struct order *order, struct error *error)
+{
+    enum outcome outcome = session_run(session, order);
+    if (outcome == OUTCOME_GOOD || outcome == OUTCOME_UNSUPPORTED)
+        return 0;
+    return fail(error, -EIO, "cannot use LUN %d: %s", order->lun, order_problem(order));
+}
+
+static int inquire(struct session *session, int lun, int page, uint8_t *answer, uint8_t size,
+                   struct error *error)
 {
     struct order order = question(lun, SCSI_OPCODE_INQUIRY, 6, answer, size);
     if (page != STANDARD_INQUIRY) {
@@ -39,28 +49,33 @@ static bool inquire(struct session *session, int lun, int page, uint8_t *answer,
         order.cdb[2] = page;
     }
     order.cdb[4] = size;
-    return session_run(session, &order) == OUTCOME_GOOD;
+    return ask(session, &order, error);
 }
 
-bool lun_product(struct session *session, int number, char product[LUN_PRODUCT_SIZE])
+int lun_product(struct session *session, int number, char product[LUN_PRODUCT_SIZE],
+                struct error *error)
 {
     uint8_t answer[36];
-    if (!inquire(session, number, STANDARD_INQUIRY, answer, sizeof answer) ||
-        answer[0] != SCSI_INQUIRY_PERIPHERAL_DEVICE_TYPE_DIRECT_ACCESS)
-        return false;
+    product[0] = '\0';
+    int result = inquire(session, number, STANDARD_INQUIRY, answer, sizeof answer, error);
+    if (result < 0)
+        return result;
+    bool refused = answer[4] == 0; /* the length of the rest */
+    if (refused || answer[0] != SCSI_INQUIRY_PERIPHERAL_DEVICE_TYPE_DIRECT_ACCESS)
+        return fail(error, -ENXIO, "the target has no disk at LUN %d", number);
     memcpy(product, answer + 16, LUN_PRODUCT_SIZE - 1);
     product[LUN_PRODUCT_SIZE - 1] = '\0';
     g_strchomp(product);
-    return true;
+    return 0;
 }
 
-int lun_list(struct session *session, int numbers[LUN_LIST_MAX])
+int lun_list(struct session *session, int numbers[LUN_LIST_MAX], struct error *error)
 {
     uint8_t answer[8 + 8 * LUN_LIST_MAX];
     struct order order = question(0, SCSI_OPCODE_REPORTLUNS, 12, answer, sizeof answer);
     scsi_set_uint32(order.cdb + 6, sizeof answer);
-    if (session_run(session, &order) != OUTCOME_GOOD)
-        return 0;
+    if (ask(session, &order, error) < 0)
+        return fail(error, -EIO, "cannot list the LUNs: %s", order_problem(&order));
     int count = MIN(scsi_get_uint32(answer) / 8, LUN_LIST_MAX);
     for (int i = 0; i < count; i++)
         numbers[i] = scsi_get_uint16(answer + 8 + 8 * i);
@@ -78,29 +93,37 @@ static uint64_t limit_bytes(const struct lun *lun, uint64_t sectors, uint64_t ou
     return sectors && sectors < ours / lun->sector_size ? sectors * lun->sector_size : ours;
 }
 
-static void read_abilities(struct session *session, struct lun *lun, bool thin)
+static int read_name(struct session *session, struct lun *lun, struct error *error)
 {
     uint8_t page[255];
-    inquire(session, lun->number, SCSI_INQUIRY_PAGECODE_DEVICE_IDENTIFICATION, page, sizeof page);
+    int result = inquire(session, lun->number, SCSI_INQUIRY_PAGECODE_DEVICE_IDENTIFICATION, page,
+                         sizeof page, error);
     /* Only what names the LUN itself: the designators of ports differ from path to path. */
     size_t end = MIN(4u + scsi_get_uint16(page + 2), sizeof page);
     for (size_t at = 4; at + 4 <= end && at + 4 + page[at + 3] <= end; at += 4 + page[at + 3])
         if ((page[at + 1] & 0x30) == 0)
             lun->name_hash ^= wire_hash(page + at, 4 + page[at + 3]);
+    return result;
+}
 
-    thin =
-        thin &&
-        inquire(session, lun->number, SCSI_INQUIRY_PAGECODE_LOGICAL_BLOCK_PROVISIONING, page, 8) &&
-        (page[5] & UNMAPS_BY_WRITE_SAME_16);
-    inquire(session, lun->number, SCSI_INQUIRY_PAGECODE_BLOCK_LIMITS, page, 64);
+static int read_abilities(struct session *session, struct lun *lun, bool thin, struct error *error)
+{
+    uint8_t page[255] = {0};
+    int result = thin ? inquire(session, lun->number,
+                                SCSI_INQUIRY_PAGECODE_LOGICAL_BLOCK_PROVISIONING, page, 8, error)
+                      : 0;
+    bool discards = page[5] & UNMAPS_BY_WRITE_SAME_16;
+    if (result == 0)
+        result = inquire(session, lun->number, SCSI_INQUIRY_PAGECODE_BLOCK_LIMITS, page, 64, error);
     lun->max_transfer = limit_bytes(lun, scsi_get_uint32(page + 8), MAX_TRANSFER);
-    lun->max_discard = thin ? limit_bytes(lun, get_uint64(page + 36), MAX_DISCARD) : 0;
+    lun->max_discard = discards ? limit_bytes(lun, get_uint64(page + 36), MAX_DISCARD) : 0;
 
     struct order order = question(lun->number, SCSI_OPCODE_MODESENSE6, 6, page, sizeof page);
     order.cdb[2] = SCSI_MODEPAGE_RETURN_ALL_PAGES;
     order.cdb[4] = sizeof page;
     lun->write_protected =
         session_run(session, &order) == OUTCOME_GOOD && (page[2] & WRITE_PROTECTED);
+    return result;
 }
 
 int lun_describe(struct session *session, int number, struct lun *described, struct error *error)
@@ -123,11 +146,13 @@ int lun_describe(struct session *session, int number, struct lun *described, str
         return fail(error, -EINVAL, "LUN %d reports an impossible size", number);
     lun.size = (last_lba + 1) * lun.sector_size;
 
-    read_abilities(session, &lun, (answer[14] & THIN_AND_READS_ZEROS) == THIN_AND_READS_ZEROS);
+    bool thin = (answer[14] & THIN_AND_READS_ZEROS) == THIN_AND_READS_ZEROS;
+    int result = read_name(session, &lun, error) ?: read_abilities(session, &lun, thin, error);
     if (session_loss(session))
         return fail(error, -ENOTCONN, "cannot use LUN %d: %s", number, session_loss(session));
-    *described = lun;
-    return 0;
+    if (result == 0)
+        *described = lun;
+    return result;
 }
 
 static int run(struct session *session, struct order order, const char *verb, struct error *error)
@@ -153,6 +178,9 @@ int lun_transfer(struct session *session, const struct lun *lun, bool writing, u
 int lun_discard(struct session *session, const struct lun *lun, uint64_t offset, uint64_t length,
                 struct error *error)
 {
+    /* A reconnect may have taken the limit away, and zero sectors can mean all that follow. */
+    if (lun->max_discard == 0)
+        return fail(error, -EOPNOTSUPP, "LUN %d no longer takes discards", lun->number);
     uint8_t zeros[MAX_SECTOR_SIZE] = {0};
     for (uint64_t done = 0; done < length; done += lun->max_discard) {
         uint64_t part = MIN(length - done, lun->max_discard);

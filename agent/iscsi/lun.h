@@ -9,17 +9,18 @@
 
 int lun_describe(struct session *session, int number, struct lun *lun, struct error *error);
 
-/* The INQUIRY product ID, without its padding; false if there is no disk at that number. */
-bool lun_product(struct session *session, int number, char product[LUN_PRODUCT_SIZE]);
+/* The INQUIRY product ID, without its padding; -ENXIO if there is no disk at that number. */
+int lun_product(struct session *session, int number, char product[LUN_PRODUCT_SIZE],
+                struct error *error);
 
 /* Returns how many numbers it found. */
-int lun_list(struct session *session, int numbers[LUN_LIST_MAX]);
+int lun_list(struct session *session, int numbers[LUN_LIST_MAX], struct error *error);
 
 /* Reads or writes whole sectors, in as many commands as the LUN needs. */
 int lun_transfer(struct session *session, const struct lun *lun, bool writing, uint64_t offset,
                  uint8_t *data, uint32_t length, struct error *error);
 
-/* Durably replaces whole sectors with zeros. The LUN must have a `max_discard`. */
+/* Durably replaces whole sectors with zeros. */
 int lun_discard(struct session *session, const struct lun *lun, uint64_t offset, uint64_t length,
                 struct error *error);
 

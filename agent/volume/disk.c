@@ -134,6 +134,9 @@ static void send_commands(struct disk *disk, uint64_t now, uint64_t *deadline_us
         batches_send(disk, now, deadline_us);
     else
         flush_send_to_data_lun(disk, now);
+    /* A read may have waited for a write that turned out to need no command. */
+    if (disk->commands == 0)
+        reads_send(disk, now);
     if (disk->queue.oldest && now < disk->flush_due_us)
         wake_by(deadline_us, disk->flush_due_us);
 }

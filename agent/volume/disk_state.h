@@ -111,6 +111,7 @@ struct disk {
     uint64_t writes_resume_us, connect_due_us, search_due_us;
     uint64_t down_since_us; /* 0 while the link is up */
     bool fenced, timed_out;
+    bool writers_failed; /* since something last became durable; their data is still queued */
 };
 
 static inline uint64_t streak_extend(struct streak *streak, uint64_t offset, uint64_t length)

@@ -76,8 +76,8 @@ void flush_end(struct disk *disk, bool succeeded)
 {
     uint64_t sequence = disk->flush_sequence;
     disk->flush_sequence = 0;
-    /* After a failed write the target's cache is in doubt, whatever a flush says. */
-    if (!succeeded || disk->write_failed)
+    /* After a failed write or a reset the target's cache is in doubt, whatever a flush says. */
+    if (!succeeded || disk->write_failed || !link_is_up(&disk->link))
         return;
 
     stats_add(&disk->stats->flushes, 1);
@@ -86,7 +86,7 @@ void flush_end(struct disk *disk, bool succeeded)
         feature_set(&disk->stats->features.target, FEATURE_ON, "connected");
     }
     disk->failures = 0;
-    disk->timed_out = false;
+    disk->timed_out = disk->writers_failed = false;
     disk->proof_tries = 0;
     disk->progress_us = now_us();
     flush_schedule(disk, disk->progress_us);

@@ -22,8 +22,9 @@ bool link_is_up(const struct link *link)
 static int check_fit_for_use(struct link *link, const struct lun *lun, struct error *error)
 {
     char product[LUN_PRODUCT_SIZE];
-    if (!lun_product(link->session, lun->number, product))
-        return fail(error, -ENXIO, "the target has no disk at LUN %d", lun->number);
+    int result = lun_product(link->session, lun->number, product, error);
+    if (result < 0)
+        return result;
     if (strcmp(product, WIRE_PRODUCT_ID) == 0)
         return fail(error, -EINVAL, "LUN %d is a mailbox; name the data LUN", lun->number);
     if (lun->write_protected && !link->options->read_only)

@@ -46,21 +46,28 @@ static void reject(struct link *link)
     link_find_mailbox(link, PREDECESSOR_NONE, &ignored);
 }
 
-/* A named mailbox must have the product ID too: nothing else may be written to on trust. */
-static int list_mailboxes(struct link *link, bool all, int numbers[1 + LUN_LIST_MAX])
+/*
+ * A named mailbox must have the product ID too: nothing else may be written to on trust.
+ * `doubt` gets a text if a question failed, so that the list may be incomplete.
+ */
+static int list_mailboxes(struct link *link, bool all, int numbers[1 + LUN_LIST_MAX],
+                          struct error *doubt)
 {
     /* The one that we had comes first: its old batches must be shut out. */
-    int wanted = link->options->mailbox, count = 1;
+    int wanted = link->options->mailbox, listed = 0;
     numbers[0] = link->opened_instance ? link->mailbox.lun.number : wanted;
     if (all || wanted == MAILBOX_AUTO)
-        count += lun_list(link->session, numbers + 1);
+        listed = lun_list(link->session, numbers + 1, doubt);
 
     int found = 0, first = numbers[0];
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i <= MAX(listed, 0); i++) {
+        if (numbers[i] < 0 || numbers[i] == link->lun.number || (i > 0 && numbers[i] == first))
+            continue;
         char product[LUN_PRODUCT_SIZE];
-        if (numbers[i] >= 0 && numbers[i] != link->lun.number && (i == 0 || numbers[i] != first) &&
-            lun_product(link->session, numbers[i], product) &&
-            strcmp(product, WIRE_PRODUCT_ID) == 0)
+        struct error error;
+        if (lun_product(link->session, numbers[i], product, &error) == -EIO)
+            *doubt = error;
+        else if (strcmp(product, WIRE_PRODUCT_ID) == 0)
             numbers[found++] = numbers[i];
     }
     return found;
@@ -109,7 +116,8 @@ static int examine(struct link *link, int number, enum predecessor predecessor,
 int link_find_mailbox(struct link *link, enum predecessor predecessor, struct error *error)
 {
     int wanted = link->options->mailbox, numbers[1 + LUN_LIST_MAX];
-    int count = list_mailboxes(link, predecessor != PREDECESSOR_NONE, numbers);
+    struct error doubt = {""};
+    int count = list_mailboxes(link, predecessor != PREDECESSOR_NONE, numbers, &doubt);
 
     struct error reason = {"the target has no mailbox"};
     if (wanted >= 0)
@@ -120,6 +128,8 @@ int link_find_mailbox(struct link *link, enum predecessor predecessor, struct er
         int verdict = examine(link, numbers[i], predecessor, &mailbox, error);
         if (verdict < 0)
             return verdict;
+        if (mailbox.status.instance == 0)
+            doubt = *error;
         if (found || (wanted != MAILBOX_AUTO && wanted != numbers[i]))
             continue;
         found = verdict > 0;
@@ -131,6 +141,12 @@ int link_find_mailbox(struct link *link, enum predecessor predecessor, struct er
     }
     if (session_loss(link->session))
         return fail(error, -ENOTCONN, "cannot look for a mailbox: %s", session_loss(link->session));
+    if (doubt.text[0] && predecessor == PREDECESSOR_OUSTED && link->reserved &&
+        link->options->takeover)
+        return fail(error, -EBUSY,
+                    "cannot shut the last host out of the mailbox: %s; repair that, or stop "
+                    "exporting the mailbox, and use takeover again",
+                    doubt.text);
 
     if (wanted == MAILBOX_OFF)
         set_state(link, MAILBOX_ABSENT, "mailbox=off");

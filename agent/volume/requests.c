@@ -41,7 +41,7 @@ int requests_refusal(const struct disk *disk, enum request_kind kind)
         return -EIO;
     if (disk->timed_out && (kind != REQUEST_READ || disk->down_since_us))
         return -EIO;
-    if (kind == REQUEST_WRITE && recovery_is_failing(disk) &&
+    if (kind == REQUEST_WRITE && (recovery_is_failing(disk) || disk->writers_failed) &&
         disk->queue.memory > disk->memory_limit)
         return -EIO;
     return 0;
@@ -69,6 +69,7 @@ static const struct request *fail_older(struct disk *disk, GQueue *list, uint64_
 /* The data stays queued: reads still see it, and it is stored if the target recovers. */
 void requests_fail_writers(struct disk *disk)
 {
+    disk->writers_failed |= disk->writes.head != NULL;
     fail_older(disk, &disk->writes, UINT64_MAX);
     fail_older(disk, &disk->flushes, UINT64_MAX);
     fail_older(disk, &disk->chores, UINT64_MAX);

@@ -1,5 +1,6 @@
 """The target goes away, turns commands down, or comes back as something else."""
 
+import contextlib
 import errno
 import functools
 import itertools
@@ -158,6 +159,51 @@ def test_past_the_timeout_programs_get_eio_and_nothing_hangs(rig, lose):
     with rig.mount(proxy.url) as mount:
         assert (mount.path / "early").read_bytes()[:BLOCK] == marked(b"early")
     image.fsck()
+
+
+def test_writes_that_time_out_again_and_again_do_not_pile_up(rig):
+    """The target takes each new login, and hangs up on the first write."""
+
+    def hang_up(command):
+        if command.kind == "write":
+            raise ConnectionResetError
+
+    def write_until(device, counter, count):
+        while device.stats()[counter] < count:
+            with contextlib.suppress(OSError):
+                device.write(next(offsets), marked(b"much", MIB // 4))
+        return device.stats()["queued_bytes"]
+
+    proxy = ScsiProxy(rig, rig.volume(rig.image(None, 1024 * MIB), mailbox=False))
+    offsets = itertools.cycle(range(0, 1024 * MIB, MIB // 4))
+    with attached(rig, proxy.url, "memory=8M", "timeout=1", detach=False) as device:
+        proxy.rule = hang_up
+        at_the_limit = write_until(device, "memory_waits", 1)
+        assert write_until(device, "reconnects", device.stats()["reconnects"] + 6) == at_the_limit
+
+
+def test_a_discard_is_not_sent_to_a_lun_that_came_back_without_discards(rig):
+    """With no limit left it would go out for zero blocks, which can mean all the rest."""
+    volume = rig.volume(rig.image(None, 16 * MIB), mailbox=False, thin_provisioning=1)
+    proxy = ScsiProxy(rig, volume)
+    with attached(rig, proxy.url, detach=False) as device:
+        with volume.link.stalled():
+            discard = background(device.discard, MIB, BLOCK)
+            wait_for(lambda: proxy.commands[-1].opcode == scsi_proxy.WRITE_SAME, "the discard")
+            volume.target.update_lun(DATA_LUN, thin_provisioning=0)
+            volume.link.cut()
+        assert isinstance(discard.exception(PATIENCE), OSError)
+    assert [len(c.sectors) for c in proxy.commands if c.opcode == scsi_proxy.WRITE_SAME] == [8]
+
+
+def test_a_failed_question_is_not_taken_for_the_name_of_the_lun(rig):
+    """Or the LUN would seem to be another one after every reconnect."""
+    volume = rig.volume(small_image(rig))
+    proxy, errors = ScsiProxy(rig, volume), [scsi_proxy.MEDIUM_ERROR]
+    question = (DATA_LUN, scsi_proxy.INQUIRY)
+    proxy.rule = lambda c: errors.pop() if errors and (c.lun, c.opcode) == question else None
+    result = rig.bassctl("mount", proxy.url, rig.directory(), check=False)
+    assert result.returncode == 1 and "cannot use LUN 1" in result.stderr
 
 
 def swap_data_lun(volume, image):

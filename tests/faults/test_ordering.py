@@ -22,7 +22,7 @@ from faults.support import (
 from lab import KIB, MIB, wait_for
 from lab.image import loop_device
 from lab.rig import DATA_LUN, MAILBOX_LUN, Volume
-from lab.scsi_proxy import MEDIUM_ERROR, ScsiProxy
+from lab.scsi_proxy import MEDIUM_ERROR, POWER_ON_RESET, ScsiProxy
 from lab.store import FLUSHES, READS, WRITES, StorageHost, VolatileStore
 
 AT = MIB
@@ -174,6 +174,29 @@ def test_what_a_failed_write_or_flush_lost_is_sent_again(rig, mailbox, kinds):
         device.sync()
         assert host.store.caught() == 1
         assert stored(host.image, AT) == changed(marked(b"early"))
+
+
+@pytest.mark.parametrize("mailbox", [False])
+def test_a_flush_that_is_answered_after_a_reset_counts_for_nothing(rig, overtaking):
+    """A read takes the unit attention, and both answers arrive together."""
+    store, volume = overtaking
+    proxy, resets = ScsiProxy(rig, volume), [POWER_ON_RESET]
+    link = rig.link(proxy.port)
+    with in_use(rig, volume.target.url(DATA_LUN, through=link.port)) as device:
+        store.hold(FLUSHES)
+        device.write(AT, marked(b"cached"))
+        store.wait_until_caught()
+        link.stall(requests=False)
+        proxy.rule = lambda command: resets.pop() if resets and command.kind == "read" else None
+        read = background(device.read, 3 * AT)
+        wait_for(lambda: not resets, "the read")
+        time.sleep(GRACE)
+        store.release()
+        time.sleep(GRACE)
+        link.resume()
+        read.result(PATIENCE)
+        device.sync()
+    assert sum(command.data.startswith(b"cached") for command in proxy.seen("write")) == 2
 
 
 def test_known_content_is_forgotten_after_a_reconnect(rig):

@@ -15,8 +15,9 @@ from faults.support import (
     write_synced,
 )
 
-from lab import MIB, Rig, run, wait_for
+from lab import MIB, Rig, run, scsi_proxy, wait_for
 from lab.host import mounts_under
+from lab.rig import MAILBOX_LUN
 from lab.scsi_proxy import ScsiProxy
 
 OTHER_NAME = "initiator-name=iqn.2016-10.example.bass:other-host"
@@ -105,6 +106,30 @@ def test_takeover_fences_a_holder_that_comes_back(rig, other_host, mailbox, heir
         assert heir.status()["state"] == "ok"
     assert volume.image.read_file("file") == marked(b"heir")
     volume.image.fsck()
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        (0, scsi_proxy.REPORT_LUNS),
+        (MAILBOX_LUN, scsi_proxy.INQUIRY),
+        (MAILBOX_LUN, scsi_proxy.SERVICE_ACTION_IN),
+        (MAILBOX_LUN, scsi_proxy.READ),
+    ],
+    ids=["list", "product", "size", "status"],
+)
+def test_no_takeover_while_the_holder_may_keep_the_mailbox(rig, other_host, question):
+    volume, holder = start_holder(rig, mailbox=True)
+    proxy, options = ScsiProxy(rig, volume), f"{OTHER_NAME},takeover"
+    proxy.rule = lambda c: scsi_proxy.MEDIUM_ERROR if (c.lun, c.opcode) == question else None
+    for _ in range(2):
+        at = other_host.directory()
+        result = other_host.bassctl("mount", proxy.url, at, "-o", options, check=False)
+        assert result.returncode == 1 and "out of the mailbox" in result.stderr
+    proxy.rule = lambda _: None
+    with other_host.mount(proxy.url, options):
+        ghost = background(write_synced, holder, "file", marked(b"ghost"))
+        assert_fenced(rig, volume, holder, ghost)
 
 
 @pytest.mark.parametrize(("fs", "mailbox"), [("ext4", True), ("xfs", False)])
