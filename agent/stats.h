@@ -17,7 +17,7 @@
     X(patch_route_bytes, "Held bytes drained as patches")                          \
     X(sector_route_bytes, "Held bytes drained as direct sector writes")            \
     X(cache_route_bytes, "Held bytes drained through the lower page cache")        \
-    X(drain_errors, "Held writes that failed when drained")                        \
+    X(drain_errors, "Writes that failed after they had returned")                  \
     X(written_bytes, "Bytes written to the volume, as blocks or patches")          \
     X(sent_bytes, "Bytes of write data sent to the target")                        \
     X(fetched_bytes, "Bytes read from the target")                                 \

@@ -70,7 +70,7 @@ static json_object *report_warnings(const struct instance *instance)
                               json_text("ext4 recorded errors before this mount: run e2fsck"));
     uint64_t lost = instance->stats->drain_errors;
     if (lost) {
-        g_autofree char *text = g_strdup_printf("%" PRIu64 " held writes have failed", lost);
+        g_autofree char *text = g_strdup_printf("%" PRIu64 " writes have been lost", lost);
         json_object_array_add(warnings, json_text(text));
     }
     return warnings;

@@ -1,7 +1,6 @@
 /* flush and grow. */
 #include <errno.h>
 #include <fcntl.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -34,7 +33,7 @@ int instance_flush(struct instance *instance, struct error *error)
     int result = instance->overlay ? flush_overlay(instance) : flush_device(instance);
     if (result < 0)
         return fail(error, result, "not everything written to %s could be made durable (%s)",
-                    instance->options.mountpoint, strerror(-result));
+                    instance->options.mountpoint, instance_sync_problem(result));
     return 0;
 }
 

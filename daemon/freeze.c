@@ -122,7 +122,7 @@ int instance_freeze(struct instance *instance, struct error *error)
     else
         record_frozen(instance, false, error);
     return fail(error, result, "cannot freeze %s: %s", path,
-                result == -EBUSY ? "another program has frozen it" : strerror(-result));
+                result == -EBUSY ? "another program has frozen it" : instance_sync_problem(result));
 }
 
 int instance_thaw(struct instance *instance, struct error *error)

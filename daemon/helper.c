@@ -2,12 +2,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
+#include <string.h>
+#include <sys/mount.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "agent/mount/table.h"
 #include "common/util.h"
 #include "daemon/instance.h"
+
+#define MOUNT_IS_HIDDEN EHOSTUNREACH /* no sync fails with this */
 
 pid_t helper_start(const char *flag, const char *argument, int input_fd, int output_fd)
 {
@@ -24,9 +28,22 @@ pid_t helper_start(const char *flag, const char *argument, int input_fd, int out
     return code ? -code : pid;
 }
 
-int syncer_main(const char *mountpoint)
+/* Mounting a fuseblk's device once more leads to the same file system, whatever hides the first. */
+static int open_root_on(const char *device)
 {
-    AUTO_CLOSE int fd = open(mountpoint, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int context = fsopen("fuseblk", FSOPEN_CLOEXEC);
+    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "source", device, 0) < 0 ||
+        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    AUTO_CLOSE int mount_fd = fsmount(context, FSMOUNT_CLOEXEC, 0);
+    return mount_fd < 0 ? -1 : openat(mount_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+int syncer_main(const char *path)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 && errno == ENOTDIR && (fd = open_root_on(path)) < 0)
+        return MOUNT_IS_HIDDEN;
     return fd < 0 || syncfs(fd) < 0 ? errno : 0;
 }
 
@@ -36,16 +53,24 @@ int syncer_main(const char *mountpoint)
  */
 int instance_collect_mapped_pages(const struct instance *instance)
 {
-    if (instance->stats->absorbing_files == 0 && instance->stats->passthrough_files == 0)
+    if (!overlay_may_lack_stores(instance->overlay))
         return 0;
     g_autoptr(GPtrArray) table = mount_table_read();
     const struct mount_entry *mount = mount_table_of(table, instance->visible_device);
-    if (!mount || mount != mount_table_at(table, mount->path))
-        return 0;
+    bool hidden = !mount || mount != mount_table_at(table, mount->path);
+    if (hidden && instance->placeholder.fd < 0)
+        return -MOUNT_IS_HIDDEN;
 
     int status;
-    pid_t pid = helper_start("--syncer", mount->path, -1, -1);
+    pid_t pid = helper_start("--syncer", hidden ? instance->placeholder.path : mount->path, -1, -1);
     if (pid < 0 || waitpid(pid, &status, 0) < 0)
         return pid < 0 ? pid : -errno;
     return WIFEXITED(status) ? -WEXITSTATUS(status) : -EINTR;
+}
+
+const char *instance_sync_problem(int result)
+{
+    if (result == -MOUNT_IS_HIDDEN)
+        return "the mount is covered or detached, so stores to mapped files are out of reach";
+    return strerror(-result);
 }

@@ -1,5 +1,4 @@
-/* The volume's FUSE face: the LUN's file and the control file, as agent/volume/channel.h has them.
- */
+/* The volume's FUSE face: the LUN's file and the control file of agent/volume/channel.h. */
 #pragma once
 
 #include <fuse_lowlevel.h>

@@ -164,6 +164,11 @@ static int change_metadata(fuse_req_t request, struct node *node, const struct s
 
 static int change_size(fuse_req_t request, struct node *node, off_t size)
 {
+    /* XFS trusts the shared descriptor, which may be older than chattr. */
+    struct statx status;
+    if (statx(node->fd, "", AT_EMPTY_PATH, 0, &status) == 0 &&
+        status.stx_attributes & STATX_ATTR_IMMUTABLE)
+        return -EPERM;
     int result = identity_assume(caller_of(request));
     if (result == 0 && kernel_drops_set_id())
         result = attributes_drop_set_id(request, node);

@@ -1,7 +1,10 @@
 /* The operations on the contents of an open file. */
 #include <errno.h>
+#include <stdatomic.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "common/log.h"
 #include "common/util.h"
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/mappings.h"
@@ -46,13 +49,39 @@ static ssize_t write_and_wait(fuse_req_t request, const char *data, size_t size,
     if (result < 0)
         return result;
 
-    /* The pages of a mapping are written back in nobody's name. */
-    struct identity writer = info->writepage ? file->opener : caller_of(request);
-    ssize_t written = absorber_write(file->absorber, data, size, offset, writer, direct);
+    ssize_t written =
+        absorber_write(file->absorber, data, size, offset, caller_of(request), direct);
     if (written > 0 && uncached && info->flags & O_DSYNC)
         result =
             absorber_sync(file->absorber, (info->flags & O_SYNC) != O_SYNC, &file->errors_seen);
     return result < 0 ? result : written;
+}
+
+static void note_lost_stores(struct overlay *overlay, struct open_file *file, int error)
+{
+    struct stat status;
+    if (!atomic_exchange(&file->has_lost_stores, true) && node_stat(file->node, &status) == 0)
+        log_error("stores to a mapping of inode %ju were lost: %s", (uintmax_t)status.st_ino,
+                  strerror(-error));
+    stats_add(&overlay->config.stats->drain_errors, 1);
+    flusher_note_error(overlay->flusher, error);
+}
+
+/* The pages of a mapping. They come in nobody's name, and the kernel takes a part for the whole. */
+static ssize_t write_back(struct overlay *overlay, struct open_file *file, const char *data,
+                          size_t size, off_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = absorber_write(file->absorber, data + done, size - done, offset + done,
+                                         file->opener, false);
+        if (written <= 0) {
+            int error = written < 0 ? (int)written : -EIO;
+            note_lost_stores(overlay, file, error);
+            return error;
+        }
+        done += written;
+    }
+    return (ssize_t)size;
 }
 
 static void reply_written(fuse_req_t request, ssize_t written)
@@ -67,14 +96,19 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
                      struct fuse_file_info *info)
 {
     (void)id;
-    const struct open_file *file = open_file_of(info);
+    struct open_file *file = open_file_of(info);
     if (!(info->flags & O_DIRECT) && !file->direct_io &&
         absorber_try_hold(file->absorber, data, size, offset)) {
         fuse_reply_write(request, size);
         return;
     }
     workers_step_aside();
-    reply_written(request, write_and_wait(request, data, size, offset, info));
+    /* This open has dropped any stale cache. Another drop could let a read overtake this write. */
+    if (!file->direct_io)
+        file->node->cache_is_stale = false;
+    reply_written(request, info->writepage
+                               ? write_back(overlay_of(request), file, data, size, offset)
+                               : write_and_wait(request, data, size, offset, info));
 }
 
 static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *info)
@@ -101,15 +135,24 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offs
     reply_result(request, result);
 }
 
+/* Always a valid answer, as a file system need not report holes. */
+static off_t seek_without_holes(int fd, off_t offset, int whence)
+{
+    off_t end = lseek(fd, 0, SEEK_END);
+    if (offset < 0 || offset >= end)
+        return lseek(fd, offset, whence);
+    return whence == SEEK_DATA ? offset : end;
+}
+
 /* Only SEEK_DATA and SEEK_HOLE come here. Nothing else depends on the descriptor's position. */
 static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence,
                      struct fuse_file_info *info)
 {
     (void)id;
     const struct open_file *file = open_file_of(info);
-    mappings_collect(overlay_of(request), file->node);
+    bool holes_are_known = mappings_collect(overlay_of(request), file->node);
     absorber_begin(file->absorber);
-    off_t found = lseek(file->node->fd, offset, whence);
+    off_t found = (holes_are_known ? lseek : seek_without_holes)(file->node->fd, offset, whence);
     int result = found < 0 ? -errno : 0;
     absorber_end(file->absorber);
     if (result < 0)
@@ -125,6 +168,11 @@ static void on_copy_file_range(fuse_req_t request, fuse_ino_t from_id, off_t fro
 {
     (void)from_id, (void)to_id;
     const struct open_file *from = open_file_of(from_info), *to = open_file_of(to_info);
+    /* The lower kernel would judge by the shared descriptor, which may be older than chattr. */
+    if (to->append_only) {
+        reply_result(request, -EPERM);
+        return;
+    }
     bool ascending = (uintptr_t)from->absorber < (uintptr_t)to->absorber;
     struct absorber *first = ascending ? from->absorber : to->absorber;
     struct absorber *second = ascending ? to->absorber : from->absorber;

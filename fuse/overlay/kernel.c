@@ -116,8 +116,7 @@ ssize_t kernel_receive(struct kernel *kernel, void *buffer)
         read(kernel->fd, (char *)buffer + REQUEST_START, KERNEL_BUFFER_SIZE - REQUEST_START);
     if (length >= 0)
         return length;
-    /* Any other failure concerns one request, which was withdrawn or which the kernel has failed.
-     */
+    /* Any other failure concerns one request, which was withdrawn or has failed already. */
     return errno == ENODEV || errno == ECONNABORTED ? -ENODEV : -EAGAIN;
 }
 

@@ -2,6 +2,9 @@
 
 #include <errno.h>
 #include <sys/mount.h>
+#include <sys/sysmacros.h>
+
+#include "common/util.h"
 
 int mounts_open_lower(struct overlay *overlay, struct error *error)
 {
@@ -27,6 +30,23 @@ static unsigned long mount_flags(const struct overlay_config *config)
     return flags;
 }
 
+/* Sends the file system no request. Returns 0 on failure. */
+static dev_t device_at(int directory_fd, const char *path)
+{
+    struct statx status;
+    if (statx(directory_fd, path, AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) < 0)
+        return 0;
+    return makedev(status.stx_dev_major, status.stx_dev_minor);
+}
+
+int mounts_open_visible(const struct overlay *overlay)
+{
+    int fd = open(overlay->config.options->mountpoint, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0 && device_at(fd, "") != overlay->device)
+        close_fd(&fd);
+    return fd;
+}
+
 int mounts_attach(struct overlay *overlay, struct error *error)
 {
     /*
@@ -46,5 +66,6 @@ int mounts_attach(struct overlay *overlay, struct error *error)
               config->block_device ? "fuseblk.bass" : "fuse.bass", mount_flags(config),
               settings) < 0)
         return fail_errno(error, "cannot mount the overlay at %s", config->options->mountpoint);
+    overlay->device = device_at(AT_FDCWD, config->options->mountpoint);
     return 0;
 }

@@ -154,8 +154,7 @@ static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent_id, con
     add_name(request, parent_id, name, (struct new_name){.existing_id = id});
 }
 
-/* Keeping a file frees its space only a moment after the call, too late for a program that waits.
- */
+/* Keeping a file frees its space a moment after the call, too late for a program that waits. */
 static bool is_space_needed(const struct node *node, uint64_t bytes)
 {
     struct statvfs usage;

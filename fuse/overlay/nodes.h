@@ -32,6 +32,7 @@ struct node {
     uint64_t generation;
     _Atomic(struct absorber *) absorber; /* from a regular file's first open on */
     _Atomic bool may_be_mapped;          /* stores can change the lower times unseen */
+    _Atomic bool cache_is_stale;         /* the kernel's cache above us missed passthrough writes */
 
     /* Under the table's lock. */
     uint64_t lookups;    /* the kernel's references */
@@ -47,7 +48,6 @@ struct node {
     unsigned opens;
     _Atomic unsigned writing_opens, mappable_opens;
     int backing_id;
-    bool cache_is_stale; /* the kernel's cache above us missed passthrough writes */
     _Atomic enum mode mode;
     _Atomic(const char *) reason;
 };

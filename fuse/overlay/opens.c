@@ -37,6 +37,12 @@ static bool start_passthrough(struct overlay *overlay, struct node *node)
     return backing_id > 0;
 }
 
+/* In passthrough, root's reserve is out of reach. */
+static bool needs_reserve(struct overlay *overlay, const struct open_file *file)
+{
+    return file->writing && file->opener.uid == 0 && flusher_space_is_short(overlay->flusher);
+}
+
 static void choose_mode(struct overlay *overlay, const struct open_file *file, int flags,
                         uint64_t size)
 {
@@ -59,20 +65,24 @@ static void choose_mode(struct overlay *overlay, const struct open_file *file, i
         node->mode = MODE_ABSORBING;
         node->may_be_mapped = false;
     } else if (first) {
-        bool passes = !file->append_only && start_passthrough(overlay, node);
+        bool forwards =
+            file->append_only || ((flags & O_ACCMODE) == O_RDWR && needs_reserve(overlay, file) &&
+                                  lower_is_only_user(node->fd));
+        bool passes = !forwards && start_passthrough(overlay, node);
         node->mode = passes ? MODE_PASSTHROUGH : MODE_FORWARDING;
     }
     node->reason = verdict.reason;
 }
 
 /*
- * In passthrough, root's reserve is out of reach, and O_DIRECT stays on even after F_SETFL, with
- * which dd turns it off for a last partial block.
+ * In passthrough, O_DIRECT stays on even after F_SETFL, with which dd turns it off for a last
+ * partial block. The reserve is not for a descriptor that can read: the kernel would serve its
+ * splices from a cache that passthrough writes leave stale.
  */
 static bool must_see_writes(struct overlay *overlay, const struct open_file *file, int flags)
 {
-    return file->writing && (flags & O_DIRECT ||
-                             (file->opener.uid == 0 && flusher_space_is_short(overlay->flusher)));
+    return (file->writing && flags & O_DIRECT) ||
+           ((flags & O_ACCMODE) == O_WRONLY && needs_reserve(overlay, file));
 }
 
 static struct open_reply join_opens(struct overlay *overlay, struct open_file *file, int flags,

@@ -12,6 +12,7 @@ struct open_file {
     bool mappable;        /* stores could be waiting in the kernel's cache above us */
     bool direct_io;       /* the kernel sends us each write, and leaves set-ID and O_SYNC to us */
     uint64_t errors_seen; /* under the absorber's lock */
+    _Atomic bool has_lost_stores;
 };
 
 static inline struct open_file *open_file_of(const struct fuse_file_info *info)

@@ -180,6 +180,7 @@ int overlay_start(const struct overlay_config *config, struct overlay **started,
     overlay->exclusive = config->volume || strcmp(options->source.text, options->mountpoint) == 0;
     overlay->globs = g_strsplit(options->absorb_globs, ":", -1);
     pthread_mutex_init(&overlay->opens_lock, NULL);
+    mappings_init(overlay);
 
     int result = prepare(overlay, error) ?: mounts_attach(overlay, error) ?: serve(overlay, error);
     if (result < 0) {
@@ -194,6 +195,15 @@ int overlay_start(const struct overlay_config *config, struct overlay **started,
 int overlay_exit_fd(const struct overlay *overlay)
 {
     return workers_exit_fd(overlay->workers);
+}
+
+bool overlay_may_lack_stores(struct overlay *overlay)
+{
+    LOCKED(&overlay->opens_lock);
+    for (GList *link = overlay->open_files.head; link; link = link->next)
+        if (((const struct open_file *)link->data)->mappable)
+            return true;
+    return false;
 }
 
 int overlay_sync(struct overlay *overlay)
@@ -256,6 +266,7 @@ int overlay_stop(struct overlay *overlay)
     if (!overlay)
         return 0;
     overlay_resume(overlay);
+    mappings_stop(overlay);
     workers_stop(overlay->workers);
     opens_close_all(overlay);
     directories_close_all(overlay);

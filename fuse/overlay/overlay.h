@@ -31,6 +31,9 @@ int overlay_start(const struct overlay_config *config, struct overlay **overlay,
 /* Polls as readable once the kernel has ended the connection: an unmount or an abort. */
 int overlay_exit_fd(const struct overlay *overlay);
 
+/* Whether stores to a mapping could be waiting in the kernel's cache above the overlay. */
+bool overlay_may_lack_stores(struct overlay *overlay);
+
 /* Drains everything, syncs the lower file system and flushes the volume. */
 int overlay_sync(struct overlay *overlay);
 

@@ -1,6 +1,8 @@
 /* What the overlay's operations share. */
 #pragma once
 
+#include <semaphore.h>
+
 #include "fuse/overlay/kernel.h"
 #include "fuse/overlay/nodes.h"
 #include "fuse/overlay/overlay.h"
@@ -9,6 +11,7 @@ struct overlay {
     struct overlay_config config;
     int lower_fd;     /* the lower root, with no other mount below it */
     int namespace_fd; /* see mounts_attach() */
+    dev_t device;     /* of the visible mount */
     bool exclusive;   /* nothing changes the lower file system but through us */
     char **globs;
 
@@ -16,6 +19,7 @@ struct overlay {
     struct workers *workers;
     struct flusher *flusher;
     struct nodes nodes;
+    sem_t collector_places;
 
     pthread_mutex_t opens_lock;
     GQueue open_files, open_directories;

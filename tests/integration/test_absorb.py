@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from absorb.support import (
+from integration.support import (
     KEEP,
     METADATA,
     PAGE,

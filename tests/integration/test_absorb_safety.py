@@ -10,7 +10,7 @@ import struct
 import threading
 
 import pytest
-from absorb.support import (
+from integration.support import (
     KEEP,
     METADATA,
     PAGE,

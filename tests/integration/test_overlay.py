@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from absorb.support import (
+from integration.support import (
     KEEP,
     PAGE,
     has_feature,

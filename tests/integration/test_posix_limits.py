@@ -1,5 +1,6 @@
 """Running out of space or descriptors, and waiting for a slow disk."""
 
+import contextlib
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -138,7 +139,30 @@ def test_reserved_blocks_are_for_root(rig, setup):
     image = rig.image("ext4", size=64 * MIB, mkfs=["-m", "40"])
     with Stack(rig, setup, image=image) as stack:
         leave_only(stack.root, MIB)
-        assert store(stack.root / "file", bytes(8 * MIB)).stat().st_size == 8 * MIB
+        for access in (os.O_WRONLY, os.O_RDWR):
+            with opened(stack.root / str(access), os.O_CREAT | access) as descriptor:
+                assert os.write(descriptor, bytes(8 * MIB)) == 8 * MIB
+                os.fsync(descriptor)
+
+
+@on_ext4
+@pytest.mark.parametrize("reader_first", [False, True])
+def test_sendfile_by_root_sees_other_writers_on_a_full_disk(rig, setup, reader_first):
+    def send_around_a_write(roots):
+        with opened(path) as users, open(os.memfd_create("sink"), "rb") as sink:
+            os.sendfile(sink.fileno(), roots, 0, 3)
+            os.write(users, b"new")
+            os.sendfile(sink.fileno(), roots, 0, 3)
+            return os.pread(sink.fileno(), 6, 0)
+
+    small = rig.image("ext4", size=16 * MIB)  # space is short from the start
+    small.write_files({"file": b"old"})
+    with Stack(rig, setup, image=small) as stack, contextlib.ExitStack() as files:
+        path = stack.root / "file"
+        path.chmod(0o666)
+        if reader_first:
+            files.enter_context(opened(path, os.O_RDONLY))
+        assert user(send_around_a_write, files.enter_context(opened(path))) == b"oldnew"
 
 
 def test_a_file_takes_no_more_links_than_below(rig):

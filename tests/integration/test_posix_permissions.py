@@ -1,5 +1,6 @@
 """The mount serves every user, with exactly the rights that the lower file system gives."""
 
+import fcntl
 import itertools
 import os
 import shutil
@@ -214,6 +215,23 @@ def test_immutable_and_append_only_files_stay_so(stack):
     stack.flush()
     assert log.read_bytes() == CONTENT + b"more"
     assert fixed.read_bytes()[100:103] == b"new"
+
+
+@pytest.mark.parametrize("flag", ["a", "i"])
+def test_a_writer_from_before_chattr_lends_nobody_its_rights(stack, flag):
+    file = store(stack.directory() / "file", CONTENT)
+    source = store(file.with_name("source"), b"new")
+
+    def copy_over_the_start():
+        with opened(source) as new, opened(file, os.O_WRONLY | os.O_APPEND) as old:
+            fcntl.fcntl(old, fcntl.F_SETFL, 0)
+            os.copy_file_range(new, old, 3, 0, 0)
+
+    with opened(file):
+        run("chattr", f"+{flag}", file)
+        assert bob(copy_over_the_start) == "EPERM"
+        assert bob(os.truncate, file, 0) == "EPERM"
+    assert file.read_bytes() == CONTENT
 
 
 def through_descriptor(change, flags=os.O_RDWR):

@@ -1,0 +1,118 @@
+"""Stores to a mapping of an absorbing file, which wait in the kernel's cache above the overlay."""
+
+import contextlib
+import os
+import resource
+from concurrent.futures import wait
+
+import pytest
+from integration.support import in_background
+
+from lab import MIB, run, wait_for
+from lab.processes import wait_for_exit
+from tests.posix import system
+from tests.posix.stack import Setup, Stack, opened, store
+from tests.posix.system import PAGE, Mapping, User, outcome
+
+ABSORBING = Setup("ext4", "stock", "always")
+OVERLAY_THREADS = 1024
+
+
+@pytest.fixture
+def stack(rig):
+    stack = Stack(rig, ABSORBING)
+    stack.mount()
+    return stack
+
+
+@contextlib.contextmanager
+def sparse_mapping(path, length):
+    with opened(path, os.O_CREAT | os.O_RDWR) as descriptor:
+        os.ftruncate(descriptor, length)
+        with Mapping(descriptor, length) as mapping:
+            yield descriptor, mapping
+
+
+def store_more_than_fits(stack, then):
+    """The kernel sends these pages in one request, of which only the start finds room."""
+    path = stack.directory() / "file"
+    usage = os.statvfs(stack.root)
+    with opened(stack.root / "ballast", os.O_CREAT | os.O_RDWR) as ballast:
+        system.fallocate(ballast, 0, 0, (usage.f_bavail - 8) * usage.f_frsize)
+
+    def as_user():
+        with sparse_mapping(path, 32 * PAGE) as (_, mapping):
+            mapping.store(0, b"x" * mapping.length)
+            return then(mapping)
+
+    return User(5001)(as_user)
+
+
+def test_msync_fails_if_only_some_of_the_pages_fit(stack):
+    assert store_more_than_fits(stack, Mapping.sync) == "ENOSPC"
+
+
+def test_the_operator_hears_of_lost_stores_that_nobody_synced(rig, stack):
+    assert store_more_than_fits(stack, lambda _: None) is None
+    wait_for(lambda: not stack.modes(), "the close")
+    assert "No space left" in rig.bassctl("flush", stack.root, check=False).stderr
+    assert stack.bass.stats()["drain_errors"] > 0
+
+
+def cover(path):
+    run("mount", "-t", "tmpfs", "cover", path)
+
+
+def detach(path):
+    run("umount", "--lazy", path)
+
+
+@pytest.mark.parametrize("hide", [cover, detach])
+def test_stores_are_not_overlooked_when_the_mount_point_leads_elsewhere(stack, hide):
+    with sparse_mapping(stack.root / "file", MIB) as (descriptor, mapping):
+        hide(stack.root)
+        mapping.store(5 * PAGE, b"stored")
+        assert os.lseek(descriptor, 0, os.SEEK_DATA) <= 5 * PAGE
+        stack.flush()
+        with stack.after_crash() as root:
+            assert (root / "file").read_bytes()[5 * PAGE :].startswith(b"stored")
+    if hide is cover:
+        run("umount", stack.root)
+
+
+def test_more_seekers_than_threads_do_not_hang_the_mount(rig, stack):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    with contextlib.ExitStack() as files:
+        paths = [stack.root / str(number) for number in range(OVERLAY_THREADS + 100)]
+        descriptors = [files.enter_context(opened(path, os.O_CREAT | os.O_RDWR)) for path in paths]
+        for descriptor in descriptors:
+            os.ftruncate(descriptor, PAGE)
+        _, mapping = files.enter_context(sparse_mapping(stack.root / "mapped", PAGE))
+        # Each seek waits for this store, which cannot be written until the thaw.
+        rig.bassctl("freeze", stack.root)
+        mapping.store(0, b"stored")
+        seeks = [in_background(os.lseek, each, 0, os.SEEK_HOLE) for each in descriptors]
+        wait(seeks, timeout=1)
+        rig.bassctl("thaw", stack.root)
+        if wait(seeks, timeout=60).not_done:
+            stack.bass.kill()
+        assert {seek.result() for seek in seeks} <= {0, PAGE}
+
+
+def test_a_forced_unmount_ends_while_programs_seek(stack):
+    def seek_until_it_fails(descriptor):
+        while outcome(os.lseek, descriptor, 0, os.SEEK_DATA) == 0:
+            pass
+
+    with contextlib.ExitStack() as files:
+        paths = [store(stack.root / str(number), b"data") for number in range(8)]
+        seekers = [
+            in_background(seek_until_it_fails, files.enter_context(opened(path))) for path in paths
+        ]
+        try:
+            stack.bass.umount(force=True, timeout=30)
+            assert all(wait_for_exit(pid, 30) for pid in stack.bass.pids)
+        finally:
+            stack.bass.kill()
+        assert not wait(seekers, timeout=30).not_done
