@@ -25,8 +25,7 @@ static __always_inline void count(__u64 *counter, __u64 amount)
         __sync_fetch_and_add(counter, amount);
 }
 
-/* The first bucket whose bound is not below `value`, where each bound is `factor` times the last.
- */
+/* The first bucket whose bound is not below `value`. Each bound is `factor` times the last. */
 static __always_inline __u32 bucket_of(__u64 value, __u64 bound, __u32 factor, __u32 buckets)
 {
     __u32 bucket = 0;

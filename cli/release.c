@@ -22,8 +22,7 @@ static int clear_dead(const char *mountpoint, struct error *error)
     return result < 0 ? result : remains_clear(mountpoint, &slot, error);
 }
 
-/* Whether data has moved since `*earlier`. Sending the same writes again and again does not count.
- */
+/* Whether data has moved since `*earlier`. Sending the same writes again does not count. */
 static bool has_moved(const char *mountpoint, json_object **earlier)
 {
     json_object *stats;

@@ -22,8 +22,7 @@ struct flusher_config {
 
     /*
      * Keep an absorber and its descriptor alive, for its owner, while it holds bytes. `pin` is only
-     * called on what is pinned or open already, and must not block. `unpin` is called with no
-     * locks.
+     * called on what is pinned or open already, and must not block. `unpin` runs with no locks.
      */
     void (*pin)(void *owner);
     void (*unpin)(void *owner);

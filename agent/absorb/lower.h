@@ -24,8 +24,7 @@ bool lower_is_only_user(int fd);
  */
 bool lower_residency_is_exact(void);
 
-/* How many of the pages that the bytes lie in are in the page cache; a negative errno if unknown.
- */
+/* How many of the bytes' pages are in the page cache; a negative errno if unknown. */
 int64_t lower_cached_pages(int fd, uint64_t offset, uint64_t length);
 
 bool lower_is_cached(int fd, uint64_t offset, uint64_t length);

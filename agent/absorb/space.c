@@ -13,8 +13,7 @@
 
 #define RECENT_US (50 * US_PER_MS)
 
-/* Left for what other writers take before the next look: a sixteenth of the whole, within bounds.
- */
+/* Left for what other writers take before the next look: a share of the whole, within bounds. */
 #define MARGIN_SHARE 16
 #define MIN_MARGIN (16 * MIB)
 #define MAX_MARGIN (2048 * MIB)

@@ -1,5 +1,4 @@
-/* The control socket. A thread of its own takes requests, so that it answers when all else waits.
- */
+/* The control socket. It has a thread of its own, so that it answers when all else waits. */
 #pragma once
 
 #include "agent/control/protocol.h"

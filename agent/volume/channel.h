@@ -56,7 +56,6 @@ struct volume_client;
 struct channel *channel_new(void);
 void channel_free(struct channel *channel);
 
-/* Takes over the channel and the child process, also on failure. Waits until it serves the mount.
- */
+/* Takes over the channel and the child, also on failure. Waits until it serves the mount. */
 int volume_client_new(struct channel *channel, pid_t pid, int mount_fd,
                       struct volume_client **client, struct error *error);

@@ -147,8 +147,7 @@ void sectors_send(struct disk *disk, uint64_t now)
     struct piece **place = &disk->queue.lanes[LANE_SECTORS].head;
 
     for (int skipped = 0; *place && skipped < MAX_SKIPPED;) {
-        /* The limits end a write only where it would end anyway, or writes would get ever smaller.
-         */
+        /* The limits end a write only where it would end anyway, or writes would shrink. */
         bool continues = open && open->offset + open->length == (*place)->offset &&
                          open->length + (*place)->length <= disk->lun.max_transfer &&
                          open->count < MAX_PIECES_PER_COMMAND;
