@@ -12,6 +12,9 @@
 /* Every file system takes files of this size. Beyond it, the lower one is asked. */
 #define SAFE_FILE_SIZE (2047 * MIB)
 
+/* A run of whole pages this long is a stream, and is written back in steps of this much. */
+#define STREAM_STEP (4 * MIB)
+
 /* A write, or a part of one. */
 struct piece {
     const uint8_t *data;
@@ -180,6 +183,20 @@ static bool would_leave_gap(struct absorber *absorber, struct piece piece)
     return piece.start > absorber->lower_size && absorber->held_end > absorber->lower_size;
 }
 
+/* A stream is copied into two caches here. The network may as well work meanwhile. */
+static void write_behind(struct absorber *absorber, struct piece pages)
+{
+    pthread_mutex_lock(&absorber->lock);
+    uint64_t start = pages.start == absorber->stream_end ? absorber->stream_start : pages.start;
+    bool due = pages.end - start >= STREAM_STEP;
+    absorber->stream_start = due ? pages.end : start;
+    absorber->stream_end = pages.end;
+    pthread_mutex_unlock(&absorber->lock);
+    if (due)
+        sync_file_range(*absorber->fd, (off_t)start, (off_t)(pages.end - start),
+                        SYNC_FILE_RANGE_WRITE);
+}
+
 /* Whole pages need no read, so they go straight down unless that would wait for a drain. */
 static ssize_t write_pages(struct absorber *absorber, struct piece pages, struct identity writer)
 {
@@ -188,6 +205,7 @@ static ssize_t write_pages(struct absorber *absorber, struct piece pages, struct
         return hold_when_there_is_room(absorber, pages);
     ssize_t written = write_through(absorber, *absorber->fd, pages, writer);
     pthread_rwlock_unlock(&absorber->io);
+    write_behind(absorber, pages);
     return written;
 }
 
