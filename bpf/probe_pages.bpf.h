@@ -56,6 +56,21 @@ __noinline int count_death(__u64 bytes, __s64 age_ns, bool deleted)
     return 0;
 }
 
+/* Nobody else sees the entry yet, and plain stores let its cache misses overlap. */
+__noinline int start_page(struct traced_page *page, const struct piece *piece)
+{
+    if (!page || !piece)
+        return 0;
+    __u32 first = piece->start / BITMAP_BYTES_PER_BIT;
+    __u32 end = (piece->end + BITMAP_BYTES_PER_BIT - 1) / BITMAP_BYTES_PER_BIT;
+    for (__u32 word = 0; word < BITMAP_WORDS; word++)
+        page->dirty.words[word] = page->alive.words[word] = bits_in_word(word, first, end);
+    page->written_ns = piece->now_ns;
+    page->weight = piece->weight;
+    page->was_fetched = piece->was_fetched;
+    return 0;
+}
+
 __noinline int write_piece(const struct piece *piece)
 {
     struct probe_totals *totals = cpu_totals();
@@ -65,6 +80,8 @@ __noinline int write_piece(const struct piece *piece)
     struct tag_set *set = &traced.sets[index];
     __u32 way = tag_find(set, piece->tag);
     bool is_whole = piece->end - piece->start == PAGE_SIZE;
+    /* A page without an entry counts as whole, so the entry of a whole one may go first. */
+    __u64 tag = piece->tag | (is_whole ? TAG_IDLE : 0);
     struct traced_page *page;
     if (way < TABLE_WAYS) {
         page = &traced.pages[index][way];
@@ -81,7 +98,9 @@ __noinline int write_piece(const struct piece *piece)
         if (!claimed)
             return 0;
         page = &traced.pages[index][way];
-        *page = (struct traced_page){.weight = piece->weight};
+        start_page(page, piece);
+        tag_publish(set, way, tag);
+        return 0;
     }
 
     if (is_whole) {
@@ -93,8 +112,6 @@ __noinline int write_piece(const struct piece *piece)
     }
     page->written_ns = piece->now_ns;
     page->was_fetched |= piece->was_fetched;
-    /* A page without an entry counts as whole, so the entry of a whole one may go first. */
-    __u64 tag = piece->tag | (is_whole ? TAG_IDLE : 0);
     if (set->tags[way] != tag)
         tag_publish(set, way, tag);
     return 0;

@@ -83,7 +83,7 @@ class HookCost(Wrapped):
     Every round begins on clean pages, so it pays for beginning their entries too.
     """
 
-    rounds: int = 5
+    rounds: int = 15
 
     @contextlib.contextmanager
     def session(self, site: Site) -> Iterator[None]:
