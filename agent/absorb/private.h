@@ -40,8 +40,8 @@ struct absorber {
     uint64_t held_end; /* the least size that the file has, while dirty */
     uint64_t lower_size;
     uint64_t stream_start, stream_end; /* the last run of whole pages, not yet written back */
-    struct timespec mtime;         /* while dirty */
-    struct timespec ctime;         /* the latest that programs have been shown, or are due */
+    struct timespec mtime;             /* while dirty */
+    struct timespec ctime;             /* the latest that programs have been shown, or are due */
     struct timespec drained_ctime; /* what the last drain left below, which they are not shown */
     struct error_log errors;
     bool error_unreported;

@@ -32,7 +32,8 @@ struct process process_identify(pid_t pid)
     return process;
 }
 
-int process_open(const struct process *process)
+/* A pidfd; negative if the process has gone or is in another PID namespace. */
+static int process_open(const struct process *process)
 {
     if (process->pid <= 0 || process->start_ticks == 0)
         return -1;

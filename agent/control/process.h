@@ -13,9 +13,6 @@ struct process {
 
 struct process process_identify(pid_t pid);
 
-/* A pidfd; negative if the process has gone or is in another PID namespace. */
-int process_open(const struct process *process);
-
 /* Returns whether it has ended, or cannot be seen from here. */
 bool process_wait(const struct process *process, uint64_t deadline_us);
 void process_kill(const struct process *process);

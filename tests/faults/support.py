@@ -32,6 +32,7 @@ def small_image(rig: Rig, fs: str = "ext4", block_size: int = 512) -> Image:
 
 
 def background(function: Callable, *arguments) -> Future:
+    """Unlike an executor's, this thread is not waited for if the test fails."""
     future = Future()
 
     def call():

@@ -5,9 +5,7 @@ import ctypes
 import json
 import os
 import random
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Iterator
 from pathlib import Path
 
 from lab import Mount, Rig, wait_for
@@ -57,20 +55,6 @@ class Twin:
 def twin(path: Path, content: bytes) -> Iterator[Twin]:
     with opened(path) as descriptor:
         yield Twin(descriptor, content)
-
-
-def in_background(call: Callable[..., object], *arguments: object) -> Future:
-    """Unlike an executor's, this thread is not waited for if the test fails."""
-    future = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(call(*arguments))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return future
 
 
 def open_files(rig: Rig, mount: Mount) -> dict[str, dict]:

@@ -3,12 +3,12 @@
 import os
 
 import pytest
+from faults.support import background
 from integration.support import (
     KEEP,
     METADATA,
     PAGE,
     has_feature,
-    in_background,
     noise,
     opened,
     routes,
@@ -39,7 +39,7 @@ def test_cold_writes_return_while_the_target_is_stalled(rig, mailbox):
 
         file.write(b"first", 1)  # the kernel reads the file's capabilities once
         with volume.link.stalled():
-            assert in_background(write_and_look).result(timeout=30) == len(OLD) + 8
+            assert background(write_and_look).result(timeout=30) == len(OLD) + 8
         assert mount.stats()["held_bytes"] == 5 + 200 * 100 + 3000 + 8
         file.check()
     assert volume.image.read_file("file") == file.content
@@ -51,7 +51,7 @@ def test_the_same_write_waits_without_absorbing(rig):
     with rig.mount(volume, "absorb=never") as mount, twin(mount.path / "file", OLD) as file:
         file.write(b"first", 1)
         with volume.link.stalled():
-            write = in_background(file.write, b"cold", 200 * PAGE + 1)
+            write = background(file.write, b"cold", 200 * PAGE + 1)
             with pytest.raises(TimeoutError):
                 write.result(timeout=0.3)
         write.result(timeout=30)
@@ -71,7 +71,7 @@ def test_appends_to_many_cold_files_return_while_the_target_is_stalled(rig):
         for name in files:
             os.stat(mount.path / name)
         with volume.link.stalled():
-            in_background(deliver).result(timeout=30)
+            background(deliver).result(timeout=30)
         mount.flush()
         assert mount.stats()["waits_avoided"] == len(files)
     with volume.image.mounted() as root:
@@ -206,7 +206,7 @@ def test_a_read_fetches_nothing_that_is_held(rig):
         for offset in range(8 * PAGE, 10 * PAGE, 512):
             file.write(noise(512, offset), offset)
         with volume.link.stalled():
-            read = in_background(os.pread, file.descriptor, 2 * PAGE, 8 * PAGE)
+            read = background(os.pread, file.descriptor, 2 * PAGE, 8 * PAGE)
             assert read.result(timeout=30) == file.content[8 * PAGE : 10 * PAGE]
 
 
@@ -232,9 +232,9 @@ def test_writers_wait_at_the_memory_limit_and_readers_go_on(rig):
         file.write(b"first", 1)
         other.check()
         with volume.link.stalled():
-            writer = in_background(file.scatter, range(4096), 3000)
+            writer = background(file.scatter, range(4096), 3000)
             wait_for(lambda: mount.stats()["memory_waits"], "the writer to wait")
-            in_background(other.check).result(timeout=30)
+            background(other.check).result(timeout=30)
             with pytest.raises(TimeoutError):
                 writer.result(timeout=1)
             assert mount.stats()["held_bytes"] <= 2 * MIB

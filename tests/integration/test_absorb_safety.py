@@ -10,12 +10,12 @@ import struct
 import threading
 
 import pytest
+from faults.support import background
 from integration.support import (
     KEEP,
     METADATA,
     PAGE,
     has_feature,
-    in_background,
     libc,
     noise,
     open_files,
@@ -109,7 +109,7 @@ def test_rule_6_a_page_that_is_being_read_ahead_is_not_patched(rig, fs):
         wait_for(lambda: not open_files(rig, mount), "the close")
         with twin(path, first.content) as file:
             file.write(b"held", 300 * PAGE + 10)
-            sync = in_background(os.fsync, file.descriptor)
+            sync = background(os.fsync, file.descriptor)
             wait_for(lambda: not open_files(rig, mount)["file"]["held_bytes"], "the drain")
             volume.link.resume()
             sync.result(timeout=30)
@@ -148,7 +148,7 @@ def test_rule_6_reads_that_race_with_drains_see_every_write(rig):
                 start.wait()
                 os.fchmod(file.descriptor, 0o600)  # drains, and unlike fsync sends no flush
 
-        drainer = in_background(drain)
+        drainer = background(drain)
         for group in groups:
             file.scatter(group)
             start.wait()

@@ -6,7 +6,7 @@ import resource
 from concurrent.futures import wait
 
 import pytest
-from integration.support import in_background
+from faults.support import background
 
 from lab import MIB, run, wait_for
 from lab.processes import wait_for_exit
@@ -92,7 +92,7 @@ def test_more_seekers_than_threads_do_not_hang_the_mount(rig, stack):
         # Each seek waits for this store, which cannot be written until the thaw.
         rig.bassctl("freeze", stack.root)
         mapping.store(0, b"stored")
-        seeks = [in_background(os.lseek, each, 0, os.SEEK_HOLE) for each in descriptors]
+        seeks = [background(os.lseek, each, 0, os.SEEK_HOLE) for each in descriptors]
         wait(seeks, timeout=1)
         rig.bassctl("thaw", stack.root)
         if wait(seeks, timeout=60).not_done:
@@ -108,7 +108,7 @@ def test_a_forced_unmount_ends_while_programs_seek(stack):
     with contextlib.ExitStack() as files:
         paths = [store(stack.root / str(number), b"data") for number in range(8)]
         seekers = [
-            in_background(seek_until_it_fails, files.enter_context(opened(path))) for path in paths
+            background(seek_until_it_fails, files.enter_context(opened(path))) for path in paths
         ]
         try:
             stack.bass.umount(force=True, timeout=30)

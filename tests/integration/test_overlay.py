@@ -6,11 +6,11 @@ import signal
 from pathlib import Path
 
 import pytest
+from faults.support import background
 from integration.support import (
     KEEP,
     PAGE,
     has_feature,
-    in_background,
     libc,
     noise,
     open_files,
@@ -78,7 +78,7 @@ def test_passthrough_needs_no_daemon_and_holds_nothing(rig):
         os.write(file, b"first")
         os.kill(mount.pids[0], signal.SIGSTOP)
         try:
-            work = in_background(lambda: (os.write(file, b" second"), os.pread(file, 100, 0)))
+            work = background(lambda: (os.write(file, b" second"), os.pread(file, 100, 0)))
             assert work.result(timeout=30) == (7, b"first second")
         finally:
             os.kill(mount.pids[0], signal.SIGCONT)
@@ -124,7 +124,7 @@ def test_mounts_below_the_source_are_not_entered(rig):
     run("mount", "-t", "tmpfs", "other", lower / "other")
     with rig.mount(lower, at=lower / "inside") as mount:
         for name in ("inside", "other"):
-            listing = in_background(os.listdir, mount.path / name)
+            listing = background(os.listdir, mount.path / name)
             assert listing.result(timeout=30) == ["covered"]
 
 
