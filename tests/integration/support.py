@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lab import Mount, Rig, wait_for
+from tests.posix.stack import opened
 
 PAGE = 4096
 KEEP = "max-age=600"  # held bytes then stay until something has a reason to drain them
@@ -19,15 +20,6 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 def noise(length: int, seed: int = 0) -> bytes:
     return random.Random(seed).randbytes(length)
-
-
-@contextlib.contextmanager
-def opened(path: Path, flags: int = os.O_RDWR) -> Iterator[int]:
-    descriptor = os.open(path, flags, 0o666)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 class Twin:

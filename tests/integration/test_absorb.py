@@ -10,12 +10,12 @@ from integration.support import (
     PAGE,
     has_feature,
     noise,
-    opened,
     routes,
     twin,
 )
 
 from lab import KIB, MIB, run, wait_for
+from tests.posix.stack import opened
 
 OLD = noise(256 * PAGE + 1000)
 

@@ -19,13 +19,13 @@ from integration.support import (
     libc,
     noise,
     open_files,
-    opened,
     routes,
     twin,
     wait_until_settled,
 )
 
 from lab import MIB, run, wait_for
+from tests.posix.stack import opened
 
 OLD = noise(512 * PAGE)
 NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")

@@ -14,13 +14,13 @@ from integration.support import (
     libc,
     noise,
     open_files,
-    opened,
     twin,
     wait_until_settled,
 )
 
 from lab import BUILD, run, wait_for
 from lab.processes import wait_for_exit
+from tests.posix.stack import opened
 
 OLD = noise(64 * PAGE + 100)
 
