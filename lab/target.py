@@ -119,9 +119,12 @@ class Target:
 class Mailbox:
     """bass-target, serving the file `path` for the backing store `volume`."""
 
-    def __init__(self, directory: Path, volume: Path, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, directory: Path, volume: Path, env: Mapping[str, str], build: Path = BUILD
+    ) -> None:
         self.path = directory / "mailbox"
         self.volume = volume
+        self.build = build
         self._log = directory / "bass-target.log"
         self._env = env
         self.start()
@@ -129,7 +132,7 @@ class Mailbox:
     def start(self) -> None:
         """A tgtd that has the old file open must be restarted to see the new one."""
         abort_mounts_under(self.path)
-        command = (BUILD / "bass-target", self.volume, self.path)
+        command = (self.build / "bass-target", self.volume, self.path)
         self.process = Process(*command, log=self._log, env=self._env)
         self.process.wait_until(self._is_served, "the mailbox")
 
