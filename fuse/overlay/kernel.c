@@ -240,10 +240,12 @@ void kernel_process(struct kernel *kernel, void *buffer, size_t length)
 
     switch (opcode) {
     case FUSE_SYNCFS:
-    case FUSE_DESTROY:
         reply_raw(kernel, request->unique,
-                  kernel->hooks->syncfs(kernel->userdata, opcode == FUSE_SYNCFS ? request->pid : 0),
-                  NULL, 0);
+                  kernel->hooks->syncfs(kernel->userdata, (pid_t)request->pid), NULL, 0);
+        return;
+    case FUSE_DESTROY: /* the kernel ignores an error */
+        if (kernel->hooks->unmount(kernel->userdata))
+            reply_raw(kernel, request->unique, 0, NULL, 0);
         return;
     case OPCODE_STATX:
         serve_statx(kernel, request);

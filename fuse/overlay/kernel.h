@@ -16,7 +16,8 @@
 #define KERNEL_BUFFER_SIZE (KERNEL_MAX_TRANSFER + (size_t)3 * 4096)
 
 struct kernel_hooks {
-    int (*syncfs)(void *userdata, pid_t caller); /* also at an unmount */
+    int (*syncfs)(void *userdata, pid_t caller);
+    bool (*unmount)(void *userdata); /* returns whether to answer, which lets umount(2) return */
     int (*birth_time)(void *userdata, fuse_ino_t id, struct stat *status, double *timeout,
                       struct timespec *birth);
     void (*may_block)(void);

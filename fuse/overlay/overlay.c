@@ -48,10 +48,21 @@ static int on_syncfs(void *userdata, pid_t caller)
     return flusher_sync(overlay->flusher, &overlay->errors_seen_by_syncfs);
 }
 
+static bool on_unmount(void *userdata)
+{
+    struct overlay *overlay = userdata;
+    flusher_sync(overlay->flusher, &overlay->errors_seen_by_syncfs);
+    if (!overlay->defers_unmount)
+        return true;
+    workers_announce_exit(overlay->workers);
+    return false;
+}
+
 static int open_connection(struct kernel *kernel, struct overlay *overlay, struct error *error)
 {
     static const struct kernel_hooks hooks = {
         .syncfs = on_syncfs,
+        .unmount = on_unmount,
         .birth_time = attributes_with_birth_time,
         .may_block = workers_step_aside,
         .before_reply = workers_step_back,
@@ -195,6 +206,17 @@ int overlay_start(const struct overlay_config *config, struct overlay **started,
 int overlay_exit_fd(const struct overlay *overlay)
 {
     return workers_exit_fd(overlay->workers);
+}
+
+void overlay_defer_unmount(struct overlay *overlay, bool defer)
+{
+    overlay->defers_unmount = defer;
+}
+
+int overlay_hold_connection(const struct overlay *overlay)
+{
+    int fd = fcntl(overlay->kernel.fd, F_DUPFD_CLOEXEC, 0);
+    return fd < 0 ? -errno : fd;
 }
 
 bool overlay_may_lack_stores(struct overlay *overlay)

@@ -31,6 +31,15 @@ int overlay_start(const struct overlay_config *config, struct overlay **overlay,
 /* Polls as readable once the kernel has ended the connection: an unmount or an abort. */
 int overlay_exit_fd(const struct overlay *overlay);
 
+/*
+ * While on, the last umount(2) of a fuseblk mount syncs, makes overlay_exit_fd() readable, and then
+ * waits for the connection to end. So turn it off before unmounting in this process. Off at first.
+ */
+void overlay_defer_unmount(struct overlay *overlay, bool defer);
+
+/* Returns a descriptor that keeps the connection, past overlay_stop(), until it is closed. */
+int overlay_hold_connection(const struct overlay *overlay);
+
 /* Whether stores to a mapping could be waiting in the kernel's cache above the overlay. */
 bool overlay_may_lack_stores(struct overlay *overlay);
 

@@ -14,6 +14,7 @@ struct overlay {
     dev_t device;     /* of the visible mount */
     bool exclusive;   /* nothing changes the lower file system but through us */
     char **globs;
+    _Atomic bool defers_unmount;
 
     struct kernel kernel;
     struct workers *workers;

@@ -119,7 +119,7 @@ void workers_step_back(void)
         set_armed(self->workers, false);
 }
 
-static void announce_exit(struct workers *workers)
+void workers_announce_exit(struct workers *workers)
 {
     workers->stopping = true;
     eventfd_write(workers->exit_fd, 1);
@@ -154,7 +154,7 @@ static void listen_for_requests(struct worker *worker)
             kernel_process(workers->kernel, worker->buffer, length);
             workers_step_back();
         } else if (length == -ENODEV) {
-            announce_exit(workers);
+            workers_announce_exit(workers);
         } else if (!stay_awake(workers)) {
             stop_listening(worker);
         }
@@ -234,7 +234,7 @@ void workers_stop(struct workers *workers)
 {
     if (!workers)
         return;
-    announce_exit(workers);
+    workers_announce_exit(workers);
     pthread_mutex_lock(&workers->lock);
     while (workers->threads > 0)
         pthread_cond_wait(&workers->all_ended, &workers->lock);

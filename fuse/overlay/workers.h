@@ -14,6 +14,9 @@ int workers_start(struct kernel *kernel, struct workers **workers);
 /* Polls as readable once the connection has ended. */
 int workers_exit_fd(const struct workers *workers);
 
+/* Takes no more requests, and makes that descriptor readable. */
+void workers_announce_exit(struct workers *workers);
+
 /* Waits for the requests that are being served, and frees everything. */
 void workers_stop(struct workers *workers);
 
