@@ -18,9 +18,10 @@ class Bassctl:
 
     env: Mapping[str, str]
     wrapper: tuple[Argument, ...] = ()  # a command that runs it
+    build: Path = BUILD  # it starts the bassd that is beside it
 
     def __call__(self, *arguments: Argument, check: bool = True, timeout: float = 60) -> Result:
-        command = (*self.wrapper, BUILD / "bassctl", *arguments)
+        command = (*self.wrapper, self.build / "bassctl", *arguments)
         return run(*command, check=check, timeout=timeout, env=self.env)
 
     def daemons(self) -> list[int]:

@@ -14,7 +14,7 @@ from lab.host import Port, abort_mounts_under, mounts_under
 from lab.image import MIB, Image, loop_device
 from lab.legacy import Legacy, legacy_mount
 from lab.link import Link
-from lab.processes import Argument, LabError, Process, run, tool, wait_for_exit
+from lab.processes import BUILD, Argument, LabError, Process, run, tool, wait_for_exit
 from lab.target import Chap, Mailbox, Target
 
 DATA_LUN = 1
@@ -114,8 +114,8 @@ class Rig:
         self.defer(target.kill)
         return target
 
-    def mailbox(self, volume: Path) -> Mailbox:
-        mailbox = Mailbox(self.directory("mailbox"), volume, self.env)
+    def mailbox(self, volume: Path, build: Path = BUILD) -> Mailbox:
+        mailbox = Mailbox(self.directory("mailbox"), volume, self.env, build)
         self.defer(mailbox.stop)
         return mailbox
 
@@ -164,10 +164,15 @@ class Rig:
         return legacy_mount(self.directory("legacy"), volume.url, *options)
 
     def mount(
-        self, source: Volume | Path | str, *options: str, at: Path | None = None, without: str = ""
+        self,
+        source: Volume | Path | str,
+        *options: str,
+        at: Path | None = None,
+        without: str = "",
+        build: Path = BUILD,
     ) -> Mount:
         """`without` names kernel features to hide from BASS, as tools/without.c takes them."""
-        bassctl = Bassctl(self.env, (tool("without"), without)) if without else self.bassctl
+        bassctl = Bassctl(self.env, (tool("without"), without) if without else (), build)
         location = source.url if isinstance(source, Volume) else source
         mount = Mount(bassctl, location, at or self.directory("mount"), *options)
         self._mounts.append(mount)
