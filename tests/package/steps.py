@@ -3,11 +3,10 @@
 import json
 from pathlib import Path
 
+from checkout import CHECKOUT
 from scribble import ORIGINAL, WRITE_SIZE, WRITES, expected, scribble
 
 from lab import Rig, run, wait_for
-
-CHECKOUT = Path(__file__).resolve().parents[2]
 
 
 def packages() -> list[Path]:

@@ -1,7 +1,6 @@
 """The packaged bassd in namespaces of its own, with no more than docs/containers.md asks for."""
 
 import contextlib
-import ctypes
 import json
 import os
 import re
@@ -11,14 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from package.steps import CHECKOUT
+from checkout import CHECKOUT
+from networks import STORAGE_HOST, as_storage_host
 from scribble import ORIGINAL, WRITES, expected, scribble
 
 from lab import Process, Rig, Volume, run, wait_for
 from lab.host import mounts_under
-
-CLONE_NEWNET = 0x40000000
-STORAGE_HOST = "192.0.2.10"
 
 
 def documented_capabilities() -> set[str]:
@@ -28,16 +25,8 @@ def documented_capabilities() -> set[str]:
 
 @pytest.fixture
 def network() -> Iterator[None]:
-    """Puts the test in a network namespace, where it is the storage host."""
-    libc = ctypes.CDLL(None)
-    with open("/proc/thread-self/ns/net") as original:
-        assert libc.unshare(CLONE_NEWNET) == 0
-        try:
-            run("ip", "link", "set", "lo", "up")
-            run("ip", "address", "add", STORAGE_HOST, "dev", "lo")
-            yield
-        finally:
-            assert libc.setns(original.fileno(), CLONE_NEWNET) == 0
+    with as_storage_host():
+        yield
 
 
 @dataclass

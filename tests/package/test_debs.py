@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import pytest
-from package.steps import CHECKOUT, assert_main_job_runs, packages
+from checkout import CHECKOUT
+from package.steps import assert_main_job_runs, packages
 
 from lab import Rig, run
 

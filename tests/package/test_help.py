@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from package.steps import CHECKOUT
+from checkout import CHECKOUT
 
 from lab import Rig, run
 

@@ -4,7 +4,8 @@ import os
 import shutil
 
 import pytest
-from package.steps import CHECKOUT, assert_main_job_runs, files_under
+from checkout import CHECKOUT
+from package.steps import assert_main_job_runs, files_under
 
 from lab import Rig, run
 

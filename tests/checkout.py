@@ -1,0 +1,25 @@
+"""The source tree, for the tests of how it builds."""
+
+import shutil
+from pathlib import Path
+
+from lab import run
+from lab.processes import Argument, Result
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+# What the make that runs the tests would hand down to another.
+NO_OUTER_MAKE = ("env", *(f"--unset={name}" for name in ("MAKEFLAGS", "BUILD", "SANITIZE")))
+
+
+def copy_checkout(copy: Path) -> Path:
+    """As a clone would be once everything is committed."""
+    listing = run("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=CHECKOUT).stdout
+    for name in listing.split("\0"):
+        if (CHECKOUT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, copy / name)
+    return copy
+
+
+def make(tree: Path, *arguments: Argument, **options) -> Result:
+    return run(*NO_OUTER_MAKE, "make", "--no-print-directory", *arguments, cwd=tree, **options)
