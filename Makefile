@@ -17,8 +17,10 @@ SANITIZE_thread := -fsanitize=thread
 SANITIZE_fuzzer := $(SANITIZE_address) -fsanitize=fuzzer-no-link
 
 CFLAGS ?= -O2 -g
-LIBRARY_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))
+# Ask about the machine only when a recipe runs (=, not :=): `make deps all` changes the answers.
+LIBRARY_CFLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
 BASS_CPPFLAGS = -std=gnu17 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DFUSE_USE_VERSION=312 \
+	-DGLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_72 -DGLIB_VERSION_MAX_ALLOWED=GLIB_VERSION_2_72 \
 	-DBASS_VERSION='"$(VERSION)"' -I. -isystem $(BUILD) $(LIBRARY_CFLAGS) $(CPPFLAGS)
 BASS_CFLAGS = -Wall -Wextra -Werror -Wshadow -Wmissing-prototypes -pthread \
 	$(SANITIZE_$(SANITIZE)) $(CFLAGS)
@@ -28,6 +30,7 @@ LINK = $(CC) $(BASS_CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 SOURCES := $(sort $(shell find agent cli common daemon fuse target -name '*.c' 2>/dev/null))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
+REQUIREMENTS := $(BUILD)/requirements-met
 ARCHIVE := $(BUILD)/libbass.a
 PROGRAMS := $(BUILD)/bassd $(BUILD)/bassctl $(BUILD)/bass-target
 
@@ -48,17 +51,16 @@ $(ARCHIVE): $(filter-out %/main.o,$(OBJECTS))
 	@rm -f $@
 	@$(AR) qcs $@ $^
 
-$(BUILD)/%.o: %.c | $(SKELETONS)
+$(BUILD)/%.o: %.c | $(REQUIREMENTS) $(SKELETONS)
 	@mkdir -p $(@D)
 	@echo "CC $<"
 	@$(CC) $(BASS_CPPFLAGS) $(BASS_CFLAGS) -MD -MP -c -o $@ $<
 
 BPF_FLAGS = -target bpf -mcpu=v3 -O2 -g -Wall -Wextra -Werror -I. \
 	-idirafter /usr/include/$(shell uname -m)-linux-gnu -ffile-prefix-map=$(CURDIR)=.
-# Ubuntu's bpftool on PATH is a wrapper that fails unless it matches the running kernel.
-BPFTOOL ?= $(firstword $(wildcard /usr/lib/linux-tools/*/bpftool /usr/sbin/bpftool) bpftool)
+BPFTOOL ?= $(shell scripts/find-bpftool)
 
-$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h)
+$(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) | $(REQUIREMENTS)
 	@mkdir -p $(@D)
 	@echo "BPF $<"
 	@$(CLANG) $(BPF_FLAGS) -c -o $@ $<
@@ -68,11 +70,17 @@ $(BUILD)/bpf/%.skel.h: $(BUILD)/bpf/%.bpf.o
 deps: ## install what the build needs (Debian or Ubuntu, as root)
 	@scripts/install-deps build
 
+# Everything that is compiled waits for this, and this for `deps` if that is asked for too.
+$(REQUIREMENTS): scripts/check-requirements $(filter deps,$(MAKECMDGOALS))
+	@CC='$(CC)' CLANG='$(CLANG)' BPFTOOL='$(BPFTOOL)' CPPFLAGS='$(CPPFLAGS)' \
+		scripts/check-requirements
+	@mkdir -p $(@D) && touch $@
+
 clean: ## remove build/
 	rm -rf build
 
 help:
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile mk/*.mk | expand -t 18
+	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1\t\2/p' Makefile mk/*.mk | expand -t 18
 
 include $(wildcard mk/*.mk)
--include $(shell find $(BUILD) -maxdepth 4 -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD) -maxdepth 4 -type f -name '*.d' 2>/dev/null)

@@ -42,13 +42,13 @@ uninstall: ## remove what `make install` installed
 	$(guest_files)
 	$(storage_files)
 
-$(BUILD)/man/%: man/%.scd
+$(BUILD)/man/%: man/%.scd | $(REQUIREMENTS)
 	@mkdir -p $(@D)
 	scdoc <$< >$@
 
 # dpkg-buildpackage cleans its tree and writes beside it, so it gets a copy.
 DEB_SOURCES := Makefile bass.service agent bpf cli common daemon debian docs fuse man mk \
-	packaging target
+	packaging scripts target
 
 deb: build/deb/built ## build the packages bass and bass-target into build/deb/
 	@ls build/deb/*.deb
