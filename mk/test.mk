@@ -11,8 +11,7 @@ test: ## install what is needed, then run the unit and integration tests
 
 test-unit: ## the C unit tests, under ASan and UBSan; needs no root
 	@$(MAKE) --no-print-directory -j$(JOBS) SANITIZE=address BUILD=build/address unit-programs
-	@set -e; for program in $(UNIT_PROGRAMS:$(BUILD)/%=build/address/%); do \
-		G_SLICE=always-malloc timeout 120 $$program; done
+	@scripts/run-unit-tests $(UNIT_PROGRAMS:$(BUILD)/%=build/address/%)
 
 test-integration: ## pytest against real mounts
 	@$(MAKE) --no-print-directory -j$(JOBS) all lab-tools

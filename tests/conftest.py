@@ -30,10 +30,23 @@ def volume(rig: Rig) -> Volume:
     return rig.volume()
 
 
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport():
-    """In CI, a test that did not run has not passed."""
-    report = (yield).get_result()
-    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
-        report.outcome = "failed"
+def fail_if_not_run(report: pytest.CollectReport | pytest.TestReport) -> None:
+    """In CI, a test that was skipped or is expected to fail has not passed."""
+    if not (os.environ.get("CI") and report.skipped):
+        return
+    report.outcome = "failed"
+    if hasattr(report, "wasxfail"):
+        report.longrepr = f"expected to fail, which CI does not allow: {report.wasxfail}"
+        del report.wasxfail  # with it, pytest would not count the failure
+    else:
         report.longrepr = f"skipped, which CI does not allow: {report.longrepr[2]}"
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    fail_if_not_run((yield).get_result())
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    fail_if_not_run((yield).get_result())
