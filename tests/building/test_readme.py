@@ -1,0 +1,51 @@
+"""The README's commands, as they stand, on a fresh machine. long_readme.py has the slow ones."""
+
+import signal
+
+import pytest
+from building.machine import FreshMachine, readme_blocks
+from networks import STORAGE_HOST, as_storage_host
+
+from lab import Target, run
+from lab.host import Port
+
+
+def export_example_lun(rig, image):
+    """Only in a network of our own, where the usual port is free."""
+    port = Port(STORAGE_HOST)
+    port.release()
+    port.number = 3260
+    target = Target(rig.directory("target"), port)
+    rig.defer(target.kill)
+    target.iqn = "iqn.2026-01.com.example:data"
+    target.add_lun(1, image.path)
+    target.restart()
+
+
+@pytest.mark.timeout(1200)
+def test_build_probe_and_mount(rig):
+    _, (build, probe), (mount, watch) = readme_blocks()
+    machine = FreshMachine(rig)
+    for directory in ("var/lib/graphite", "srv/data"):
+        (machine.root / directory).mkdir()
+    run("mount", "--bind", rig.disk(), machine.root / "var/lib/graphite")
+    machine.boot()
+    assert machine.run("command -v cc clang pkg-config bpftool", check=False).stdout == ""
+
+    machine.run(build)
+
+    probing = machine.start(probe)
+    probing.wait_until(lambda: "Watching" in probing.output(), "the probe", timeout=90)
+    machine.run("echo sample >/var/lib/graphite/metric.wsp")
+    assert machine.interrupt(probing) == 0
+    assert "metric.wsp" in probing.output()
+
+    image = rig.image()
+    with as_storage_host():
+        export_example_lun(rig, image)
+        machine.run(mount)
+    watching = machine.start(watch)
+    watching.wait_until(lambda: watching.output().count("\n") > 1, "a line of rates")
+    assert machine.interrupt(watching) == -signal.SIGINT
+    machine.run("echo hello >/srv/data/greeting && build/bassctl umount /srv/data")
+    assert image.read_file("greeting") == b"hello\n"
