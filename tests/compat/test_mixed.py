@@ -1,0 +1,65 @@
+"""An agent and a bass-target of different releases work together."""
+
+import pytest
+from compat.versions import NEW, program_of
+from faults.support import (
+    assert_every_path_was_taken,
+    feature,
+    small_image,
+    wait_for_feature,
+)
+from scribble import ORIGINAL, WRITE_SIZE, WRITES, expected, scribble
+
+from lab.rig import MAILBOX_LUN
+from lab.workload import OPTIONS, Workload
+
+
+def serve(rig, image, version):
+    volume = rig.volume(image, mailbox=False)
+    mailbox = rig.mailbox(image.path, version.build)
+    assert program_of(mailbox.process.pid) == version.build / "bass-target"
+    volume.target.add_mailbox(MAILBOX_LUN, mailbox)
+    return volume, mailbox
+
+
+def scribble_in_batches(volume, mount, seed):
+    """Sectors would cost several times as much."""
+    wait_for_feature(mount, "mailbox", "on")
+    batches, traffic = mount.stats()["batches"], volume.link.traffic()
+    scribble(mount.path / "f", seed)
+    assert mount.stats()["batches"] > batches
+    assert (volume.link.traffic() - traffic).total < 4 * WRITE_SIZE * WRITES
+
+
+@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+@pytest.mark.parametrize("old_side", ["agent", "target"])
+def test_every_kind_of_record_arrives(rig, old, old_side, fs):
+    agent, target = (old, NEW) if old_side == "agent" else (NEW, old)
+    workload = Workload(small_image(rig, fs), seed=3)
+    volume, _ = serve(rig, workload.image, target)
+    with agent.mount(rig, volume, *OPTIONS) as mount:
+        wait_for_feature(mount, "mailbox", "on")
+        workload.run(mount, 72)
+        mount.flush()
+        assert_every_path_was_taken(mount, mailbox=True)
+        assert feature(mount, "mailbox") == "on"
+        assert (mount.stats()["target_errors"], mount.stats()["replays"]) == (0, 0)
+    workload.verify()
+
+
+@pytest.mark.parametrize("agent_is", ["old", "new"])
+def test_bass_target_changes_release_under_a_mount(rig, old, pair, agent_is):
+    image = small_image(rig)
+    image.write_files({"f": ORIGINAL})
+    volume, mailbox = serve(rig, image, pair[0])
+    with (old if agent_is == "old" else NEW).mount(rig, volume) as mount:
+        scribble_in_batches(volume, mount, seed=1)
+        volume.target.kill()
+        mailbox.stop()
+        mailbox.build = pair[1].build
+        mailbox.start()
+        volume.target.start()
+        scribble(mount.path / "f", seed=2)
+        scribble_in_batches(volume, mount, seed=3)
+    image.fsck()
+    assert image.read_file("f") == expected(1, 2, 3)

@@ -1,0 +1,125 @@
+"""A host gets the new programs while an old agent runs, or after one was killed."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from compat.versions import NEW
+from faults.support import feature, small_image
+from operating import CHANGED, assert_released, changed, cold_image
+from scribble import ORIGINAL, expected, scribble
+
+from lab import Rig
+from lab.host import mounts_under
+
+
+def scribbled_mount(rig, version, fs="ext4"):
+    image = small_image(rig, fs)
+    image.write_files({"f": ORIGINAL})
+    volume = rig.volume(image)
+    mount = version.mount(rig, volume)
+    assert feature(mount, "reservation") == "on"
+    scribble(mount.path / "f", seed=1)
+    return volume, mount
+
+
+def assert_refused(rig, version, url, *options):
+    at = rig.directory("second")
+    result = version.bassctl(rig)("mount", url, at, "-o", ",".join(options), check=False)
+    assert result.returncode == 1, f"it was mounted twice, with {options}"
+    assert any(word in result.stderr for word in ("in use", "reserved", "already")), result.stderr
+    assert mounts_under(at) == []
+
+
+def assert_holds(image, *seeds):
+    image.fsck()
+    assert image.read_file("f") == expected(*seeds)
+
+
+@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+@pytest.mark.parametrize("remains", ["left", "cleared", "gone in a reboot"])
+def test_a_mount_after_an_old_agent_was_killed(rig, old, fs, remains):
+    volume, dead = scribbled_mount(rig, old, fs)
+    dead.kill()
+    dead.mounted = False
+    # The reservation is still there, so that only the old agent's state can let a mount in.
+    with Rig() as other_host:
+        assert_refused(other_host, NEW, volume.url, "rw")
+    if remains == "cleared":
+        rig.bassctl("umount", "--force", dead.path)
+    if remains == "gone in a reboot":
+        dead.umount(force=True)
+        shutil.rmtree(rig.env["BASS_RUN_DIR"])
+
+    with NEW.mount(rig, volume, at=dead.path) as mount:
+        assert (mount.path / "f").read_bytes() == expected(1)
+        scribble(mount.path / "f", seed=2)
+        assert mount.status()["state"] == "ok"
+    assert_released(rig, mount.path, mount.pids)
+    assert_holds(volume.image, 1, 2)
+
+
+def test_the_other_release_mounts_what_one_has_unmounted(rig, pair):
+    volume, mount = scribbled_mount(rig, pair[0])
+    mount.umount()
+    with pair[1].mount(rig, volume, at=mount.path) as mount:
+        scribble(mount.path / "f", seed=2)
+    assert_holds(volume.image, 1, 2)
+
+
+def test_a_lun_that_the_other_release_has_mounted_is_refused(rig, pair):
+    volume, mount = scribbled_mount(rig, pair[0])
+    for option in ("rw", "ro", "takeover"):
+        assert_refused(rig, pair[1], volume.url, option)
+    assert_refused(rig, pair[1], volume.target.url(), "rw")
+    assert pair[1].bassctl(rig)("attach", volume.url, check=False).returncode == 1
+
+    scribble(mount.path / "f", seed=2)
+    assert mount.status()["state"] == "ok"
+    mount.umount()
+    assert_holds(volume.image, 1, 2)
+
+
+@pytest.mark.parametrize("options", [(), ("overlay=off",)], ids=["overlay", "overlay=off"])
+def test_the_new_bassctl_runs_an_old_mount(rig, old, options):
+    image = cold_image(rig)
+    volume = rig.volume(image)
+    mount = old.mount(rig, volume, "max-age=3600", *options)
+    with changed(mount.path):
+        (status,) = json.loads(rig.bassctl("status", "--json").stdout)["mounts"]
+        assert (status["state"], status["source"]) == ("ok", volume.url)
+        assert status["pids"] == mount.pids
+        assert f"{mount.path}: ok" in rig.bassctl("status", mount.path).stdout
+        assert rig.bassctl("stats", mount.path, "--files").stdout
+        metrics = rig.bassctl("stats", "--prometheus").stdout
+        assert f'bass_healthy{{mountpoint="{mount.path}"}} 1' in metrics
+        assert f'bass_sent_bytes_total{{mountpoint="{mount.path}"}}' in metrics
+        rig.bassctl("freeze", mount.path)
+        assert mount.status()["state"] == "frozen"
+        rig.bassctl("thaw", mount.path)
+        rig.bassctl("flush", mount.path)
+
+    rig.bassctl("umount", mount.path)
+    assert_released(rig, mount.path, mount.pids)
+    image.fsck()
+    assert image.read_file("cold") == CHANGED
+
+
+def test_the_new_bassctl_unmounts_an_old_directory_mount(rig, old):
+    disk = rig.disk(cold_image(rig))
+    mount = old.mount(rig, disk, "max-age=3600")
+    with changed(mount.path):
+        assert json.loads(rig.bassctl("stats", mount.path, "--json").stdout)["held_bytes"] > 0
+    rig.bassctl("umount", mount.path)
+    assert_released(rig, mount.path, mount.pids)
+    assert (disk / "cold").read_bytes() == CHANGED
+
+
+def test_the_new_bassctl_detaches_an_old_device(rig, old):
+    volume = rig.volume(rig.image(None))
+    device = Path(old.bassctl(rig)("attach", volume.url).stdout.strip())
+    device.write_bytes(ORIGINAL)
+    rig.bassctl("detach", device)
+    with volume.image.path.open("rb") as stored:
+        assert stored.read(len(ORIGINAL)) == ORIGINAL
