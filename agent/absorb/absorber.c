@@ -177,10 +177,10 @@ static ssize_t write_through(struct absorber *absorber, int fd, struct piece pie
 }
 
 /* Appends reach the lower file in order, so that a crash leaves no gap in them. */
-static bool would_leave_gap(struct absorber *absorber, struct piece piece)
+static bool would_overtake_appends(struct absorber *absorber, uint64_t offset)
 {
     LOCKED(&absorber->lock);
-    return piece.start > absorber->lower_size && absorber->held_end > absorber->lower_size;
+    return offset > absorber->lower_size && absorber->held_end > absorber->lower_size;
 }
 
 /* A stream is copied into two caches here. The network may as well work meanwhile. */
@@ -201,7 +201,8 @@ static void write_behind(struct absorber *absorber, struct piece pages)
 static ssize_t write_pages(struct absorber *absorber, struct piece pages, struct identity writer)
 {
     space_charge(&absorber->flusher->space, (pages.end - pages.start) / RANGE_PAGE_SIZE);
-    if (would_leave_gap(absorber, pages) || pthread_rwlock_tryrdlock(&absorber->io) != 0)
+    if (would_overtake_appends(absorber, pages.start) ||
+        pthread_rwlock_tryrdlock(&absorber->io) != 0)
         return hold_when_there_is_room(absorber, pages);
     ssize_t written = write_through(absorber, *absorber->fd, pages, writer);
     pthread_rwlock_unlock(&absorber->io);
@@ -317,6 +318,9 @@ ssize_t absorber_read(struct absorber *absorber, void *buffer, size_t length, ui
 
 int absorber_truncate(struct absorber *absorber, uint64_t size)
 {
+    /* The lower file would also seem to grow, and so keep the space set aside beyond its end. */
+    if (would_overtake_appends(absorber, size))
+        absorber_drain(absorber);
     pthread_rwlock_rdlock(&absorber->io);
     int result = ftruncate(*absorber->fd, (off_t)size) < 0 ? -errno : 0;
     if (result == 0) {

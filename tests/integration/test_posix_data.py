@@ -255,6 +255,20 @@ def test_a_write_past_the_largest_file_fails_at_once(stack, file):
     file.unlink()
 
 
+@pytest.mark.parametrize("kept", [137, 100, 0])
+def test_truncating_after_an_append_frees_preallocated_space(stack, kept):
+    """Log-structured stores finish each file in this way."""
+    path = store(stack.directory() / "file", OLD[:10_000])
+    with opened(path) as descriptor, stack.absorbing():
+        system.fallocate(descriptor, system.KEEP_SIZE, 0, 64 * MIB)
+        os.pwrite(descriptor, OLD[10_000:10_137], 10_000)
+        os.ftruncate(descriptor, 10_000 + kept)
+        os.fsync(descriptor)
+        assert os.fstat(descriptor).st_blocks * 512 == 3 * PAGE
+    with stack.after_crash() as root:
+        assert (root / path.relative_to(stack.root)).read_bytes() == OLD[: 10_000 + kept]
+
+
 def test_threads_that_share_pages_lose_nothing(stack):
     """Each thread owns every eighth record, and checks it while the others write and sync."""
     threads, record, records = 8, 300, 1600
