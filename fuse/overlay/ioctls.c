@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "fuse/overlay/state.h"
+#include "fuse/overlay/attributes.h"
 
 union argument {
     long number;
@@ -32,6 +32,8 @@ static int run_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, union 
     if (result == 0 && ioctl(node->fd, command, argument) < 0)
         result = -errno;
     absorber_end(absorber);
+    if (changes_file)
+        attributes_invalidate(overlay_of(request), node);
     return result;
 }
 

@@ -85,6 +85,16 @@ def test_writing_a_mapping_back_does_not_undo_utimes(stack):
         assert (root / path.parent.name / path.name).stat().st_mtime_ns == LONG_AGO_NS[1]
 
 
+@pytest.mark.parametrize("kind", ["file", "directory"])
+def test_chattr_changes_the_ctime(stack, kind):
+    with changed_file(stack) as (file, _):
+        path = file if kind == "file" else file.parent
+        before = path.stat().st_ctime_ns
+        wait_for(lambda: time.time_ns() > before + 20_000_000, "the file system's clock to tick")
+        run("chattr", "+d", path)
+        assert path.stat().st_ctime_ns > before
+
+
 def test_extended_attributes(stack):
     with changed_file(stack) as (path, descriptor):
         large = bytes(range(256)) * 12
