@@ -27,6 +27,7 @@ struct absorber *absorber_new(struct flusher *flusher, void *owner, const int *f
     absorber->flusher = flusher;
     absorber->owner = owner;
     absorber->fd = fd;
+    pthread_mutex_init(&absorber->flags_lock, NULL);
     pthread_mutex_init(&absorber->lock, NULL);
 
     /* By default, a steady stream of readers would keep a drain waiting for ever. */
@@ -42,6 +43,7 @@ void absorber_free(struct absorber *absorber)
     if (!absorber)
         return;
     pthread_rwlock_destroy(&absorber->io);
+    pthread_mutex_destroy(&absorber->flags_lock);
     pthread_mutex_destroy(&absorber->lock);
     g_free(absorber);
 }
@@ -59,11 +61,20 @@ static void examine_lower(struct absorber *absorber)
         absorber->lower_size = status.stx_size;
 }
 
+/* Called without the lock, since XFS answers only when it has finished allocating. */
+static void examine_flags(struct absorber *absorber)
+{
+    LOCKED(&absorber->flags_lock);
+    absorber->synchronous = lower_may_be_synchronous(*absorber->fd);
+}
+
 void absorber_set_holding(struct absorber *absorber, bool holding)
 {
-    /* The kernel reads ahead above us. Doing so below too would fetch what is held. */
-    if (holding)
+    if (holding) {
+        /* The kernel reads ahead above us. Doing so below too would fetch what is held. */
         posix_fadvise(*absorber->fd, 0, 0, POSIX_FADV_RANDOM);
+        examine_flags(absorber);
+    }
     LOCKED(&absorber->lock);
     absorber->holding = holding;
     examine_lower(absorber);
@@ -114,11 +125,18 @@ static void drop_held(struct absorber *absorber, uint64_t start, uint64_t end)
                     (int64_t)(absorber->held.count - before.count));
 }
 
+/* If not, the lower file is given the write itself: to make it durable, or to refuse it. */
+static bool lower_allows_delay(const struct absorber *absorber)
+{
+    return absorber->holding && !absorber->synchronous && !absorber->flusher->space.is_synchronous;
+}
+
 bool absorber_try_hold(struct absorber *absorber, const void *data, size_t length, uint64_t offset)
 {
     struct piece piece = {data, offset, offset + length}, pages = whole_pages_of(piece);
     if (length == 0 || pages.start < pages.end ||
-        !space_is_ample(&absorber->flusher->space, ranges_after(absorber, piece), now_us()))
+        !space_is_ample(&absorber->flusher->space, ranges_after(absorber, piece), now_us()) ||
+        !lower_allows_delay(absorber))
         return false;
     LOCKED(&absorber->lock);
     return absorber->holding && piece.end <= MAX(absorber->lower_size, SAFE_FILE_SIZE) &&
@@ -140,16 +158,18 @@ static ssize_t hold_when_there_is_room(struct absorber *absorber, struct piece p
 /* Whether the lower file is all but certain to take the write later. */
 static bool can_promise(struct absorber *absorber, struct piece piece)
 {
-    pthread_mutex_lock(&absorber->lock);
-    bool holding = absorber->holding, extends = piece.end > absorber->lower_size;
-    pthread_mutex_unlock(&absorber->lock);
-    if (!holding || (extends && piece.end > SAFE_FILE_SIZE &&
-                     lseek(*absorber->fd, (off_t)piece.end, SEEK_SET) < 0))
-        return false;
-
     struct space *space = &absorber->flusher->space;
     uint64_t now = now_us(), device_offset;
     space_measure(space, now);
+    if (!lower_allows_delay(absorber))
+        return false;
+
+    pthread_mutex_lock(&absorber->lock);
+    bool extends = piece.end > absorber->lower_size;
+    pthread_mutex_unlock(&absorber->lock);
+    if (extends && piece.end > SAFE_FILE_SIZE &&
+        lseek(*absorber->fd, (off_t)piece.end, SEEK_SET) < 0)
+        return false;
     if (space_is_ample(space, ranges_after(absorber, piece), now))
         return true;
     struct extent_window window = {.fd = *absorber->fd, .limit = piece.end};
@@ -348,6 +368,8 @@ void absorber_end(struct absorber *absorber)
     if (!absorber)
         return;
     pthread_rwlock_unlock(&absorber->io);
+    if (absorber->holding)
+        examine_flags(absorber);
     LOCKED(&absorber->lock);
     examine_lower(absorber);
 }

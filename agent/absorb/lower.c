@@ -44,6 +44,12 @@ bool lower_is_only_user(int fd)
     return true;
 }
 
+bool lower_may_be_synchronous(int fd)
+{
+    int flags = 0;
+    return ioctl(fd, FS_IOC_GETFLAGS, &flags) < 0 || flags & FS_SYNC_FL;
+}
+
 static int64_t count_with_cachestat(int fd, uint64_t offset, uint64_t length)
 {
     uint64_t range[2] = {offset, length};

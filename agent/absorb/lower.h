@@ -18,6 +18,9 @@ int lower_reopen(int fd, int flags);
 /* Whether `fd` is the only open description of its file. A mapping counts as one. */
 bool lower_is_only_user(int fd);
 
+/* Whether the file has the attribute of `chattr +S`. If that is unknown, it may. */
+bool lower_may_be_synchronous(int fd);
+
 /*
  * Whether lower_cached_pages() uses cachestat (Linux 6.5), which also counts a page that is still
  * being read. Otherwise its answer is only good as a guess.

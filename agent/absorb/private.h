@@ -32,8 +32,11 @@ struct absorber {
      */
     pthread_rwlock_t io;
 
+    pthread_mutex_t flags_lock; /* so that the last look at chattr's flags is the one that counts */
+    _Atomic bool synchronous;
+
     pthread_mutex_t lock; /* guards the next group, and is never held during I/O */
-    bool holding;
+    _Atomic bool holding;
     bool dirty;    /* `held` or `mtime` has yet to reach the lower file; the owner is pinned */
     bool draining; /* the lower file's times are those of the drain */
     struct range_store held;

@@ -33,14 +33,12 @@ static bool quotas_may_be_on(int fd)
     return false;
 }
 
-static uint64_t count_spare_blocks(int fd)
+static uint64_t count_spare_blocks(const struct statvfs *usage)
 {
-    struct statvfs usage;
-    if (fstatvfs(fd, &usage) < 0)
-        return 0;
-    uint64_t margin = CLAMP(usage.f_blocks * usage.f_frsize / MARGIN_SHARE, MIN_MARGIN, MAX_MARGIN);
-    uint64_t available = usage.f_bavail * usage.f_frsize;
-    return available > margin ? (available - margin) / MAX(usage.f_bsize, RANGE_PAGE_SIZE) : 0;
+    uint64_t size = usage->f_blocks * usage->f_frsize;
+    uint64_t margin = CLAMP(size / MARGIN_SHARE, MIN_MARGIN, MAX_MARGIN);
+    uint64_t available = usage->f_bavail * usage->f_frsize;
+    return available > margin ? (available - margin) / MAX(usage->f_bsize, RANGE_PAGE_SIZE) : 0;
 }
 
 static bool is_recent(const struct space *space, uint64_t now)
@@ -52,7 +50,10 @@ void space_measure(struct space *space, uint64_t now)
 {
     if (is_recent(space, now))
         return;
-    space->spare_blocks = count_spare_blocks(space->fd);
+    struct statvfs usage;
+    bool known = fstatvfs(space->fd, &usage) == 0;
+    space->spare_blocks = known ? count_spare_blocks(&usage) : 0;
+    space->is_synchronous = !known || usage.f_flag & ST_SYNCHRONOUS;
     space->has_quotas = quotas_may_be_on(space->fd);
     space->measured_us = now;
 }

@@ -1,4 +1,4 @@
-/* Whether a write that may need new blocks can be promised them. Any thread may ask. */
+/* What statfs says of the lower file system: above all, whether a write can be promised blocks. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,9 +9,10 @@ struct space {
     _Atomic uint64_t measured_us;
     _Atomic uint64_t spare_blocks; /* beyond a margin */
     _Atomic bool has_quotas;
+    _Atomic bool is_synchronous; /* mounted with sync */
 };
 
-/* Asks the file system, unless the last answer is recent. */
+/* Asks the file system, unless the last answer is recent. Any thread may. */
 void space_measure(struct space *space, uint64_t now);
 
 /* Assumes, until the next answer, that this many blocks are gone. */

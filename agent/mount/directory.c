@@ -101,9 +101,6 @@ void directory_add_warnings(int directory_fd, const char *path, GPtrArray *warni
     if (g_strv_contains((const char *const *)words, "nobarrier"))
         g_ptr_array_add(warnings, g_strdup("the source is mounted with nobarrier: fsync does not "
                                            "flush the disk's cache"));
-    if (g_strv_contains((const char *const *)words, "sync"))
-        g_ptr_array_add(warnings, g_strdup("the source is mounted with sync, which does not cover "
-                                           "held writes: absorb=never does"));
 
     for (unsigned i = 0; i < table->len; i++) {
         const struct mount_entry *below = table->pdata[i];

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from lab import Image, Mount, Rig, run, wait_for
+from lab.image import mounted
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,9 @@ OLD_KERNEL = Setup("ext4", "stock", "never", old_kernel=True)
 class Stack:
     """`root` is the top of the file system while it is mounted."""
 
-    def __init__(self, rig: Rig, setup: Setup, *options: str, image: Image | None = None) -> None:
+    def __init__(
+        self, rig: Rig, setup: Setup, *options: str, image: Image | None = None, fs_option: str = ""
+    ) -> None:
         self.rig, self.setup = rig, setup
         self.image = image or setup.new_image(rig)
         self.bass: Mount | None = None
@@ -56,6 +59,9 @@ class Stack:
         if setup.source in ("mailbox", "stock"):
             self.volume = rig.volume(self.image, mailbox=setup.source == "mailbox")
         self._options = options
+        self._disk_options = (fs_option,) if fs_option else ()
+        if fs_option and self.volume:
+            self._options += (f"fs-options={fs_option}",)
         self._mounts = contextlib.ExitStack()
 
     def __enter__(self) -> "Stack":
@@ -72,7 +78,8 @@ class Stack:
         if self.volume:
             source = self.volume
         else:
-            source = self.root = self._mounts.enter_context(self.image.mounted())
+            source = self._mounts.enter_context(self.image.mounted(*self._disk_options))
+            self.root = self._disk = source
         if not self.setup.is_plain:
             # With a long max-age, held bytes stay until something has a reason to drain them.
             options = (f"absorb={absorb or self.setup.absorb}", "max-age=600", *self._options)
@@ -83,6 +90,15 @@ class Stack:
     def unmount(self) -> None:
         self._mounts.close()
         self.bass = None
+
+    @contextlib.contextmanager
+    def lower(self) -> Iterator[Path]:
+        """The root of the ext4 or XFS that is in use now, behind the back of BASS."""
+        if not self.volume:
+            yield self._disk
+            return
+        with mounted(self.bass.status()["device"], self.rig.directory("lower")) as root:
+            yield root
 
     @contextlib.contextmanager
     def without_bass(self) -> Iterator[Path]:
