@@ -128,7 +128,9 @@ static void drop_held(struct absorber *absorber, uint64_t start, uint64_t end)
 /* If not, the lower file is given the write itself: to make it durable, or to refuse it. */
 static bool lower_allows_delay(const struct absorber *absorber)
 {
-    return absorber->holding && !absorber->synchronous && !absorber->flusher->space.is_synchronous;
+    const struct flusher *flusher = absorber->flusher;
+    return absorber->holding && !absorber->synchronous && !flusher->space.forbids_delay &&
+           stoppage_check(flusher->routes.lower_type, *absorber->fd) == 0;
 }
 
 bool absorber_try_hold(struct absorber *absorber, const void *data, size_t length, uint64_t offset)

@@ -179,8 +179,13 @@ int flusher_start(const struct flusher_config *config, struct flusher **started)
 {
     struct flusher *flusher = g_new0(struct flusher, 1);
     flusher->config = *config;
-    flusher->routes =
-        (struct routes){config->volume, sector_writer_new(), &flusher->space, config->stats};
+    flusher->routes = (struct routes){
+        .volume = config->volume,
+        .sectors = sector_writer_new(),
+        .space = &flusher->space,
+        .stats = config->stats,
+        .lower_type = lower_type_of(config->lower_fd),
+    };
     flusher->space.fd = config->lower_fd;
 
     pthread_condattr_t monotonic;

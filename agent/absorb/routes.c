@@ -189,6 +189,9 @@ int routes_write(const struct routes *routes, int fd, struct range *const *range
     if (result < 0)
         return account(routes, NULL, 0, count, result);
     plan_ranges(plan, ranges, count);
+    /* A stopped file system still says where the blocks are, but could not refuse a patch. */
+    if ((result = stoppage_check_fully(routes->lower_type, fd)) < 0)
+        return account(routes, NULL, 0, count, result);
     stats_add(&routes->stats->waits_avoided, plan->waits_avoided);
 
     /* Patches go first: whatever the other routes then read into the cache includes them. */

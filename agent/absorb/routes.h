@@ -4,6 +4,7 @@
 #include "agent/absorb/ranges.h"
 #include "agent/absorb/sectors.h"
 #include "agent/absorb/space.h"
+#include "agent/absorb/stoppage.h"
 #include "agent/stats.h"
 #include "agent/volume/client.h"
 
@@ -16,6 +17,7 @@ struct routes {
     struct sector_writer *sectors;
     struct space *space;
     struct stats *stats;
+    enum lower_type lower_type;
 };
 
 /*

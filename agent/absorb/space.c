@@ -53,7 +53,7 @@ void space_measure(struct space *space, uint64_t now)
     struct statvfs usage;
     bool known = fstatvfs(space->fd, &usage) == 0;
     space->spare_blocks = known ? count_spare_blocks(&usage) : 0;
-    space->is_synchronous = !known || usage.f_flag & ST_SYNCHRONOUS;
+    space->forbids_delay = !known || usage.f_flag & (ST_SYNCHRONOUS | ST_RDONLY);
     space->has_quotas = quotas_may_be_on(space->fd);
     space->measured_us = now;
 }

@@ -9,7 +9,7 @@ struct space {
     _Atomic uint64_t measured_us;
     _Atomic uint64_t spare_blocks; /* beyond a margin */
     _Atomic bool has_quotas;
-    _Atomic bool is_synchronous; /* mounted with sync */
+    _Atomic bool forbids_delay; /* it is mounted with sync, or has turned read-only */
 };
 
 /* Asks the file system, unless the last answer is recent. Any thread may. */

@@ -149,11 +149,15 @@ void opens_close_all(struct overlay *overlay)
         close_file(overlay, overlay->open_files.head->data);
 }
 
-/* The kernel above us does not know of chattr's flags, and a shared descriptor has passed them. */
-static int check_open(const struct node *node, int flags, struct statx *status)
+/* Checks that the kernel above us cannot make, and that a shared descriptor passed long ago. */
+static int check_open(const struct overlay *overlay, const struct node *node, int flags,
+                      struct statx *status)
 {
     if (statx(node->fd, "", AT_EMPTY_PATH, STATX_SIZE, status) < 0)
         return -errno;
+    int stopped = is_for_writing(flags) ? stoppage_check(overlay->lower_type, node->fd) : 0;
+    if (stopped < 0)
+        return stopped;
     if (is_for_writing(flags) &&
         (status->stx_attributes & STATX_ATTR_IMMUTABLE ||
          (status->stx_attributes & STATX_ATTR_APPEND && !(flags & O_APPEND))))
@@ -168,7 +172,7 @@ static int open_node(fuse_req_t request, struct node **used, int flags, struct o
     struct overlay *overlay = overlay_of(request);
     struct node *node = *used;
     struct statx status;
-    int result = check_open(node, flags, &status);
+    int result = check_open(overlay, node, flags, &status);
     if (result != 0)
         return result;
 

@@ -134,6 +134,7 @@ static int prepare(struct overlay *overlay, struct error *error)
     int result = mounts_open_lower(overlay, error);
     if (result < 0)
         return result;
+    overlay->lower_type = lower_type_of(overlay->lower_fd);
     if ((result = nodes_init(&overlay->nodes, overlay->lower_fd)) < 0)
         return fail(error, result,
                     "cannot open files of %s by handle (this needs ext4 or XFS, and "

@@ -3,6 +3,7 @@
 
 #include <semaphore.h>
 
+#include "agent/absorb/stoppage.h"
 #include "fuse/overlay/kernel.h"
 #include "fuse/overlay/nodes.h"
 #include "fuse/overlay/overlay.h"
@@ -13,6 +14,7 @@ struct overlay {
     int namespace_fd; /* see mounts_attach() */
     dev_t device;     /* of the visible mount */
     bool exclusive;   /* nothing changes the lower file system but through us */
+    enum lower_type lower_type;
     char **globs;
     _Atomic bool defers_unmount;
 
