@@ -9,6 +9,7 @@
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/mappings.h"
 #include "fuse/overlay/opens.h"
+#include "fuse/overlay/refusals.h"
 #include "fuse/overlay/workers.h"
 
 /* The reply has 32 bits for the length. The caller asks again for the rest. */
@@ -92,6 +93,12 @@ static void reply_written(fuse_req_t request, ssize_t written)
         fuse_reply_write(request, written);
 }
 
+/* Only direct writes name a lock owner. What is left of a short one goes through the cache. */
+static bool came_through_cache(const struct fuse_file_info *info)
+{
+    return !open_file_of(info)->direct_io && !(info->flags & O_DIRECT && info->lock_owner);
+}
+
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
                      struct fuse_file_info *info)
 {
@@ -106,9 +113,12 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
     /* This open has dropped any stale cache. Another drop could let a read overtake this write. */
     if (!file->direct_io)
         file->node->cache_is_stale = false;
-    reply_written(request, info->writepage
-                               ? write_back(overlay_of(request), file, data, size, offset)
-                               : write_and_wait(request, data, size, offset, info));
+    ssize_t written = info->writepage ? write_back(overlay_of(request), file, data, size, offset)
+                                      : write_and_wait(request, data, size, offset, info);
+    if (size > 0 && written < (ssize_t)size && !info->writepage && came_through_cache(info))
+        refusals_reply(request, file, offset, size, written);
+    else
+        reply_written(request, written);
 }
 
 static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *info)

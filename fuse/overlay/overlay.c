@@ -74,6 +74,7 @@ static int open_connection(struct kernel *kernel, struct overlay *overlay, struc
     directories_add_operations(&operations);
     opens_add_operations(&operations);
     data_add_operations(&operations);
+    refusals_add_operations(&operations);
     ioctls_add_operations(&operations);
     return kernel_open(kernel, &operations, &hooks, overlay, error);
 }

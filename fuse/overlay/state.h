@@ -60,4 +60,5 @@ void xattrs_add_operations(struct fuse_lowlevel_ops *operations);
 void directories_add_operations(struct fuse_lowlevel_ops *operations);
 void opens_add_operations(struct fuse_lowlevel_ops *operations);
 void data_add_operations(struct fuse_lowlevel_ops *operations);
+void refusals_add_operations(struct fuse_lowlevel_ops *operations);
 void ioctls_add_operations(struct fuse_lowlevel_ops *operations);

@@ -1,0 +1,159 @@
+/*
+ * All of this comes before the answer, while the writer keeps other writes away. Afterwards,
+ * dropping a page could let a read overtake the next write.
+ *
+ * Changing a page needs its lock. The writer keeps one page locked until the answer: its last, if
+ * it covers only a part of that and the rest is not cached. Such a page cannot be read, so it needs
+ * no change. Retrieving takes no lock and leaves such a page out, which tells the two cases apart.
+ */
+#include "fuse/overlay/refusals.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "common/util.h"
+
+/* A kernel that locks more than we expect must not leave us and the writer waiting for ever. */
+#define PATIENCE_SECONDS 2
+
+struct refusal {
+    fuse_req_t request;
+    ssize_t result;
+    struct fuse_session *session;
+    fuse_ino_t id;
+    uint64_t start, end; /* the bytes to take back */
+    uint64_t last_page;  /* where they begin in the last page */
+
+    /* What the file has from `start` on, if a mapping could have stores in the same pages. */
+    char *old_bytes;
+    ssize_t old_length; /* negative without them */
+
+    sem_t taken_back;
+};
+
+/* Older kernels retrieve a locked page too, but they read it anew by themselves. */
+static bool retrieves_only_readable_pages(void)
+{
+    struct utsname system;
+    return uname(&system) == 0 && strverscmp(system.release, "7.2") >= 0;
+}
+
+static void answer(const struct refusal *refusal)
+{
+    if (refusal->result < 0)
+        reply_result(refusal->request, (int)refusal->result);
+    else
+        fuse_reply_write(refusal->request, refusal->result);
+}
+
+/* Returns NULL unless it has answered. */
+static void *answer_if_stuck(void *argument)
+{
+    struct refusal *refusal = argument;
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec += PATIENCE_SECONDS;
+    while (sem_clockwait(&refusal->taken_back, CLOCK_MONOTONIC, &deadline) < 0) {
+        if (errno != EINTR) {
+            answer(refusal);
+            return refusal;
+        }
+    }
+    return NULL;
+}
+
+static void drop_pages(const struct refusal *refusal, uint64_t start)
+{
+    if (start < refusal->end)
+        fuse_lowlevel_notify_inval_inode(refusal->session, refusal->id, (off_t)start,
+                                         (off_t)(refusal->end - start));
+}
+
+/*
+ * Dropping a page would write a mapping's stores back, with the refused bytes among them. Returns
+ * where the pages begin that are still to be dropped.
+ */
+static uint64_t restore_old_bytes(const struct refusal *refusal)
+{
+    if (refusal->old_length < 0)
+        return refusal->start;
+    size_t length = MIN((size_t)refusal->old_length, refusal->end - refusal->start);
+    struct fuse_bufvec bytes = FUSE_BUFVEC_INIT(length);
+    bytes.buf[0].mem = refusal->old_bytes;
+    if (length > 0 && fuse_lowlevel_notify_store(refusal->session, refusal->id,
+                                                 (off_t)refusal->start, &bytes, 0) < 0)
+        return refusal->start;
+    return round_up(refusal->start + length, getpagesize());
+}
+
+static void take_back_and_answer(struct refusal *refusal)
+{
+    pthread_t guard;
+    void *answered = NULL;
+    sem_init(&refusal->taken_back, 0, 0);
+    if (refusal->start < refusal->end &&
+        pthread_create(&guard, NULL, answer_if_stuck, refusal) == 0) {
+        drop_pages(refusal, restore_old_bytes(refusal));
+        sem_post(&refusal->taken_back);
+        pthread_join(guard, &answered);
+    }
+    /* After an early answer, the old bytes may have landed on those of a later write. */
+    if (answered)
+        drop_pages(refusal, refusal->start);
+    else
+        answer(refusal);
+    sem_destroy(&refusal->taken_back);
+    g_free(refusal->old_bytes);
+    g_free(refusal);
+}
+
+/* Nothing is retrieved beyond the file's end either. The kernel clears that when the file grows. */
+static void on_retrieved(fuse_req_t request, void *cookie, fuse_ino_t id, off_t offset,
+                         struct fuse_bufvec *bytes)
+{
+    (void)id, (void)offset;
+    struct refusal *refusal = cookie;
+    if (fuse_buf_size(bytes) == 0)
+        refusal->end = refusal->last_page;
+    fuse_reply_none(request);
+    take_back_and_answer(refusal);
+}
+
+void refusals_reply(fuse_req_t request, struct open_file *file, uint64_t offset, size_t size,
+                    ssize_t result)
+{
+    uint64_t start = offset + MAX(result, 0), end = offset + size, page_size = getpagesize();
+    uint64_t last_page = round_down(end - 1, page_size);
+    struct refusal *refusal = g_new(struct refusal, 1);
+    *refusal = (struct refusal){
+        .request = request,
+        .result = result,
+        .session = overlay_of(request)->kernel.session,
+        .id = node_id(file->node),
+        .start = start,
+        .end = end,
+        .last_page = MAX(start, last_page),
+        .old_length = -1,
+    };
+    if (file->node->mappable_opens > 0) {
+        refusal->old_bytes = g_malloc(end - start);
+        refusal->old_length =
+            absorber_read(file->absorber, refusal->old_bytes, end - start, start, false);
+    }
+
+    bool may_be_locked = offset > last_page || end < last_page + page_size;
+    if (may_be_locked && retrieves_only_readable_pages() &&
+        fuse_lowlevel_notify_retrieve(refusal->session, refusal->id, 1, (off_t)refusal->last_page,
+                                      refusal) == 0)
+        return;
+    if (may_be_locked)
+        refusal->end = refusal->last_page;
+    take_back_and_answer(refusal);
+}
+
+void refusals_add_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->retrieve_reply = on_retrieved;
+}

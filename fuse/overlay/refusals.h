@@ -1,0 +1,14 @@
+/*
+ * The kernel copies a write into its cache above us before it sends it. Since Linux 7.3 the bytes
+ * stay there if we refuse them, and before that they stay in any mapping.
+ */
+#pragma once
+
+#include "fuse/overlay/opens.h"
+
+/*
+ * Answers a cached write that has failed, or was short, once the rest of its bytes have left the
+ * kernel's cache. `result` is the error, or how many were written. May return before the answer.
+ */
+void refusals_reply(fuse_req_t request, struct open_file *file, uint64_t offset, size_t size,
+                    ssize_t result);
