@@ -16,7 +16,9 @@ struct directory {
     struct node *node; /* in use */
     pthread_mutex_t lock;
     DIR *stream;           /* opened by the first read: the kernel may have them all cached */
-    off_t position;        /* of the next entry to hand out */
+    bool is_hashed;        /* its positions are too long to be cookies */
+    off_t position;        /* of the next entry to hand out, in the lower directory */
+    off_t cookie;          /* the same, as the kernel knows it */
     struct dirent *unsent; /* that entry, if it has been read but did not fit */
 };
 
@@ -74,7 +76,7 @@ static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_in
     reply_result(request, 0);
 }
 
-static int seek_directory(struct directory *directory, off_t position)
+static int seek_directory(struct directory *directory, off_t cookie)
 {
     if (!directory->stream) {
         AUTO_CLOSE int fd = lower_reopen(directory->node->fd, O_RDONLY | O_DIRECTORY);
@@ -83,39 +85,49 @@ static int seek_directory(struct directory *directory, off_t position)
         if (!(directory->stream = fdopendir(fd)))
             return -errno;
         take_fd(&fd);
+        directory->is_hashed = lseek(directory->node->fd, 0, SEEK_END) == INT64_MAX;
     }
     /* A rewind must show what has changed, even if nothing was handed out yet. */
-    if (position != directory->position || (position == 0 && directory->unsent)) {
-        seekdir(directory->stream, position);
-        directory->position = position;
+    if (cookie != directory->cookie || (cookie == 0 && directory->unsent)) {
+        directory->cookie = cookie;
+        directory->position =
+            directory->is_hashed ? cookie_position(&directory->node->cookies, cookie) : cookie;
+        seekdir(directory->stream, directory->position);
         directory->unsent = NULL;
     }
     return 0;
 }
 
+static off_t cookie_after_unsent(struct directory *directory)
+{
+    off_t next = directory->unsent->d_off;
+    return directory->is_hashed ? cookie_for(&directory->node->cookies, directory->position, next)
+                                : next;
+}
+
 /* Returns the room that the entry takes, and adds it only if that is there. */
 static size_t add_entry(fuse_req_t request, struct node *parent, const struct dirent *found,
-                        char *buffer, size_t room, bool with_attributes)
+                        off_t next_cookie, char *buffer, size_t room, bool with_attributes)
 {
     const char *name = found->d_name;
     struct fuse_entry_param entry = {
         .attr = {.st_ino = found->d_ino, .st_mode = DTTOIF(found->d_type)},
     };
     if (!with_attributes)
-        return fuse_add_direntry(request, buffer, room, name, &entry.attr, found->d_off);
+        return fuse_add_direntry(request, buffer, room, name, &entry.attr, next_cookie);
 
     /* If the lookup fails, the name goes alone. */
     if (fuse_add_direntry_plus(request, NULL, 0, name, NULL, 0) <= room && strcmp(name, ".") != 0 &&
         strcmp(name, "..") != 0)
         names_look_up(overlay_of(request), parent, name, &entry);
-    return fuse_add_direntry_plus(request, buffer, room, name, &entry, found->d_off);
+    return fuse_add_direntry_plus(request, buffer, room, name, &entry, next_cookie);
 }
 
 static ssize_t list_entries(fuse_req_t request, struct directory *directory, char *buffer,
-                            size_t size, off_t position, bool with_attributes)
+                            size_t size, off_t cookie, bool with_attributes)
 {
     LOCKED(&directory->lock);
-    int result = seek_directory(directory, position);
+    int result = seek_directory(directory, cookie);
     if (result != 0)
         return result;
 
@@ -123,40 +135,42 @@ static ssize_t list_entries(fuse_req_t request, struct directory *directory, cha
         errno = 0;
         if (!directory->unsent && !(directory->unsent = readdir(directory->stream)))
             return used > 0 ? (ssize_t)used : -errno;
-        size_t needed = add_entry(request, directory->node, directory->unsent, buffer + used,
-                                  size - used, with_attributes);
+        off_t next_cookie = cookie_after_unsent(directory);
+        size_t needed = add_entry(request, directory->node, directory->unsent, next_cookie,
+                                  buffer + used, size - used, with_attributes);
         if (needed > size - used)
             return (ssize_t)used;
         used += needed;
         directory->position = directory->unsent->d_off;
+        directory->cookie = next_cookie;
         directory->unsent = NULL;
     }
 }
 
 static void reply_entries(fuse_req_t request, const struct fuse_file_info *info, size_t size,
-                          off_t position, bool with_attributes)
+                          off_t cookie, bool with_attributes)
 {
     char *buffer = kernel_reply_space();
     ssize_t used = list_entries(request, directory_of(info), buffer, MIN(size, KERNEL_MAX_TRANSFER),
-                                position, with_attributes);
+                                cookie, with_attributes);
     if (used < 0)
         reply_result(request, (int)used);
     else
         fuse_reply_buf(request, buffer, used);
 }
 
-static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t position,
+static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t cookie,
                        struct fuse_file_info *info)
 {
     (void)id;
-    reply_entries(request, info, size, position, false);
+    reply_entries(request, info, size, cookie, false);
 }
 
-static void on_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t position,
+static void on_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t cookie,
                            struct fuse_file_info *info)
 {
     (void)id;
-    reply_entries(request, info, size, position, true);
+    reply_entries(request, info, size, cookie, true);
 }
 
 static void on_fsyncdir(fuse_req_t request, fuse_ino_t id, int data_only,

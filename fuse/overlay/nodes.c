@@ -45,6 +45,7 @@ static void free_node(void *pointer)
     struct node *node = pointer;
     close_fd(&node->fd);
     absorber_free(node->absorber);
+    cookies_clear(&node->cookies);
     pthread_mutex_destroy(&node->lock);
     g_free(node->name);
     g_free(node->handle);

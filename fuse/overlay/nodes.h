@@ -10,6 +10,7 @@
 #include <pthread.h>
 
 #include "agent/absorb/absorber.h"
+#include "fuse/overlay/cookies.h"
 
 /* What a descriptor allows; each level includes those before it. */
 enum access {
@@ -33,6 +34,7 @@ struct node {
     _Atomic(struct absorber *) absorber; /* from a regular file's first open on */
     _Atomic bool may_be_mapped;          /* stores can change the lower times unseen */
     _Atomic bool cache_is_stale;         /* the kernel's cache above us missed passthrough writes */
+    struct cookies cookies;              /* of a directory */
 
     /* Under the table's lock. */
     uint64_t lookups;    /* the kernel's references */

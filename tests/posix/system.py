@@ -8,6 +8,7 @@ import os
 import pickle
 import re
 import signal
+import struct
 import traceback
 from collections.abc import Callable, Sequence
 from ctypes import c_int, c_long, c_size_t, c_void_p
@@ -56,6 +57,18 @@ def rename(old: Path, new: Path, flags: int) -> None:
 
 def syncfs(descriptor: int) -> None:
     _checked(_libc.syncfs(descriptor))
+
+
+def read_entries(descriptor: int, size: int) -> list[tuple[str, int]]:
+    """One getdents64. With each name comes the position after it, as telldir gives it."""
+    buffer = ctypes.create_string_buffer(size)
+    length = _checked(_libc.getdents64(descriptor, buffer, size))
+    records, entries, at = buffer.raw, [], 0
+    while at < length:
+        position, record_length = struct.unpack_from("qH", records, at + 8)
+        entries.append((records[at + 19 : records.index(0, at + 19)].decode(), position))
+        at += record_length
+    return entries
 
 
 def write_aligned(descriptor: int, data: bytes, offset: int) -> int:

@@ -1,0 +1,57 @@
+/*
+ * An odd cookie is the upper half of a position, rounded down. Seeking there finds the right entry,
+ * whatever is removed meanwhile, provided that the entry before it lies lower still. Otherwise the
+ * cookie is a nearby even number, and a table has its exact position. A directory of n names needs
+ * about n * n / 2^31 of those: 500 for a million names.
+ */
+#include "fuse/overlay/cookies.h"
+
+#include "agent/absorb/lock.h"
+
+/* Enough for twelve million names, in about a megabyte. */
+#define MAX_EXACT 65536
+
+static pthread_mutex_t tables_lock = PTHREAD_MUTEX_INITIALIZER;
+
+void cookies_clear(struct cookies *cookies)
+{
+    g_clear_pointer(&cookies->exact, g_hash_table_destroy);
+}
+
+/* Called with the lock. Returns 0 if there is none. */
+static int64_t look_up(const struct cookies *cookies, int64_t cookie)
+{
+    return cookies->exact ? (intptr_t)g_hash_table_lookup(cookies->exact, (void *)(intptr_t)cookie)
+                          : 0;
+}
+
+static int64_t exact_cookie_for(struct cookies *cookies, int64_t position)
+{
+    LOCKED(&tables_lock);
+    int64_t cookie = MAX((position >> 32) & ~1, 2);
+    for (int64_t taken; (taken = look_up(cookies, cookie)) != 0;) {
+        if (taken == position)
+            return cookie;
+        cookie = cookie + 2 < INT32_MAX ? cookie + 2 : 2;
+    }
+    cookies->exact = cookies->exact ?: g_hash_table_new(NULL, NULL);
+    /* The position itself is exact too, and fails only those programs. */
+    if (g_hash_table_size(cookies->exact) >= MAX_EXACT && position > INT32_MAX)
+        return position;
+    g_hash_table_insert(cookies->exact, (void *)(intptr_t)cookie, (void *)(intptr_t)position);
+    return cookie;
+}
+
+int64_t cookie_for(struct cookies *cookies, int64_t previous, int64_t position)
+{
+    int64_t rounded = ((position >> 32) - 1) | 1;
+    return rounded > previous >> 32 ? rounded : exact_cookie_for(cookies, position);
+}
+
+int64_t cookie_position(struct cookies *cookies, int64_t cookie)
+{
+    if (cookie > INT32_MAX)
+        return cookie;
+    LOCKED(&tables_lock);
+    return look_up(cookies, cookie) ?: cookie << 32;
+}

@@ -1,0 +1,22 @@
+/*
+ * Positions in a directory as programs see them, through telldir and d_off. A 32-bit program
+ * without large-file support takes 31 bits, and FUSE does not say which programs those are. ext4
+ * gives us hashes of 63 bits, so these are shortened for all. No I/O; any thread may call.
+ */
+#pragma once
+
+#include <glib.h>
+#include <stdint.h>
+
+/* Those of one directory, shared by all its opens as the kernel's cache of it is. Starts zeroed. */
+struct cookies {
+    GHashTable *exact; /* the few positions that the start of their hash does not identify */
+};
+
+void cookies_clear(struct cookies *cookies);
+
+/* For the entry at `position`, which follows the one at `previous`. */
+int64_t cookie_for(struct cookies *cookies, int64_t previous, int64_t position);
+
+/* A position from which a listing goes on with that entry. */
+int64_t cookie_position(struct cookies *cookies, int64_t cookie);
