@@ -11,7 +11,7 @@ import signal
 import struct
 import traceback
 from collections.abc import Callable, Sequence
-from ctypes import c_int, c_long, c_size_t, c_void_p
+from ctypes import c_int, c_long, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ RENAME_NOREPLACE, RENAME_EXCHANGE, RENAME_WHITEOUT = 1, 2, 4
 KEEP_SIZE, COLLAPSE_RANGE, ZERO_RANGE, INSERT_RANGE = 0x01, 0x08, 0x10, 0x20
 PUNCH_HOLE = 0x02 | KEEP_SIZE
 MS_SYNC = 4
+FAN_MARK_INODE, FAN_MARK_MOUNT, FAN_MARK_FILESYSTEM = 0, 0x10, 0x100
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = c_long
@@ -57,6 +58,43 @@ def rename(old: Path, new: Path, flags: int) -> None:
 
 def syncfs(descriptor: int) -> None:
     _checked(_libc.syncfs(descriptor))
+
+
+def write_range_back(descriptor: int) -> None:
+    """sync_file_range of the whole file, with all three flags."""
+    _checked(_libc.sync_file_range(descriptor, c_long(0), c_long(0), 7))
+
+
+def statx_attributes(path: Path) -> tuple[int, int]:
+    """The attributes that are set, and those that the file system says it supports."""
+    force_sync, every_field = 0x2000, 0xFFF
+    status = ctypes.create_string_buffer(256)
+    _checked(_libc.statx(AT_FDCWD, bytes(path), force_sync, every_field, status))
+    return struct.unpack_from("8xQ40xQ", status)
+
+
+def watch_with_handles(path: Path, scope: int) -> int:
+    """A fanotify descriptor that reports writes with file handles. Reading it does not wait."""
+    nonblocking, report_handles, add, modify = 0x2, 0x200, 0x1, c_uint64(0x2)
+    group = _checked(_libc.fanotify_init(nonblocking | report_handles, os.O_RDONLY))
+    try:
+        _checked(_libc.fanotify_mark(group, add | scope, modify, AT_FDCWD, bytes(path)))
+    except OSError:
+        os.close(group)
+        raise
+    return group
+
+
+def owner_through_idmap(directory: Path, user_namespace: int) -> int:
+    """Who owns the directory on an idmapped mount of it, which is attached nowhere."""
+    clone, empty_path, idmap = 0x1, 0x1000, 0x100000
+    mount = _checked(_libc.open_tree(AT_FDCWD, bytes(directory), clone | os.O_CLOEXEC))
+    try:
+        change = struct.pack("4Q", idmap, 0, 0, user_namespace)
+        _checked(_libc.mount_setattr(mount, b"", empty_path, change, c_size_t(len(change))))
+        return os.fstat(mount).st_uid
+    finally:
+        os.close(mount)
 
 
 def read_entries(descriptor: int, size: int) -> list[tuple[str, int]]:
