@@ -107,6 +107,16 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t inode, int mode, off_t o
         fuse_reply_err(request, EOPNOTSUPP);
 }
 
+/* The loop driver offers discards only if its file's statfs succeeds, so fstrim knows at once. */
+static void on_statfs(fuse_req_t request, fuse_ino_t inode)
+{
+    (void)inode;
+    if (disk_takes_discards(files_of(request)->disk))
+        fuse_reply_statfs(request, &(struct statvfs){.f_bsize = 512, .f_namemax = NAME_MAX});
+    else
+        fuse_reply_err(request, EOPNOTSUPP);
+}
+
 static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, void *argument,
                      struct fuse_file_info *info, unsigned flags, const void *input,
                      size_t input_size, size_t output_size)
@@ -147,5 +157,6 @@ const struct fuse_lowlevel_ops volume_files_operations = {
     .write = on_write,
     .fsync = on_fsync,
     .fallocate = on_fallocate,
+    .statfs = on_statfs,
     .ioctl = on_ioctl,
 };

@@ -11,9 +11,10 @@ from lab.rig import DATA_LUN, MAILBOX_LUN, Rig, Volume
 
 HEADER_SIZE = 48
 SCSI_COMMAND, SCSI_RESPONSE, DATA_IN = 0x01, 0x21, 0x25
-HAS_STATUS = 0x01
+HAS_STATUS, FINAL = 0x01, 0x80
 MISSING_LUN = 0xFE
 INQUIRY, READ, WRITE_SAME, SERVICE_ACTION_IN, REPORT_LUNS = 0x12, 0x88, 0x93, 0x9E, 0xA0
+RESERVE_IN = 0x5E
 KINDS = {0x28: "read", 0x88: "read", 0x2A: "write", 0x8A: "write", 0x35: "flush", 0x91: "flush"}
 
 
@@ -24,9 +25,15 @@ class Refusal:
     status: int
     key: int = 0
     code: int = 0
+    response: int = 0
+    """iSCSI's own verdict. Unless it is 0, the status means nothing."""
+    deferred: bool = False
+    """The sense data is about an earlier command."""
+    carried_out: bool = False
+    """The target gets the command all the same."""
 
     def sense(self) -> bytes:
-        fixed_format = struct.pack(">BxB4xB4xH4x", 0x70, self.key, 10, self.code)
+        fixed_format = struct.pack(">BxB4xB4xH4x", 0x70 + self.deferred, self.key, 10, self.code)
         return struct.pack(">H", len(fixed_format)) + fixed_format if self.key else b""
 
 
@@ -38,6 +45,9 @@ LUNS_CHANGED = Refusal(0x02, 0x06, 0x3F0E)
 BECOMING_READY = Refusal(0x02, 0x02, 0x0401)
 ABORTED_COMMAND = Refusal(0x02, 0x0B, 0x0000)
 MEDIUM_ERROR = Refusal(0x02, 0x03, 0x0C00)
+RECOVERED_ERROR = Refusal(0x02, 0x01, 0x1701, carried_out=True)
+STANDBY = Refusal(0x02, 0x02, 0x040B)
+TARGET_FAILURE = Refusal(0x00, response=1)
 
 
 @dataclass
@@ -73,6 +83,22 @@ def _receive(source: socket.socket, length: int) -> bytearray:
             raise ConnectionResetError
         data += piece
     return data
+
+
+def _pdu(header: bytearray, data: bytes | bytearray) -> bytes:
+    return bytes(header[:5] + len(data).to_bytes(3, "big") + header[8:] + data) + bytes(
+        -len(data) % 4
+    )
+
+
+def _rewrite_answer(header: bytearray, data: bytearray, refusal: Refusal) -> bytes:
+    """Sense data cannot ride on Data-In, so that gets a SCSI Response after it."""
+    response = bytearray([SCSI_RESPONSE, FINAL, refusal.response, refusal.status])
+    response += bytes(12) + header[16:20] + bytes(4) + header[24:36] + bytes(12)
+    if header[0] & 0x3F != DATA_IN:
+        return _pdu(response, refusal.sense())
+    header[1] = FINAL
+    return _pdu(header, data) + _pdu(response, refusal.sense())
 
 
 class ScsiProxy:
@@ -123,23 +149,26 @@ class ScsiProxy:
                 header = _receive(source, HEADER_SIZE)
                 length = int.from_bytes(header[5:8], "big")
                 data = _receive(source, length + -length % 4)[:length]
-                self._meddle(header, data, unanswered)
-                header[5:8] = len(data).to_bytes(3, "big")
-                sink.sendall(header + data + bytes(-len(data) % 4))
+                sink.sendall(self._meddle(header, data, unanswered))
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
 
-    def _meddle(self, header: bytearray, data: bytearray, unanswered: dict[bytes, Command]) -> None:
+    def _meddle(
+        self, header: bytearray, data: bytearray, unanswered: dict[bytes, Command]
+    ) -> bytes:
         opcode, tag = header[0] & 0x3F, bytes(header[16:20])
         if opcode == SCSI_COMMAND:
             command = _parse_command(header, data)
             command.in_flight = list(unanswered.values())
             command.refusal = self.rule(command)
-            if command.refusal:
+            if command.refusal and not command.refusal.carried_out:
                 header[9] = MISSING_LUN
             unanswered[tag] = command
             self.commands.append(command)
         elif opcode == SCSI_RESPONSE or (opcode == DATA_IN and header[1] & HAS_STATUS):
             if refusal := unanswered.pop(tag).refusal:
-                header[3] = refusal.status
-                data[:] = refusal.sense()
+                return _rewrite_answer(header, data, refusal)
+        elif opcode == DATA_IN and (refusal := unanswered[tag].refusal):
+            # tgt sends a buffer of zeros before it turns a read down.
+            return _pdu(header, data) if refusal.carried_out else b""
+        return _pdu(header, data)

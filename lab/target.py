@@ -34,7 +34,7 @@ class Lun:
 
 
 class Target:
-    """One iSCSI target. `start` exports `luns`, so they may be changed while it is down."""
+    """One iSCSI target. `start` exports `luns` under `iqn` and `tid`, which may change first."""
 
     def __init__(
         self, directory: Path, port: Port, chap: Chap | None = None, large_bursts: bool = True
@@ -42,19 +42,20 @@ class Target:
         self.port = port
         self.iqn = f"iqn.2016-10.example.bass:lab-{port.number}"
         self.chap = chap
+        self.tid = 1
         self.luns: dict[int, Lun] = {}
         self._settings = LARGE_BURSTS if large_bursts else {}
         self._log = directory / "tgtd.log"
-        self._env = {"TGT_IPC_SOCKET": str(directory / "control")}
+        self.env = {"TGT_IPC_SOCKET": str(directory / "control")}
         self.start()
 
     def url(self, lun: int = 1, through: Port | None = None) -> str:
         return f"iscsi://{through or self.port}/{self.iqn}/{lun}"
 
     def admin(self, mode: str, op: str, *arguments: Argument, check: bool = True) -> Result:
-        """Runs tgtadm. The target's number is 1."""
+        """Runs tgtadm."""
         command = ("tgtadm", "-C", self.port.number, "--lld", "iscsi", "--mode", mode, "--op", op)
-        return run(*command, *arguments, env=self._env, check=check)
+        return run(*command, *arguments, env=self.env, check=check)
 
     def add_lun(self, number: int, path: Path, block_size: int = 512, **params: Argument) -> None:
         """`params` are tgt's, such as thin_provisioning=1, readonly=1 or product_id="X"."""
@@ -67,15 +68,15 @@ class Target:
     def update_lun(self, number: int, **params: Argument) -> None:
         """Changes tgt's parameters until the next restart."""
         text = ",".join(f"{name}={value}" for name, value in params.items())
-        self.admin("logicalunit", "update", "--tid=1", "--lun", number, "--params", text)
+        self.admin("logicalunit", "update", self._tid_flag, "--lun", number, "--params", text)
 
     def remove_lun(self, number: int) -> None:
-        self.admin("logicalunit", "delete", "--tid=1", "--lun", number)
+        self.admin("logicalunit", "delete", self._tid_flag, "--lun", number)
         del self.luns[number]
 
     def start(self) -> None:
         command = ("tgtd", "-f", "-C", self.port.number, "--iscsi", f"portal={self.port}")
-        self.process = Process(*command, log=self._log, env=self._env)
+        self.process = Process(*command, log=self._log, env=self.env)
         try:
             self._configure()
         except BaseException:
@@ -89,29 +90,33 @@ class Target:
         self.kill()
         self.start()
 
+    @property
+    def _tid_flag(self) -> str:
+        return f"--tid={self.tid}"
+
     def _configure(self) -> None:
         self.process.wait_until(lambda: self.admin("portal", "show", check=False).stdout, "tgtd")
         if f"{self.port}," not in self.admin("portal", "show").stdout:
             raise LabError(f"tgtd could not listen on {self.port}\n{self.process.output()}")
-        self.admin("target", "new", "--tid=1", "--targetname", self.iqn)
+        self.admin("target", "new", self._tid_flag, "--targetname", self.iqn)
         for name, value in self._settings.items():
-            self.admin("target", "update", "--tid=1", "--name", name, "--value", str(value))
+            self.admin("target", "update", self._tid_flag, "--name", name, "--value", str(value))
         if self.chap:
             self._add_account(self.chap.username, self.chap.password)
         if self.chap and self.chap.target_username:
             self._add_account(self.chap.target_username, self.chap.target_password, "--outgoing")
         for number in self.luns:
             self._export(number)
-        self.admin("target", "bind", "--tid=1", "--initiator-address", "ALL")
+        self.admin("target", "bind", self._tid_flag, "--initiator-address", "ALL")
 
     def _add_account(self, user: str, password: str, *direction: str) -> None:
         self.admin("account", "new", "--user", user, "--password", password)
-        self.admin("account", "bind", "--tid=1", "--user", user, *direction)
+        self.admin("account", "bind", self._tid_flag, "--user", user, *direction)
 
     def _export(self, number: int) -> None:
         lun = self.luns[number]
         store = ("--backing-store", lun.path, "--blocksize", lun.block_size)
-        self.admin("logicalunit", "new", "--tid=1", "--lun", number, *store)
+        self.admin("logicalunit", "new", self._tid_flag, "--lun", number, *store)
         if lun.params:
             self.update_lun(number, **lun.params)
 

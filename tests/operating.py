@@ -80,3 +80,10 @@ def start_daemon(rig: Rig, source: Argument, *lines: str) -> tuple[Process, Path
     daemon = rig.spawn(BUILD / "bassd", "--config", write_config(rig, source, path, *lines))
     daemon.wait_until(lambda: status_of(rig, path).get("state") == "ok", "the mount")
     return daemon, path
+
+
+def credentials_file(rig: Rig, text: str, mode: int = 0o600) -> str:
+    path = rig.directory("secrets") / "chap"
+    path.write_text(text)
+    path.chmod(mode)
+    return f"credentials={path}"

@@ -67,33 +67,66 @@ int config_parse(const char *name, const char *data, size_t size, struct options
     return 0;
 }
 
-/* The second spellings are open-iscsi's, so that its lines can be copied. */
-static char *credentials_field(struct credentials *credentials, const char *key)
+/* The second spellings are open-iscsi's. */
+static char *chap_field(struct chap *chap, const char *key)
 {
-    static const char prefix[] = "node.session.auth.";
-    if (g_str_has_prefix(key, prefix))
-        key += strlen(prefix);
     if (strcmp(key, "username") == 0)
-        return credentials->username;
+        return chap->username;
     if (strcmp(key, "password") == 0)
-        return credentials->password;
+        return chap->password;
     if (strcmp(key, "target-username") == 0 || strcmp(key, "username-in") == 0)
-        return credentials->target_username;
+        return chap->target_username;
     if (strcmp(key, "target-password") == 0 || strcmp(key, "password-in") == 0)
-        return credentials->target_password;
+        return chap->target_password;
     return NULL;
+}
+
+/* Whose line of iscsid.conf this is, and its name there; NULL if it is not about CHAP at all. */
+static struct chap *chap_of(struct credentials *credentials, const char **key)
+{
+    static const char session[] = "node.session.auth.", discovery[] = "discovery.sendtargets.auth.";
+    if (g_str_has_prefix(*key, discovery)) {
+        *key += strlen(discovery);
+        return &credentials->discovery;
+    }
+    if (g_str_has_prefix(*key, session))
+        *key += strlen(session);
+    else if (g_regex_match_simple("^(node|discovery|iscsid|iface)\\.", *key, 0, 0))
+        return NULL;
+    return &credentials->session;
+}
+
+static int check_method(const struct ini_line *line, bool of_session, struct error *error)
+{
+    if (!of_session || (line->value && strcasestr(line->value, "CHAP")))
+        return 0;
+    return fail(error, -EINVAL,
+                "authmethod is not CHAP: for a target without it, leave out credentials=");
 }
 
 static int visit_credentials(const struct ini_line *line, void *context, struct error *error)
 {
     if (line->section)
         return 0;
-    g_autofree char *key = option_key_normalize(line->key);
-    char *field = credentials_field(context, key);
+    struct credentials *credentials = context;
+    g_autofree char *whole_key = option_key_normalize(line->key);
+    const char *key = whole_key;
+    struct chap *chap = chap_of(credentials, &key);
+    if (!chap || strcmp(key, "chap-algs") == 0)
+        return 0;
+    if (strcmp(key, "authmethod") == 0)
+        return check_method(line, chap == &credentials->session, error);
+
+    char *field = chap_field(chap, key);
     if (!field || !line->value)
         return fail(error, -EINVAL,
                     "expected username, password, target-username or target-password, then = and "
                     "the value");
+    /* These two are how iscsiadm shows a record. */
+    if (key != whole_key && strcmp(line->value, "<empty>") == 0)
+        return 0;
+    if (key != whole_key && strcmp(line->value, "********") == 0)
+        return fail(error, -EINVAL, "iscsiadm has hidden the %s: its --show prints it", key);
     if (*field)
         return fail(error, -EINVAL, "%s is given twice", key);
     if (line->cut_at_comment)
@@ -106,18 +139,28 @@ static int visit_credentials(const struct ini_line *line, void *context, struct 
     return 0;
 }
 
+static int check_chap(const char *name, const struct chap *chap, struct error *error)
+{
+    if (!*chap->username || !*chap->password)
+        return fail(error, -EINVAL, "%s: CHAP needs both a username and a password", name);
+    if (!*chap->target_username != !*chap->target_password)
+        return fail(error, -EINVAL,
+                    "%s: mutual CHAP needs both a target-username and a target-password", name);
+    return 0;
+}
+
 int credentials_parse(const char *name, const char *data, size_t size,
                       struct credentials *credentials, struct error *error)
 {
     struct credentials parsed = {0};
     int result = ini_walk(name, data, size, visit_credentials, &parsed, error);
+    bool for_discovery = *parsed.discovery.username || *parsed.discovery.password;
+    if (result == 0 && for_discovery)
+        result = check_chap(name, &parsed.discovery, error);
+    if (result == 0 && (!for_discovery || *parsed.session.username || *parsed.session.password))
+        result = check_chap(name, &parsed.session, error);
     if (result < 0)
         return result;
-    if (!*parsed.username || !*parsed.password)
-        return fail(error, -EINVAL, "%s: CHAP needs both a username and a password", name);
-    if (!*parsed.target_username != !*parsed.target_password)
-        return fail(error, -EINVAL,
-                    "%s: mutual CHAP needs both a target-username and a target-password", name);
     *credentials = parsed;
     return 0;
 }

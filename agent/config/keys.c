@@ -6,6 +6,7 @@
 
 #include "agent/config/source.h"
 #include "agent/config/values.h"
+#include "agent/mount/fs_options.h"
 #include "common/util.h"
 
 #define MEMORY_LEAST (8 * MIB)
@@ -212,6 +213,8 @@ static int refuse_key(const char *key, struct error *error)
         return fail(error, -EINVAL,
                     "CHAP names and secrets are not options: put them in a file and name it with "
                     "credentials=FILE");
+    if (fs_option_is_known(key))
+        return fail(error, -EINVAL, "'%s' is the file system's option: put it in fs-options", key);
     for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
         if (is_near(key, keys[i].name))
             return fail(error, -EINVAL, "unknown option '%s': did you mean '%s'?", key,

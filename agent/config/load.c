@@ -16,6 +16,7 @@
 #include "common/util.h"
 
 #define HOST_INITIATOR_FILE "/etc/iscsi/initiatorname.iscsi"
+#define PIPE_PATIENCE_US (5 * US_PER_SECOND)
 #define FALLBACK_INITIATOR_PREFIX "iqn.2016-10.invalid.bass:"
 
 struct small_file {
@@ -24,14 +25,21 @@ struct small_file {
     mode_t mode;
 };
 
+/* A pipe will do, as from a program that hands out secrets, but is not waited for for ever. */
 static int read_small_file(const char *path, struct small_file *file, struct error *error)
 {
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISFIFO(status.st_mode))
+        return fail(error, -EINVAL, "%s is not a regular file", path);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
     if (fd < 0 || fstat(fd, &status) < 0)
         return fail_errno(error, "cannot open %s", path);
     file->mode = status.st_mode;
+
+    uint64_t deadline_us = now_us() + PIPE_PATIENCE_US;
     for (file->size = 0; file->size < sizeof file->data;) {
+        if (poll_until(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, deadline_us) == 0)
+            return fail(error, -ETIMEDOUT, "%s is a pipe that nobody finishes writing to", path);
         ssize_t count = read(fd, file->data + file->size, sizeof file->data - file->size);
         if (count <= 0)
             return count < 0 ? fail_errno(error, "cannot read %s", path) : 0;
@@ -58,6 +66,8 @@ static int load_arguments(const struct invocation *invocation, struct options *o
                           struct error *error)
 {
     options_init(options);
+    if (invocation->host)
+        return source_parse_host(invocation->host, &options->source, error);
     int result = options_set(options, "source", invocation->source, error);
     if (result == 0 && invocation->mountpoint)
         result = options_set(options, "mountpoint", invocation->mountpoint, error);

@@ -4,9 +4,10 @@
 #include "agent/config/options.h"
 #include "common/error.h"
 
-/* Where the options of one run come from: a file, or a source and perhaps a mount point. */
+/* Where the options of one run come from: a file, a host, or a source and perhaps a mount point. */
 struct invocation {
     const char *config_path;
+    const char *host; /* whose LUNs are to be listed */
     const char *source;
     const char *mountpoint;
     const char *list; /* of -o options, applied last; may be NULL */

@@ -7,6 +7,7 @@
 
 #define ISCSI_NAME_SIZE 224
 #define CHAP_FIELD_SIZE 256
+#define PORTAL_SIZE 272
 
 enum source_kind {
     SOURCE_DIRECTORY,
@@ -15,18 +16,23 @@ enum source_kind {
 
 struct source {
     enum source_kind kind;
-    char text[PATH_MAX]; /* the absolute directory, or the URL in its canonical form */
-    char portal[272];    /* HOST:PORT or [ADDRESS]:PORT */
+    char text[PATH_MAX];      /* the absolute directory, or the URL in its canonical form */
+    char portal[PORTAL_SIZE]; /* HOST:PORT or [ADDRESS]:PORT */
     char target[ISCSI_NAME_SIZE];
     int lun;
 };
 
 /* Empty strings where CHAP, or its mutual half, is not used. Never logged. */
-struct credentials {
+struct chap {
     char username[CHAP_FIELD_SIZE];
     char password[CHAP_FIELD_SIZE];
     char target_username[CHAP_FIELD_SIZE];
     char target_password[CHAP_FIELD_SIZE];
+};
+
+struct credentials {
+    struct chap session;
+    struct chap discovery; /* if empty, those of the session are offered */
 };
 
 enum absorb_policy {

@@ -9,15 +9,6 @@
 #include "agent/config/words.h"
 #include "agent/mount/fs_options.h"
 
-/* What mount(8) and systemd read in fstab and then hand on. */
-static bool is_fstab_word(const char *key)
-{
-    static const char *const words[] = {
-        "defaults", "auto", "noauto", "-netdev", "nofail", "nouser", "comment", NULL,
-    };
-    return g_strv_contains(words, key) || g_str_has_prefix(key, "x-");
-}
-
 static int apply_word(const char *word, bool *after_fs_options, struct options *options,
                       struct error *error)
 {
@@ -31,9 +22,9 @@ static int apply_word(const char *word, bool *after_fs_options, struct options *
         *after_fs_options = true;
     if (strcmp(key, "rw") == 0 && !value)
         return options_set(options, "ro", "off", error);
-    if (is_fstab_word(key))
+    if (fs_option_is_for_fstab(word))
         return 0;
-    if (!option_key_is_known(key) && (*after_fs_options || fs_option_is_generic(word)))
+    if (!option_key_is_known(key) && (*after_fs_options || fs_option_is_known(word)))
         return options_set(options, "fs-options", word, error);
     return options_set(options, key, value, error);
 }

@@ -44,8 +44,12 @@ static bool is_bracketed_ipv6(const char *host)
            (!zone || consists_of(zone, HOST_CHARACTERS));
 }
 
-static int parse_portal(char *host, struct source *source, struct error *error)
+int source_parse_portal(const char *text, char portal[PORTAL_SIZE], struct error *error)
 {
+    g_autofree char *host = g_strdup(text);
+    char *comma = strrchr(host, ',');
+    if (comma && consists_of(comma + 1, G_CSET_DIGITS))
+        *comma = '\0';
     char *bracket = strrchr(host, ']');
     char *colon = strchr(bracket ? bracket : host, ':');
     if (colon && strchr(colon + 1, ':'))
@@ -64,11 +68,21 @@ static int parse_portal(char *host, struct source *source, struct error *error)
     /* Host names ignore case; the interface name in an IPv6 zone does not. */
     for (char *letter = host; *letter && *letter != '%'; letter++)
         *letter = g_ascii_tolower(*letter);
-    snprintf(source->portal, sizeof source->portal, "%s:%u", host, (unsigned)port);
+    snprintf(portal, PORTAL_SIZE, "%s:%u", host, (unsigned)port);
     return 0;
 }
 
-static int parse_url(const char *text, struct source *source, struct error *error)
+void source_set_lun(struct source *source, const char *target, int lun)
+{
+    struct source named = {.kind = SOURCE_ISCSI, .lun = lun};
+    g_strlcpy(named.portal, source->portal, sizeof named.portal);
+    g_strlcpy(named.target, target, sizeof named.target);
+    snprintf(named.text, sizeof named.text, SCHEME "%s/%s/%d", named.portal, named.target, lun);
+    *source = named;
+}
+
+/* Splits what follows the scheme, less a last slash, into at most four parts. */
+static int split_url(const char *text, char ***parts, struct error *error)
 {
     if (strpbrk(text, "@?"))
         return fail(error, -EINVAL,
@@ -76,28 +90,61 @@ static int parse_url(const char *text, struct source *source, struct error *erro
                     "in a file and name it with credentials=FILE");
     if (g_ascii_strncasecmp(text, SCHEME, strlen(SCHEME)) != 0)
         return fail(error, -EINVAL, "the source must be " FORM " or a directory");
+    text += strlen(SCHEME);
+    g_autofree char *rest = g_strndup(text, strlen(text) - g_str_has_suffix(text, "/"));
+    *parts = g_strsplit(rest, "/", 4);
+    return 0;
+}
 
-    g_auto(GStrv) parts = g_strsplit(text + strlen(SCHEME), "/", 4);
-    unsigned count = g_strv_length(parts);
-    if (count < 3 || (count == 4 && *parts[3]))
-        return fail(error, -EINVAL, "the source URL needs a host, a target and a LUN: write " FORM);
-
-    int result = parse_portal(parts[0], source, error);
-    if (result < 0)
-        return result;
-    if (!iscsi_name_is_valid(parts[1]))
+static int parse_target(const char *text, struct source *source, struct error *error)
+{
+    g_autofree char *name = g_uri_unescape_string(text, NULL);
+    if (!name || !iscsi_name_is_valid(name))
         return fail(error, -EINVAL,
                     "the source has no valid target name, such as iqn.2016-10.com.example:data");
+    g_strlcpy(source->target, name, sizeof source->target);
+    return 0;
+}
+
+static int parse_url(const char *text, struct source *source, struct error *error)
+{
+    g_auto(GStrv) parts = NULL;
+    int result = split_url(text, &parts, error);
+    if (result != 0)
+        return result;
+    if (g_strv_length(parts) != 3)
+        return fail(error, -EINVAL,
+                    "the source URL needs a host, a target and a LUN: write " FORM
+                    ", as 'bassctl discover HOST' prints it");
+    result = source_parse_portal(parts[0], source->portal, error)
+                 ?: parse_target(parts[1], source, error);
+    if (result < 0)
+        return result;
     uint64_t lun;
     if (!parse_number(parts[2], 0, LUN_MAX, &lun))
         return fail(error, -EINVAL, "the source's LUN must be a number from 0 to %d", LUN_MAX);
-
-    source->kind = SOURCE_ISCSI;
-    source->lun = (int)lun;
-    g_strlcpy(source->target, parts[1], sizeof source->target);
-    snprintf(source->text, sizeof source->text, SCHEME "%s/%s/%d", source->portal, source->target,
-             source->lun);
+    source_set_lun(source, source->target, (int)lun);
     return 0;
+}
+
+int source_parse_host(const char *text, struct source *source, struct error *error)
+{
+    g_autofree char *url = g_strconcat(source_is_url(text) ? "" : SCHEME, text, NULL);
+    g_auto(GStrv) parts = NULL;
+    int result = split_url(url, &parts, error);
+    if (result != 0)
+        return result;
+    unsigned count = g_strv_length(parts);
+    if (count < 1 || count > 2)
+        return fail(error, -EINVAL, "give HOST[:PORT], or iscsi://HOST[:PORT]/IQN for one target");
+
+    struct source parsed = {.kind = SOURCE_ISCSI};
+    result = source_parse_portal(parts[0], parsed.portal, error);
+    if (result == 0 && count == 2)
+        result = parse_target(parts[1], &parsed, error);
+    if (result == 0)
+        *source = parsed;
+    return result;
 }
 
 int source_parse(const char *text, struct source *source, struct error *error)

@@ -1,3 +1,4 @@
+/* Logging in: to each address of the host in turn, and on to wherever the target redirects. */
 #pragma once
 
 #include "agent/config/options.h"
@@ -7,6 +8,14 @@
 /* The part of a login's `id` that becomes the session's ISID. */
 #define LOGIN_ISID_BITS ((UINT64_C(1) << 40) - 1)
 
-/* Takes a few seconds at most. Sessions with the same `id` replace each other at the target. */
-int login(const struct options *options, uint64_t id, struct session **session,
-          struct error *error);
+/*
+ * Takes a few seconds for each address at most. Sessions with the same `id` replace each other at
+ * the target. `home` is empty at first. It is set to the address that answered, or to the one that
+ * the target has moved to for good, and is tried first the next time. -ENXIO if the host knows no
+ * such target.
+ */
+int login(const struct options *options, uint64_t id, char home[PORTAL_SIZE],
+          struct session **session, struct error *error);
+
+/* The sorted names of the targets that the source's host shows us. */
+int login_list_targets(const struct options *options, GPtrArray **names, struct error *error);

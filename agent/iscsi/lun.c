@@ -9,6 +9,7 @@
 #define STANDARD_INQUIRY (-1)
 #define MAX_SECTOR_SIZE 4096
 #define MAX_TRANSFER (256 * KIB) /* libiscsi's largest first burst */
+#define FIRST_REPORT_SIZE (2 * KIB)
 #define MAX_DISCARD (1024 * MIB)
 
 /* Bits of byte 14 of READ CAPACITY (16), byte 5 of the provisioning page, byte 2 of MODE SENSE. */
@@ -52,12 +53,25 @@ static int inquire(struct session *session, int lun, int page, uint8_t *answer, 
     return ask(session, &order, error);
 }
 
+/* A target may take an address that it never reported for that of another LUN. */
+static int check_reported(const struct session *session, int number, struct error *error)
+{
+    const struct lun_table *luns = session_luns(session);
+    if (luns && !lun_table_has(luns, number))
+        return fail(error, -ENXIO, "the target has no LUN %d", number);
+    if (!luns && number > UINT8_MAX)
+        return fail(error, -EIO, "cannot address LUN %d, as the target does not list its LUNs",
+                    number);
+    return 0;
+}
+
 int lun_product(struct session *session, int number, char product[LUN_PRODUCT_SIZE],
                 struct error *error)
 {
-    uint8_t answer[36];
+    uint8_t answer[36] = {0};
     product[0] = '\0';
-    int result = inquire(session, number, STANDARD_INQUIRY, answer, sizeof answer, error);
+    int result = check_reported(session, number, error)
+                     ?: inquire(session, number, STANDARD_INQUIRY, answer, sizeof answer, error);
     if (result < 0)
         return result;
     bool refused = answer[4] == 0; /* the length of the rest */
@@ -69,17 +83,36 @@ int lun_product(struct session *session, int number, char product[LUN_PRODUCT_SI
     return 0;
 }
 
-int lun_list(struct session *session, int numbers[LUN_LIST_MAX], struct error *error)
+int lun_scan(struct session *session, struct error *error)
 {
-    uint8_t answer[8 + 8 * LUN_LIST_MAX];
-    struct order order = question(0, SCSI_OPCODE_REPORTLUNS, 12, answer, sizeof answer);
-    scsi_set_uint32(order.cdb + 6, sizeof answer);
-    if (ask(session, &order, error) < 0)
-        return fail(error, -EIO, "cannot list the LUNs: %s", order_problem(&order));
-    int count = MIN(scsi_get_uint32(answer) / 8, LUN_LIST_MAX);
-    for (int i = 0; i < count; i++)
-        numbers[i] = scsi_get_uint16(answer + 8 + 8 * i);
-    return count;
+    for (uint32_t size = FIRST_REPORT_SIZE;;) {
+        g_autofree uint8_t *report = g_malloc(size);
+        struct order order = question(0, SCSI_OPCODE_REPORTLUNS, 12, report, size);
+        scsi_set_uint32(order.cdb + 6, size);
+        if (ask(session, &order, error) < 0)
+            return fail(error, -EIO, "cannot list the LUNs: %s", order_problem(&order));
+        if (order.outcome == OUTCOME_UNSUPPORTED)
+            return 0;
+        uint32_t needed = MIN(scsi_get_uint32(report) + UINT64_C(8), LUN_REPORT_MAX_SIZE);
+        if (needed <= size) {
+            session_set_luns(session, lun_table_new(report, order.answer.received));
+            return 0;
+        }
+        size = needed;
+    }
+}
+
+GArray *lun_list_disks(struct session *session)
+{
+    GArray *disks = g_array_new(false, false, sizeof(int));
+    for (int number = -1; (number = lun_table_next(session_luns(session), number)) >= 0;) {
+        char product[LUN_PRODUCT_SIZE];
+        struct error ignored;
+        if (lun_product(session, number, product, &ignored) != -ENXIO &&
+            strcmp(product, WIRE_PRODUCT_ID) != 0)
+            g_array_append_val(disks, number);
+    }
+    return disks;
 }
 
 static uint64_t get_uint64(const uint8_t *at)
@@ -128,6 +161,9 @@ static int read_abilities(struct session *session, struct lun *lun, bool thin, s
 
 int lun_describe(struct session *session, int number, struct lun *described, struct error *error)
 {
+    int result = check_reported(session, number, error);
+    if (result < 0)
+        return result;
     uint8_t answer[32];
     struct order order = question(number, SCSI_OPCODE_SERVICE_ACTION_IN, 16, answer, sizeof answer);
     order.cdb[1] = SCSI_READCAPACITY16;
@@ -147,7 +183,7 @@ int lun_describe(struct session *session, int number, struct lun *described, str
     lun.size = (last_lba + 1) * lun.sector_size;
 
     bool thin = (answer[14] & THIN_AND_READS_ZEROS) == THIN_AND_READS_ZEROS;
-    int result = read_name(session, &lun, error) ?: read_abilities(session, &lun, thin, error);
+    result = read_name(session, &lun, error) ?: read_abilities(session, &lun, thin, error);
     if (session_loss(session))
         return fail(error, -ENOTCONN, "cannot use LUN %d: %s", number, session_loss(session));
     if (result == 0)

@@ -5,7 +5,6 @@
 #include "common/error.h"
 
 #define LUN_PRODUCT_SIZE 17
-#define LUN_LIST_MAX 256
 
 int lun_describe(struct session *session, int number, struct lun *lun, struct error *error);
 
@@ -13,8 +12,11 @@ int lun_describe(struct session *session, int number, struct lun *lun, struct er
 int lun_product(struct session *session, int number, char product[LUN_PRODUCT_SIZE],
                 struct error *error);
 
-/* Returns how many numbers it found. */
-int lun_list(struct session *session, int numbers[LUN_LIST_MAX], struct error *error);
+/* Asks for REPORT LUNS, and sets the session's table. A target that refuses leaves it NULL. */
+int lun_scan(struct session *session, struct error *error);
+
+/* The numbers of the table's disks but mailboxes, as ints. */
+GArray *lun_list_disks(struct session *session);
 
 /* Reads or writes whole sectors, in as many commands as the LUN needs. */
 int lun_transfer(struct session *session, const struct lun *lun, bool writing, uint64_t offset,

@@ -90,3 +90,13 @@ bool mailbox_sees(struct session *session, const struct mailbox *mailbox, uint64
             return true;
     return false;
 }
+
+bool mailbox_has_head_of(struct session *session, const struct mailbox *mailbox,
+                         const struct lun *lun)
+{
+    uint8_t head[SECTOR_BUFFER_SIZE];
+    uint32_t length = MIN(sizeof head, lun->size);
+    struct error ignored;
+    return lun_transfer(session, lun, false, 0, head, length, &ignored) == 0 &&
+           mailbox_sees(session, mailbox, 0, head, length);
+}

@@ -23,5 +23,15 @@ int mailbox_open(struct session *session, struct mailbox *mailbox, struct error 
 bool mailbox_sees(struct session *session, const struct mailbox *mailbox, uint64_t offset,
                   const void *content, uint32_t length);
 
+/* Not "equal": the backing store grows before the LUN does. */
+static inline bool mailbox_has_size_of(const struct mailbox *mailbox, const struct lun *lun)
+{
+    return mailbox->status.volume_size >= lun->size;
+}
+
+/* Whether its volume starts as the LUN does. So does a clone. */
+bool mailbox_has_head_of(struct session *session, const struct mailbox *mailbox,
+                         const struct lun *lun);
+
 /* Pads a message in place to whole sectors, and makes the order that sends it. */
 struct order mailbox_order(const struct mailbox *mailbox, uint8_t *message, size_t length);

@@ -6,15 +6,7 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
-enum outcome {
-    OUTCOME_GOOD,
-    OUTCOME_RETRY,       /* not carried out: the target was busy, or had news */
-    OUTCOME_RESET,       /* not carried out, and the LUN must be checked as after a reconnect */
-    OUTCOME_CONFLICT,    /* another session holds the reservation */
-    OUTCOME_UNSUPPORTED, /* ILLEGAL REQUEST */
-    OUTCOME_FAILED,
-    OUTCOME_LOST, /* the session ended; the command may or may not be carried out */
-};
+#include "agent/iscsi/answer.h"
 
 /* A LUN's geometry, and what it can do. */
 struct lun {
@@ -40,7 +32,7 @@ struct order {
 
     /* Set when the order ends. */
     enum outcome outcome;
-    int status, sense_key, sense_code;
+    struct answer answer;
 
     /* The session's, while it has the order. */
     struct session *session;
@@ -57,8 +49,8 @@ struct order order_flush(const struct lun *lun);
 struct order order_discard(const struct lun *lun, uint64_t offset, uint64_t length,
                            void *zero_sector);
 
-/* Records how the target answered, and sets the outcome. */
-void order_judge(struct order *order, const struct scsi_task *task, int status);
+/* Sets the outcome from the answer. */
+void order_judge(struct order *order);
 
 /* Why the order did not succeed, for a message. Good until the thread's next call. */
 const char *order_problem(const struct order *order);

@@ -3,10 +3,18 @@
 #include <endian.h>
 #include <errno.h>
 #include <iscsi/scsi-lowlevel.h>
+#include <string.h>
 
 #define MAX_KEYS 511
 
-/* The answer to READ KEYS and READ RESERVATION, big-endian. */
+/* An entry of READ FULL STATUS, which an iSCSI TransportID follows. */
+#define STATUS_SIZE 24
+#define STATUS_AT_FLAGS 12
+#define STATUS_AT_LENGTH 20
+#define STATUS_IS_HOLDER 0x01
+#define TRANSPORT_ID_AT_NAME 4
+
+/* The answer to PERSISTENT RESERVE IN, big-endian. */
 struct key_list {
     uint32_t generation, length;
     uint64_t keys[MAX_KEYS];
@@ -50,6 +58,27 @@ int reservation_read(struct session *session, int lun, uint64_t key,
         found.registered |= be64toh(list.keys[i]) == key;
     *reservation = found;
     return 0;
+}
+
+char *reservation_holder_name(struct session *session, int lun)
+{
+    struct key_list list;
+    struct error ignored;
+    if (read_keys(session, lun, SCSI_PERSISTENT_RESERVE_READ_FULL_STATUS, &list, &ignored) < 0)
+        return NULL;
+    const uint8_t *entries = (const uint8_t *)list.keys;
+    size_t end = MIN(be32toh(list.length), sizeof list.keys);
+    for (size_t at = 0, next; at + STATUS_SIZE <= end; at = next) {
+        next = at + STATUS_SIZE + scsi_get_uint32(entries + at + STATUS_AT_LENGTH);
+        size_t start = at + STATUS_SIZE + TRANSPORT_ID_AT_NAME;
+        if (!(entries[at + STATUS_AT_FLAGS] & STATUS_IS_HOLDER) || next > end || start >= next)
+            continue;
+        /* The session's ISID may follow a comma. */
+        char *name = g_strndup((const char *)entries + start, next - start);
+        name[strcspn(name, ",")] = '\0';
+        return name;
+    }
+    return NULL;
 }
 
 static struct order change(struct session *session, int lun, uint8_t action, uint64_t key,

@@ -14,6 +14,9 @@ struct reservation {
 int reservation_read(struct session *session, int lun, uint64_t key,
                      struct reservation *reservation, struct error *error);
 
+/* The holder's initiator name, for the caller to free; NULL if the target does not tell. */
+char *reservation_holder_name(struct session *session, int lun);
+
 /* Takes the LUN from `holder`, which may be 0 or our own key. -EBUSY if another was quicker. */
 int reservation_take(struct session *session, int lun, uint64_t key, uint64_t holder,
                      struct error *error);

@@ -17,6 +17,8 @@
 
 #define RETRY_PAUSE_US (20 * US_PER_MS)
 #define FREE_RETRIES 4 /* a new session finds a few unit attentions queued */
+#define MAX_RESETS 16
+#define MAX_NESTED_RECHECKS 8 /* LUNs that change during a check need another */
 
 /* libiscsi takes its own vectors, which it documents as matching POSIX's. */
 G_STATIC_ASSERT(sizeof(struct scsi_iovec) == sizeof(struct iovec));
@@ -24,9 +26,11 @@ G_STATIC_ASSERT(sizeof(struct scsi_iovec) == sizeof(struct iovec));
 struct session {
     struct iscsi_context *iscsi; /* NULL once lost */
     char loss[128];
-    int data_lun;
+    struct tap tap;
+    struct lun_table *luns;
+    struct session_guard guard;
+    unsigned rechecks; /* under way, one within the other */
     bool broken;
-    bool guards_data_lun;
     uint64_t patience_us;
     uint64_t heard_us;
     uint64_t pinged_us; /* 0 unless a ping is unanswered */
@@ -35,9 +39,29 @@ struct session {
     GQueue out, ended;
 };
 
+static void on_header(void *context, const uint8_t header[PDU_HEADER_SIZE])
+{
+    struct session *session = context;
+    uint32_t tag;
+    if (!answer_tag_of(header, &tag))
+        return;
+    for (GList *link = session->out.head; link; link = link->next) {
+        struct order *order = link->data;
+        if (order->task->itt == tag) {
+            answer_add_pdu(&order->answer, header);
+            return;
+        }
+    }
+}
+
+/* Of libiscsi's `status`, only its own failures count. An answer that the tap missed is lost. */
 static void end_order(struct session *session, struct order *order, int status)
 {
-    order_judge(order, order->task, status);
+    if (status > UINT8_MAX)
+        order->answer.ended = false;
+    if (status == SCSI_STATUS_CHECK_CONDITION && order->task->datain.data)
+        answer_add_sense(&order->answer, order->task->datain.data, order->task->datain.size);
+    order_judge(order);
     g_queue_unlink(&session->out, &order->link);
     g_queue_push_tail_link(&session->ended, &order->link);
 
@@ -85,6 +109,7 @@ void session_close(struct session *session)
     if (!session)
         return;
     session_drop(session, "closed");
+    lun_table_free(session->luns);
     g_free(session);
 }
 
@@ -93,9 +118,31 @@ const char *session_loss(const struct session *session)
     return session->iscsi ? NULL : session->loss;
 }
 
-void session_guard_data_lun(struct session *session)
+const struct lun_table *session_luns(const struct session *session)
 {
-    session->guards_data_lun = true;
+    return session->luns;
+}
+
+void session_set_luns(struct session *session, struct lun_table *luns)
+{
+    lun_table_free(session->luns);
+    session->luns = luns;
+}
+
+void session_set_guard(struct session *session, struct session_guard guard)
+{
+    session->guard = guard;
+}
+
+void session_recheck(struct session *session)
+{
+    if (!session->guard.recheck)
+        return;
+    if (++session->rechecks > MAX_NESTED_RECHECKS)
+        session_drop(session, "the target's LUNs keep changing");
+    else
+        session->guard.recheck(session->guard.context);
+    session->rechecks--;
 }
 
 void session_set_patience(struct session *session, uint64_t patience_us)
@@ -109,6 +156,7 @@ void session_submit(struct session *session, struct order *order)
                     : order->outgoing  ? SCSI_XFER_WRITE
                                        : SCSI_XFER_READ;
     order->session = session;
+    order->answer = (struct answer){0};
     order->task = scsi_create_task(order->cdb_size, order->cdb, direction, (int)order->length);
     if (!order->task)
         g_error("out of memory");
@@ -122,8 +170,8 @@ void session_submit(struct session *session, struct order *order)
     g_queue_push_tail_link(&session->out, &order->link);
     if (!session->iscsi)
         end_order(session, order, SCSI_STATUS_CANCELLED);
-    else if (iscsi_scsi_command_async(session->iscsi, order->lun, order->task, on_order, NULL,
-                                      order) < 0)
+    else if (iscsi_scsi_command_async(session->iscsi, lun_table_address(session->luns, order->lun),
+                                      order->task, on_order, NULL, order) < 0)
         session_drop(session, "the connection was closed");
 }
 
@@ -139,7 +187,10 @@ struct order *session_next_ended(struct session *session)
 
 static void run_library(struct session *session, short revents)
 {
-    if (iscsi_service(session->iscsi, revents) < 0 || session->broken || (revents & POLLRDHUP))
+    tap_watch(&session->tap);
+    int result = iscsi_service(session->iscsi, revents);
+    tap_watch(NULL);
+    if (result < 0 || session->broken || (revents & POLLRDHUP))
         session_drop(session, "the connection was closed");
 }
 
@@ -227,20 +278,28 @@ static void await(struct session *session, uint64_t give_up_us)
     }
 }
 
+static void consult_guard(struct session *session, struct order *order)
+{
+    bool shaken = order->outcome == OUTCOME_RESET || order->outcome == OUTCOME_UNAVAILABLE;
+    if (order->outcome == OUTCOME_LUNS_CHANGED) {
+        session_recheck(session);
+    } else if (shaken && session->guard.recheck && order->lun == session->guard.lun) {
+        session_drop(session, order_problem(order));
+        order->outcome = OUTCOME_LOST;
+    }
+}
+
 enum outcome session_run(struct session *session, struct order *order)
 {
     uint64_t give_up_us = deadline_after(now_us(), session->patience_us);
-    for (int tries = 0;; tries++) {
+    for (int tries = 0, resets = 0;; tries++) {
         session_submit(session, order);
         await(session, give_up_us);
         session_next_ended(session);
-        if (order->outcome == OUTCOME_RESET && order->lun == session->data_lun &&
-            session->guards_data_lun) {
-            session_drop(session, order_problem(order));
-            order->outcome = OUTCOME_LOST;
-        }
-        if ((order->outcome != OUTCOME_RETRY && order->outcome != OUTCOME_RESET) ||
-            now_us() >= give_up_us)
+        consult_guard(session, order);
+        bool again = order->outcome == OUTCOME_RETRY || order->outcome == OUTCOME_LUNS_CHANGED ||
+                     (order->outcome == OUTCOME_RESET && ++resets < MAX_RESETS);
+        if (!again || now_us() >= give_up_us)
             return order->outcome;
         if (tries >= FREE_RETRIES)
             g_usleep(RETRY_PAUSE_US);
@@ -251,7 +310,8 @@ enum outcome session_reset_lun(struct session *session, int lun)
 {
     if (!session->iscsi)
         return OUTCOME_LOST;
-    if (iscsi_task_mgmt_lun_reset_async(session->iscsi, lun, on_reset, session) < 0)
+    if (iscsi_task_mgmt_lun_reset_async(session->iscsi, lun_table_address(session->luns, lun),
+                                        on_reset, session) < 0)
         session_drop(session, "the connection was closed");
     await(session, deadline_after(now_us(), session->patience_us));
     session->reset_answered = false;
@@ -260,11 +320,12 @@ enum outcome session_reset_lun(struct session *session, int lun)
     return session->reset_done ? OUTCOME_GOOD : OUTCOME_UNSUPPORTED;
 }
 
-struct session *session_adopt(struct iscsi_context *iscsi, int data_lun)
+struct session *session_adopt(struct iscsi_context *iscsi)
 {
     struct session *session = g_new0(struct session, 1);
     session->iscsi = iscsi;
-    session->data_lun = data_lun;
+    session->tap =
+        (struct tap){.fd = iscsi_get_fd(iscsi), .on_header = on_header, .context = session};
     session->patience_us = UINT64_MAX;
     session->heard_us = now_us();
     return session;

@@ -6,13 +6,16 @@
 
 #include <poll.h>
 
+#include "agent/iscsi/lun_table.h"
 #include "agent/iscsi/order.h"
 
 struct iscsi_context;
 
 /* Takes over a context that is logged in. */
-struct session *session_adopt(struct iscsi_context *iscsi, int data_lun);
+struct session *session_adopt(struct iscsi_context *iscsi);
 void session_close(struct session *session);
+typedef struct session Session;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Session, session_close)
 
 /* Ends the session. All its orders end as lost. */
 void session_drop(struct session *session, const char *reason);
@@ -20,8 +23,22 @@ void session_drop(struct session *session, const char *reason);
 /* Why the session is lost, or NULL. */
 const char *session_loss(const struct session *session);
 
-/* From now on, session_run() ends the session rather than go on with a data LUN that was reset. */
-void session_guard_data_lun(struct session *session);
+/* What the target last reported, by which orders are addressed; NULL if it has not said. */
+const struct lun_table *session_luns(const struct session *session);
+void session_set_luns(struct session *session, struct lun_table *luns);
+
+/* Keeps session_run() from going on with a LUN that may no longer be the one that was checked. */
+struct session_guard {
+    int lun; /* if it was reset or is out of reach, the session ends */
+    /* Runs, maybe with orders of its own, when LUNs have changed. It may drop the session. */
+    void (*recheck)(void *context);
+    void *context;
+};
+
+void session_set_guard(struct session *session, struct session_guard guard);
+
+/* Runs the guard's check, for an order from session_submit() that met a change of LUNs. */
+void session_recheck(struct session *session);
 
 /* The order and its data must stay in place until session_next_ended() returns it. */
 void session_submit(struct session *session, struct order *order);

@@ -11,7 +11,6 @@ static const struct flag {
     const char *word;
     unsigned clear, set;
 } flags[] = {
-    {"defaults", 0, 0},
     {"ro", 0, MOUNT_ATTR_RDONLY},
     {"rw", MOUNT_ATTR_RDONLY, 0},
     {"nosuid", 0, MOUNT_ATTR_NOSUID},
@@ -27,7 +26,14 @@ static const struct flag {
     {"noatime", MOUNT_ATTR__ATIME, MOUNT_ATTR_NOATIME},
     {"atime", MOUNT_ATTR_NOATIME, 0},
     {"relatime", MOUNT_ATTR__ATIME, MOUNT_ATTR_RELATIME},
+    {"norelatime", 0, 0},
     {"strictatime", MOUNT_ATTR__ATIME, MOUNT_ATTR_STRICTATIME},
+    {"nostrictatime", MOUNT_ATTR_STRICTATIME, 0},
+    /* mount(8) takes these to imply restrictions, which a later word may lift. */
+    {"user", 0, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC},
+    {"users", 0, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC},
+    {"owner", 0, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV},
+    {"group", 0, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV},
 };
 
 static const struct flag *find_flag(const char *word)
@@ -38,12 +44,43 @@ static const struct flag *find_flag(const char *word)
     return NULL;
 }
 
-bool fs_option_is_generic(const char *word)
+/* By its name alone, ignoring case, and with `_` and `-` alike. `names` has spaces around each. */
+static bool is_among(const char *word, const char *names)
 {
-    static const char *const of_superblock[] = {
-        "sync", "async", "dirsync", "lazytime", "nolazytime", NULL,
-    };
-    return find_flag(word) || g_strv_contains(of_superblock, word);
+    g_autofree char *name = NULL, *value = NULL;
+    word_split(word, &name, &value);
+    g_autofree char *lower = g_strdelimit(g_ascii_strdown(name, -1), "- ", '_');
+    g_autofree char *spaced = g_strconcat(" ", lower, " ", NULL);
+    return strstr(names, spaced);
+}
+
+bool fs_option_is_known(const char *word)
+{
+    static const char of_all[] = " sync async dirsync lazytime nolazytime mand nomand context "
+                                 "fscontext defcontext rootcontext seclabel ";
+    static const char of_ext4[] =
+        " acl noacl auto_da_alloc noauto_da_alloc barrier nobarrier block_validity "
+        "noblock_validity bsddf minixdf bsdgroups sysvgroups commit data data_err dax debug "
+        "delalloc nodelalloc dioread_lock dioread_nolock nodioread_nolock discard nodiscard errors "
+        "grpid nogrpid grpjquota usrjquota jqfmt i_version init_itable noinit_itable inlinecrypt "
+        "inode_readahead_blks journal_async_commit journal_checksum nojournal_checksum journal_dev "
+        "journal_ioprio journal_path max_batch_time min_batch_time max_dir_size_kb "
+        "mb_optimize_scan nombcache no_mbcache no_prefetch_block_bitmaps noload norecovery nouid32 "
+        "quota noquota usrquota grpquota prjquota resgid resuid sb stripe user_xattr nouser_xattr "
+        "warn_on_error nowarn_on_error ";
+    static const char of_xfs[] =
+        " allocsize attr2 noattr2 filestreams ikeep noikeep inode32 inode64 largeio nolargeio "
+        "logbsize logbufs logdev rtdev noalign nouuid sunit swidth swalloc wsync uquota gquota "
+        "pquota qnoenforce uqnoenforce gqnoenforce pqnoenforce ";
+    return find_flag(word) || is_among(word, of_all) || is_among(word, of_ext4) ||
+           is_among(word, of_xfs);
+}
+
+bool fs_option_is_for_fstab(const char *word)
+{
+    return g_ascii_strncasecmp(word, "x-", 2) == 0 || g_ascii_strncasecmp(word, "x_", 2) == 0 ||
+           is_among(word, " defaults auto noauto _netdev nofail nouser nousers noowner nogroup "
+                          "comment silent loud iversion noiversion ");
 }
 
 static const char *reason_to_refuse(const char *word)
@@ -77,7 +114,7 @@ int fs_options_parse(const char *list, unsigned inherited, struct fs_options *op
         const struct flag *flag = find_flag(*word);
         if (flag)
             attributes = (attributes & ~flag->clear) | flag->set;
-        else
+        else if (!fs_option_is_for_fstab(*word))
             g_strv_builder_add(others, *word);
     }
     options->attributes = attributes | (inherited & ~(MOUNT_ATTR__ATIME | MOUNT_ATTR_NODIRATIME));
@@ -93,4 +130,22 @@ void fs_options_clear(struct fs_options *options)
 bool fs_options_has(const struct fs_options *options, const char *word)
 {
     return g_strv_contains((const char *const *)options->words, word);
+}
+
+unsigned long fs_attributes_as_flags(unsigned attributes)
+{
+    static const struct {
+        unsigned attribute;
+        unsigned long flag;
+    } pairs[] = {
+        {MOUNT_ATTR_RDONLY, MS_RDONLY},         {MOUNT_ATTR_NOSUID, MS_NOSUID},
+        {MOUNT_ATTR_NODEV, MS_NODEV},           {MOUNT_ATTR_NOEXEC, MS_NOEXEC},
+        {MOUNT_ATTR_NOATIME, MS_NOATIME},       {MOUNT_ATTR_STRICTATIME, MS_STRICTATIME},
+        {MOUNT_ATTR_NODIRATIME, MS_NODIRATIME}, {MOUNT_ATTR_NOSYMFOLLOW, MS_NOSYMFOLLOW},
+    };
+    unsigned long all = 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(pairs); i++)
+        if (attributes & pairs[i].attribute)
+            all |= pairs[i].flag;
+    return all;
 }

@@ -22,5 +22,11 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(FsOptions, fs_options_clear)
 
 bool fs_options_has(const struct fs_options *options, const char *word);
 
-/* Whether every file system knows the word, as with nosuid or lazytime. */
-bool fs_option_is_generic(const char *word);
+/* Whether the word is a mount flag such as nosuid, or an option of ext4 or XFS such as discard. */
+bool fs_option_is_known(const char *word);
+
+/* Whether only mount(8) or systemd acts on the word, as with defaults and _netdev. */
+bool fs_option_is_for_fstab(const char *word);
+
+/* MOUNT_ATTR_* as the MS_* flags of mount(2). */
+unsigned long fs_attributes_as_flags(unsigned attributes);

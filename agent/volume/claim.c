@@ -11,7 +11,9 @@
 
 #include "common/wire.h"
 
-/* Each is a byte of the file, locked until the process ends and until it starts to end. */
+#define KEY_FILE_SUFFIX ".claim"
+
+/* Each is a byte of a key's file, locked until the process ends and until it starts to end. */
 enum {
     LOCK_ALIVE,
     LOCK_SERVING
@@ -21,6 +23,7 @@ enum {
 
 #define NOTICE_US (500 * US_PER_MS) /* for a volume to notice that its overlay is gone */
 #define ENDING_US (10 * US_PER_SECOND)
+#define STARTING_US (5 * US_PER_SECOND) /* for another mount to reserve, or to end */
 #define POLL_US (10 * US_PER_MS)
 
 static const char *state_directory(void)
@@ -28,10 +31,14 @@ static const char *state_directory(void)
     return secure_getenv("BASS_STATE_DIR") ?: "/var/lib/bass";
 }
 
-static char *claim_path(const struct source *source)
+static int open_state_file(const char *name, const char *suffix, struct error *error)
 {
-    return g_strdup_printf("%s/%016" PRIx64 ".claim", state_directory(),
-                           wire_hash(source->text, strlen(source->text)));
+    if (g_mkdir_with_parents(state_directory(), 0700) < 0)
+        return fail_errno(error, "cannot create %s", state_directory());
+    g_autofree char *path = g_strdup_printf("%s/%016" PRIx64 "%s", state_directory(),
+                                            wire_hash(name, strlen(name)), suffix);
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    return fd < 0 ? fail_errno(error, "cannot open %s", path) : fd;
 }
 
 static int set_lock(int fd, off_t byte, short type)
@@ -40,10 +47,23 @@ static int set_lock(int fd, off_t byte, short type)
     return fcntl(fd, F_OFD_SETLK, &lock);
 }
 
-static bool lock_within(int fd, off_t byte, uint64_t limit_us)
+static bool take_lock(int fd, off_t byte)
+{
+    return set_lock(fd, byte, F_WRLCK) == 0;
+}
+
+static bool is_unlocked(int fd, off_t byte)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_start = byte, .l_len = 1};
+    return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+}
+
+typedef bool lock_step(int fd, off_t byte);
+
+static bool succeeds_within(lock_step *step, int fd, off_t byte, uint64_t limit_us)
 {
     uint64_t deadline_us = now_us() + limit_us;
-    while (set_lock(fd, byte, F_WRLCK) < 0) {
+    while (!step(fd, byte)) {
         if (now_us() >= deadline_us)
             return false;
         g_usleep(POLL_US);
@@ -51,43 +71,115 @@ static bool lock_within(int fd, off_t byte, uint64_t limit_us)
     return true;
 }
 
-static struct claim read_claim(int fd)
+static int refuse_second_mount(const struct source *source, struct error *error)
 {
-    struct claim claim = {.fd = fd, .key = random_id()};
+    return fail(error, -EBUSY,
+                "%s is already in use on this host; 'bassctl status' shows where, maybe under "
+                "another URL",
+                source->text);
+}
+
+static int outlast_mount(lock_step *step, int fd, const struct source *source, struct error *error)
+{
+    if (!succeeds_within(step, fd, LOCK_SERVING, NOTICE_US))
+        return refuse_second_mount(source, error);
+    if (!succeeds_within(step, fd, LOCK_ALIVE, ENDING_US))
+        return fail(error, -EBUSY,
+                    "%s is still in use by an earlier mount that is ending; try again",
+                    source->text);
+    return 0;
+}
+
+static void read_keys(int fd, struct claim *claim)
+{
     char text[2 * KEY_TEXT_SIZE + 1] = "";
     if (pread_all(fd, text, sizeof text - 1, 0) == 0)
-        for (size_t i = 0; i < G_N_ELEMENTS(claim.inherited); i++)
-            claim.inherited[i] = strtoull(text + i * KEY_TEXT_SIZE, NULL, 16);
-    return claim;
+        for (size_t i = 0; i < G_N_ELEMENTS(claim->inherited); i++)
+            claim->inherited[i] = strtoull(text + i * KEY_TEXT_SIZE, NULL, 16);
+}
+
+struct claim claim_new(void)
+{
+    return (struct claim){.fd = -1, .identity_fd = -1, .key = random_id()};
 }
 
 int claim_take(const struct source *source, struct claim *claim, struct error *error)
 {
-    if (g_mkdir_with_parents(state_directory(), 0700) < 0)
-        return fail_errno(error, "cannot create %s", state_directory());
-    g_autofree char *path = claim_path(source);
-    AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-    if (fd < 0)
-        return fail_errno(error, "cannot open %s", path);
-
-    if (!lock_within(fd, LOCK_SERVING, NOTICE_US))
-        return fail(error, -EBUSY, "%s is already in use on this host; unmount it first",
-                    source->text);
-    if (!lock_within(fd, LOCK_ALIVE, ENDING_US))
-        return fail(error, -EBUSY,
-                    "%s is still in use by an earlier mount that is ending; try again",
-                    source->text);
-
-    *claim = read_claim(take_fd(&fd));
+    AUTO_CLOSE int fd = open_state_file(source->text, KEY_FILE_SUFFIX, error);
+    int result = fd < 0 ? fd : outlast_mount(take_lock, fd, source, error);
+    if (result < 0)
+        return result;
+    claim->fd = take_fd(&fd);
+    read_keys(claim->fd, claim);
     return 0;
 }
 
-struct claim claim_peek(const struct source *source)
+int claim_take_identity(struct claim *claim, const struct source *source, uint64_t name_hash,
+                        struct error *error)
 {
-    g_autofree char *path = claim_path(source);
-    struct claim claim = read_claim(open(path, O_RDONLY | O_CLOEXEC));
-    close_fd(&claim.fd);
-    return claim;
+    if (claim->identity_fd >= 0)
+        return 0;
+    /* Designators alone would not do: tgt gives every host's first LUN the same. */
+    g_autofree char *target = g_ascii_strdown(source->target, -1);
+    g_autofree char *identity =
+        g_strdup_printf("%s %016" PRIx64, target, name_hash ?: (uint64_t)source->lun);
+    AUTO_CLOSE int fd = open_state_file(identity, ".lock", error);
+    if (fd < 0)
+        return fd;
+    if (!succeeds_within(take_lock, fd, 0, STARTING_US))
+        return refuse_second_mount(source, error);
+    claim->identity_fd = take_fd(&fd);
+    return 0;
+}
+
+/* Shared, so that look-alikes can be disconnected together. */
+void claim_set_reserved(const struct claim *claim, bool reserved)
+{
+    set_lock(claim->identity_fd, 0, reserved ? F_UNLCK : F_RDLCK);
+}
+
+/* A file that has the key, or -1. Of several, one whose mount lives. */
+static int find_key(uint64_t key)
+{
+    int found = -1;
+    g_autoptr(GDir) directory = g_dir_open(state_directory(), 0, NULL);
+    for (const char *name; directory && (name = g_dir_read_name(directory));) {
+        if (!g_str_has_suffix(name, KEY_FILE_SUFFIX))
+            continue;
+        g_autofree char *path = g_build_filename(state_directory(), name, NULL);
+        AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+        struct claim other = {0};
+        read_keys(fd, &other);
+        if (claim_inherits(&other, key) && (found < 0 || is_unlocked(found, LOCK_ALIVE))) {
+            close_fd(&found);
+            found = take_fd(&fd);
+        }
+    }
+    return found;
+}
+
+enum holder claim_identify_holder(uint64_t key)
+{
+    if (key == 0)
+        return HOLDER_NONE;
+    AUTO_CLOSE int fd = find_key(key);
+    return fd < 0                        ? HOLDER_OTHER_HOST
+           : is_unlocked(fd, LOCK_ALIVE) ? HOLDER_DEAD_MOUNT
+                                         : HOLDER_LIVE_MOUNT;
+}
+
+int claim_meet_holder(struct claim *claim, const struct source *source, uint64_t holder,
+                      struct error *error)
+{
+    /* Our own file may have the key, or our own key be there from a try whose answer was lost. */
+    bool is_known = holder == claim->key || claim_inherits(claim, holder);
+    AUTO_CLOSE int fd = holder && !is_known ? find_key(holder) : -1;
+    if (fd < 0)
+        return 0;
+    int result = outlast_mount(is_unlocked, fd, source, error);
+    if (result == 0)
+        claim->inherited[1] = holder;
+    return result;
 }
 
 bool claim_inherits(const struct claim *claim, uint64_t key)

@@ -1,8 +1,14 @@
 /* What all commands share: sending again after BUSY, and ending the session after a reset. */
 #include "agent/volume/disk_state.h"
 
-#define SENSE_NO_SUCH_LUN 0x2500
 #define RETRY_PAUSE_US (10 * US_PER_MS)
+
+static void send_later(struct disk *disk, struct command *command)
+{
+    command->retry_us = now_us() + RETRY_PAUSE_US;
+    command->retry_link = (GList){.data = command};
+    g_queue_push_tail_link(&disk->retries, &command->retry_link);
+}
 
 void command_start(struct disk *disk, struct command *command)
 {
@@ -10,13 +16,17 @@ void command_start(struct disk *disk, struct command *command)
     stats_add(order->outgoing ? &disk->stats->sent_bytes : &disk->stats->fetched_bytes,
               order->length);
     disk->commands++;
-    session_submit(disk->link.session, &command->order);
+    if (disk->recheck_due)
+        send_later(disk, command);
+    else
+        session_submit(disk->link.session, &command->order);
 }
 
 /* In a lost session, this is how the waiting ones come to their end. */
 void commands_retry(struct disk *disk, uint64_t now, uint64_t *deadline_us)
 {
-    while (disk->retries.head) {
+    disk->recheck_due &= link_is_up(&disk->link);
+    while (disk->retries.head && !disk->recheck_due) {
         struct command *command = disk->retries.head->data;
         if (now < command->retry_us && link_is_up(&disk->link)) {
             wake_by(deadline_us, command->retry_us);
@@ -30,8 +40,9 @@ void commands_retry(struct disk *disk, uint64_t now, uint64_t *deadline_us)
 static bool ends_session(const struct disk *disk, const struct order *order)
 {
     bool lun_is_gone = order->lun == disk->lun.number && order->outcome == OUTCOME_UNSUPPORTED &&
-                       order->sense_code == SENSE_NO_SUCH_LUN;
-    return order->outcome == OUTCOME_RESET || order->outcome == OUTCOME_CONFLICT || lun_is_gone;
+                       order->answer.sense_code == SENSE_NO_SUCH_LUN;
+    return order->outcome == OUTCOME_RESET || order->outcome == OUTCOME_UNAVAILABLE ||
+           order->outcome == OUTCOME_CONFLICT || lun_is_gone;
 }
 
 void commands_collect(struct disk *disk)
@@ -39,10 +50,9 @@ void commands_collect(struct disk *disk)
     struct session *session = disk->link.session;
     for (struct order *order; (order = session_next_ended(session));) {
         struct command *command = (struct command *)order;
-        if (order->outcome == OUTCOME_RETRY) {
-            command->retry_us = now_us() + RETRY_PAUSE_US;
-            command->retry_link = (GList){.data = command};
-            g_queue_push_tail_link(&disk->retries, &command->retry_link);
+        disk->recheck_due |= order->outcome == OUTCOME_LUNS_CHANGED;
+        if (order->outcome == OUTCOME_RETRY || order->outcome == OUTCOME_LUNS_CHANGED) {
+            send_later(disk, command);
             continue;
         }
 

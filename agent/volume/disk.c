@@ -35,12 +35,8 @@ static void describe_features(const struct disk *disk)
 static int connect_first(struct disk *disk, struct error *error)
 {
     struct link *link = &disk->link;
-    int result = 0;
-    if (link->inspecting)
-        link->claim = claim_peek(&link->options->source);
-    else
-        result = claim_take(&link->options->source, &link->claim, error);
-    return result ?: link_connect(link, disk->witnesses.spans, error);
+    int result = link->inspecting ? 0 : claim_take(&link->options->source, &link->claim, error);
+    return result ?: link_connect(link, error);
 }
 
 int disk_open(const struct disk_config *config, struct disk **opened, struct error *error)
@@ -49,7 +45,7 @@ int disk_open(const struct disk_config *config, struct disk **opened, struct err
     g_autofree struct disk *disk = g_new0(struct disk, 1);
     disk->config = *config;
     disk->stats = config->stats;
-    disk->link = (struct link){options, config->stats, config->inspecting, .claim.fd = -1};
+    disk->link = (struct link){options, config->stats, config->inspecting, .claim = claim_new()};
     disk->errand.link = &disk->link;
     disk->errand.done_fd = eventfd(0, EFD_CLOEXEC);
     if (disk->errand.done_fd < 0)
@@ -105,13 +101,18 @@ static void add_chore(struct disk *disk, void *cookie, enum request_kind kind, i
     chore->sequence = disk->queue.last_sequence;
 }
 
+bool disk_takes_discards(const struct disk *disk)
+{
+    return disk->lun.max_discard > 0;
+}
+
 /* It follows a flush and is answered once durable, so it is never replayed or shown to reads. */
 void disk_discard(struct disk *disk, void *cookie, uint64_t offset, uint64_t length)
 {
     const struct lun *lun = &disk->lun;
     bool valid = length > 0 && (offset | length) % lun->sector_size == 0 && offset < lun->size &&
                  length <= lun->size - offset;
-    int result = lun->max_discard == 0 ? -EOPNOTSUPP : valid ? 0 : -EINVAL;
+    int result = !disk_takes_discards(disk) ? -EOPNOTSUPP : valid ? 0 : -EINVAL;
     add_chore(disk, cookie, REQUEST_DISCARD, result, offset, length);
 }
 
@@ -203,7 +204,9 @@ int disk_release(struct disk *disk, struct error *error)
         return fail(error, -EIO, "%llu bytes could not be made durable: %s",
                     (unsigned long long)bytes, explained ? reason : "the target was too slow");
     }
-    if (!disk->errand_running && disk->commands == 0)
+    if (!disk->errand_running && disk->commands == 0) {
+        witnesses_select(&disk->witnesses, &disk->queue, disk->link.witnesses);
         link_release(&disk->link);
+    }
     return 0;
 }

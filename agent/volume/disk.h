@@ -44,6 +44,8 @@ void disk_flush(struct disk *disk, void *cookie, enum request_kind kind);
 void disk_discard(struct disk *disk, void *cookie, uint64_t offset, uint64_t length);
 void disk_grow(struct disk *disk, void *cookie);
 
+bool disk_takes_discards(const struct disk *disk);
+
 /* False while so many writes wait for memory that further requests should stay in the kernel. */
 bool disk_takes_requests(const struct disk *disk);
 

@@ -32,6 +32,7 @@ struct command {
 enum errand_kind {
     ERRAND_NONE,
     ERRAND_CONNECT,
+    ERRAND_RECHECK,
     ERRAND_DIAGNOSE,
     ERRAND_SEARCH,
     ERRAND_PROVE,
@@ -44,7 +45,6 @@ struct errand {
     enum errand_kind kind;
     struct link *link;
     int done_fd;
-    struct witness witnesses[WITNESS_COUNT];
     uint64_t offset, length;
     uint8_t data[VOLUME_BLOCK];
     int result;
@@ -85,6 +85,7 @@ struct disk {
 
     unsigned commands; /* in flight, or waiting in `retries` */
     GQueue retries;
+    bool recheck_due; /* LUNs have changed: commands wait in `retries` until ours is checked */
     unsigned reads_in_flight, sector_commands;
     uint64_t sector_bytes;
     uint64_t last_read_us;

@@ -8,7 +8,10 @@ static int perform(struct errand *errand)
     struct link *link = errand->link;
     switch (errand->kind) {
     case ERRAND_CONNECT:
-        return link_connect(link, errand->witnesses, &errand->error);
+        return link_connect(link, &errand->error);
+    case ERRAND_RECHECK:
+        session_recheck(link->session);
+        return 0;
     case ERRAND_DIAGNOSE:
         return link_diagnose_batch(link, &errand->error);
     case ERRAND_SEARCH:

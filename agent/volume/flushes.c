@@ -76,8 +76,8 @@ void flush_end(struct disk *disk, bool succeeded)
 {
     uint64_t sequence = disk->flush_sequence;
     disk->flush_sequence = 0;
-    /* After a failed write or a reset the target's cache is in doubt, whatever a flush says. */
-    if (!succeeded || disk->write_failed || !link_is_up(&disk->link))
+    /* After a failed write, a reset or a change of LUNs, what a flush says is in doubt. */
+    if (!succeeded || disk->write_failed || disk->recheck_due || !link_is_up(&disk->link))
         return;
 
     stats_add(&disk->stats->flushes, 1);

@@ -6,6 +6,7 @@
 
 #include "agent/iscsi/login.h"
 #include "agent/iscsi/reservation.h"
+#include "agent/iscsi/suggest.h"
 #include "common/log.h"
 
 #define SHARED_ISID_TRIES 5
@@ -34,16 +35,20 @@ static int check_fit_for_use(struct link *link, const struct lun *lun, struct er
 
 static int check_same_lun(struct link *link, const struct lun *lun, struct error *error)
 {
-    if (lun->sector_size != link->lun.sector_size || lun->size < link->lun.size ||
-        lun->name_hash != link->lun.name_hash)
-        return fail(error, -ESTALE, "a different LUN answers at %s: its size or serial differs",
-                    link->options->source.text);
+    const char *source = link->options->source.text;
+    if (lun->sector_size != link->lun.sector_size || lun->size < link->lun.size)
+        return fail(error, -ESTALE, "a different LUN answers at %s: its size differs", source);
+    if (lun->name_hash != link->lun.name_hash)
+        return fail(error, -ESTALE,
+                    "a different LUN answers: its serial differs. If tgtd has renumbered its "
+                    "targets, give this one its old number with controller_tid (%s)",
+                    source);
     return 0;
 }
 
-static int check_witnesses(struct link *link, const struct lun *lun,
-                           const struct witness witnesses[WITNESS_COUNT], struct error *error)
+static int check_witnesses(struct link *link, const struct lun *lun, struct error *error)
 {
+    const struct witness *witnesses = link->witnesses;
     for (const struct witness *witness = witnesses; witness < witnesses + WITNESS_COUNT;
          witness++) {
         if (witness->length == 0)
@@ -68,7 +73,7 @@ static void report_reservation(struct link *link, const struct reservation *foun
     struct feature *feature = &link->stats->features.reservation;
     if (!found->holder)
         feature_set(feature, FEATURE_ON, "the LUN is free");
-    else if (claim_inherits(&link->claim, found->holder))
+    else if (claim_identify_holder(found->holder) != HOLDER_OTHER_HOST)
         feature_set(feature, FEATURE_ON, "held by a present or past mount on this host");
     else
         feature_set(feature, link->options->takeover ? FEATURE_ON : FEATURE_FAILED,
@@ -96,6 +101,9 @@ static int check_may_reserve(struct link *link, const struct reservation *found,
         return fail(error, -EBUSY, "another host has taken over %s; unmount it here",
                     link->options->source.text);
     }
+    int result = claim_meet_holder(&link->claim, &link->options->source, found->holder, error);
+    if (result < 0)
+        return result;
     if (held_by_other && !claim_inherits(&link->claim, found->holder) && !link->options->takeover)
         return fail(error, -EBUSY,
                     "%s is reserved by another mount (key %016" PRIx64
@@ -105,8 +113,7 @@ static int check_may_reserve(struct link *link, const struct reservation *found,
 }
 
 /* Reserving comes after the checks, so that a LUN that is not ours is left as it was. */
-static int reserve(struct link *link, const struct lun *lun,
-                   const struct witness witnesses[WITNESS_COUNT], enum predecessor *predecessor,
+static int reserve(struct link *link, const struct lun *lun, enum predecessor *predecessor,
                    struct error *error)
 {
     struct reservation found = {0};
@@ -120,7 +127,7 @@ static int reserve(struct link *link, const struct lun *lun,
     if (support == 0)
         result = check_may_reserve(link, &found, error);
     if (result == 0)
-        result = check_witnesses(link, lun, witnesses, error);
+        result = check_witnesses(link, lun, error);
     if (result == 0 && !link->established) {
         *predecessor = support < 0 || found.holder ? PREDECESSOR_OUSTED
                        : link->claim.inherited[0]  ? PREDECESSOR_DEAD
@@ -166,16 +173,48 @@ static int end_stray_writes(struct link *link, struct error *error)
     return lun_describe(link->session, link->lun.number, &lun, error);
 }
 
-static int establish(struct link *link, const struct witness witnesses[WITNESS_COUNT],
-                     struct error *error)
+static int find_lun(struct link *link, struct lun *lun, struct error *error)
+{
+    /* Without the list, only the numbers that every target addresses alike can be used. */
+    lun_scan(link->session, error);
+    int result = lun_describe(link->session, link->options->source.lun, lun, error);
+    if (result == 0)
+        result = (link->established ? check_same_lun : check_fit_for_use)(link, lun, error);
+    if (result == -ENXIO && !link->established)
+        suggest_luns(link->session, error);
+    return result;
+}
+
+bool link_holds_lun(struct link *link)
+{
+    struct reservation found;
+    struct error ignored;
+    return !link->reserved || (reservation_read(link->session, link->lun.number, link->claim.key,
+                                                &found, &ignored) == 0 &&
+                               found.holder == link->claim.key);
+}
+
+/* Mostly the change is to somebody else's LUN. Any doubt leads to a reconnect, and its replay. */
+static void recheck(void *context)
+{
+    struct link *link = context;
+    struct lun lun;
+    struct error error = {"the target's LUNs have changed"};
+    link->luns_changed = true;
+    if (find_lun(link, &lun, &error) < 0 || check_witnesses(link, &lun, &error) < 0 ||
+        !link_holds_lun(link) || !link_mailbox_is_in_place(link))
+        session_drop(link->session, error.text);
+}
+
+static int establish(struct link *link, struct error *error)
 {
     struct lun lun;
     enum predecessor predecessor = PREDECESSOR_NONE;
-    int result = lun_describe(link->session, link->options->source.lun, &lun, error);
+    int result = find_lun(link, &lun, error);
+    if (result == 0 && !link->inspecting)
+        result = claim_take_identity(&link->claim, &link->options->source, lun.name_hash, error);
     if (result == 0)
-        result = (link->established ? check_same_lun : check_fit_for_use)(link, &lun, error);
-    if (result == 0)
-        result = reserve(link, &lun, witnesses, &predecessor, error);
+        result = reserve(link, &lun, &predecessor, error);
     if (result < 0)
         return result;
 
@@ -193,35 +232,37 @@ static int establish(struct link *link, const struct witness witnesses[WITNESS_C
     return result;
 }
 
-static int connect_once(struct link *link, const struct witness witnesses[WITNESS_COUNT],
-                        struct error *error)
+static int connect_once(struct link *link, struct error *error)
 {
     session_close(g_steal_pointer(&link->session));
-    int result = login(link->options, link->claim.key, &link->session, error);
+    int result = login(link->options, link->claim.key, link->home, &link->session, error);
+    if (result == -ENXIO && !link->established)
+        suggest_targets(link->options, error);
     if (result < 0)
         return result;
 
     if (!link->established)
         session_set_patience(link->session, MIN(FIRST_PATIENCE_US, link->options->timeout_us));
-    result = establish(link, witnesses, error);
+    result = establish(link, error);
     if (result < 0) {
         session_close(g_steal_pointer(&link->session));
         return result;
     }
     session_set_patience(link->session, TIMEOUT_INFINITE);
-    session_guard_data_lun(link->session);
+    session_set_guard(link->session, (struct session_guard){link->lun.number, recheck, link});
+    claim_set_reserved(&link->claim, link->reserved);
     link->established = true;
     return 0;
 }
 
-int link_connect(struct link *link, const struct witness witnesses[WITNESS_COUNT],
-                 struct error *error)
+int link_connect(struct link *link, struct error *error)
 {
+    claim_set_reserved(&link->claim, false);
     uint64_t key = link->claim.key;
-    int result = connect_once(link, witnesses, error);
+    int result = connect_once(link, error);
     /* We have taken the holder's ISID. If it lives, it replaces our session until it notices. */
     for (int tries = 0; result < 0 && link->claim.key != key && tries < SHARED_ISID_TRIES; tries++)
-        result = connect_once(link, witnesses, error);
+        result = connect_once(link, error);
     return result;
 }
 

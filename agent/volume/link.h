@@ -24,15 +24,18 @@ struct link {
     bool inspecting; /* only look: reserve nothing and write nothing */
 
     struct claim claim;
+    char home[PORTAL_SIZE]; /* see login() */
     struct session *session;
     struct lun lun;
-    bool established; /* it has been up before */
+    struct witness witnesses[WITNESS_COUNT]; /* the owner brings them up to date for each call */
+    bool established;                        /* it has been up before */
     bool reserved;
     bool fenced; /* somebody else has had the LUN since; nothing may be written again */
     bool stray_writes, stray_batch; /* of an ended session: they may still be carried out */
 
     enum mailbox_state mailbox_state;
     struct mailbox mailbox;
+    bool luns_changed;        /* since the last search for a mailbox */
     uint64_t opened_instance; /* the bass-target that may have a batch of ours */
     uint64_t rejected[LINK_MAX_REJECTED];
     unsigned rejected_count, garbled_batches;
@@ -41,11 +44,13 @@ struct link {
 bool link_is_up(const struct link *link);
 
 /* Logs in, checks that the LUN is still ours, reserves it and shuts out all older sessions. */
-int link_connect(struct link *link, const struct witness witnesses[WITNESS_COUNT],
-                 struct error *error);
+int link_connect(struct link *link, struct error *error);
 
 int link_discard(struct link *link, uint64_t offset, uint64_t length, struct error *error);
 int link_grow(struct link *link, struct error *error);
+
+/* Whether the LUN's reservation is ours, if we have made one. */
+bool link_holds_lun(struct link *link);
 
 /* Gives up the reservation. Everything must be durable. */
 void link_release(struct link *link);
@@ -65,6 +70,9 @@ int link_find_mailbox(struct link *link, enum predecessor predecessor, struct er
  */
 int link_prove_mailbox(struct link *link, uint64_t offset, const uint8_t *data, uint32_t length,
                        struct error *error);
+
+/* Whether the mailbox in use is still at its LUN, with the same bass-target behind it. */
+bool link_mailbox_is_in_place(struct link *link);
 
 enum batch_fate {
     BATCH_REFUSED,     /* by the hash check; nothing was written */

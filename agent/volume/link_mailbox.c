@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "agent/iscsi/reservation.h"
 #include "agent/volume/link.h"
 #include "common/log.h"
 
@@ -46,46 +45,42 @@ static void reject(struct link *link)
     link_find_mailbox(link, PREDECESSOR_NONE, &ignored);
 }
 
+static void add_if_mailbox(struct link *link, int number, GArray *numbers, struct error *doubt)
+{
+    if (number < 0 || number == link->lun.number)
+        return;
+    char product[LUN_PRODUCT_SIZE];
+    struct error error;
+    if (lun_product(link->session, number, product, &error) == -EIO)
+        *doubt = error;
+    else if (strcmp(product, WIRE_PRODUCT_ID) == 0)
+        g_array_append_val(numbers, number);
+}
+
 /*
  * A named mailbox must have the product ID too: nothing else may be written to on trust.
  * `doubt` gets a text if a question failed, so that the list may be incomplete.
  */
-static int list_mailboxes(struct link *link, bool all, int numbers[1 + LUN_LIST_MAX],
-                          struct error *doubt)
+static GArray *list_mailboxes(struct link *link, bool all, struct error *doubt)
 {
+    GArray *numbers = g_array_new(false, false, sizeof(int));
+    lun_scan(link->session, doubt);
+    link->luns_changed = false;
+
     /* The one that we had comes first: its old batches must be shut out. */
-    int wanted = link->options->mailbox, listed = 0;
-    numbers[0] = link->opened_instance ? link->mailbox.lun.number : wanted;
-    if (all || wanted == MAILBOX_AUTO)
-        listed = lun_list(link->session, numbers + 1, doubt);
-
-    int found = 0, first = numbers[0];
-    for (int i = 0; i <= MAX(listed, 0); i++) {
-        if (numbers[i] < 0 || numbers[i] == link->lun.number || (i > 0 && numbers[i] == first))
-            continue;
-        char product[LUN_PRODUCT_SIZE];
-        struct error error;
-        if (lun_product(link->session, numbers[i], product, &error) == -EIO)
-            *doubt = error;
-        else if (strcmp(product, WIRE_PRODUCT_ID) == 0)
-            numbers[found++] = numbers[i];
-    }
-    return found;
-}
-
-/* Not "equal": the backing store grows before the LUN does. */
-static bool has_our_size(const struct link *link, const struct mailbox *mailbox)
-{
-    return mailbox->status.volume_size >= link->lun.size;
+    int wanted = link->options->mailbox;
+    int first = link->opened_instance ? link->mailbox.lun.number : wanted;
+    add_if_mailbox(link, first, numbers, doubt);
+    for (int number = -1; (all || wanted == MAILBOX_AUTO) &&
+                          (number = lun_table_next(session_luns(link->session), number)) >= 0;)
+        if (number != first)
+            add_if_mailbox(link, number, numbers, doubt);
+    return numbers;
 }
 
 static bool has_our_head(struct link *link, const struct mailbox *mailbox)
 {
-    uint8_t head[VOLUME_BLOCK];
-    uint32_t length = MIN(sizeof head, link->lun.size);
-    struct error ignored;
-    return lun_transfer(link->session, &link->lun, false, 0, head, length, &ignored) == 0 &&
-           mailbox_sees(link->session, mailbox, 0, head, length);
+    return mailbox_has_head_of(link->session, mailbox, &link->lun);
 }
 
 /*
@@ -97,7 +92,7 @@ static int examine(struct link *link, int number, enum predecessor predecessor,
 {
     if (mailbox_describe(link->session, number, mailbox, error) < 0)
         return 0;
-    bool plausible = has_our_size(link, mailbox);
+    bool plausible = mailbox_has_size_of(mailbox, &link->lun);
     if (mailbox->status.instance == link->opened_instance ||
         (plausible && predecessor == PREDECESSOR_OUSTED) ||
         (plausible && predecessor == PREDECESSOR_DEAD && has_our_head(link, mailbox))) {
@@ -115,22 +110,23 @@ static int examine(struct link *link, int number, enum predecessor predecessor,
 
 int link_find_mailbox(struct link *link, enum predecessor predecessor, struct error *error)
 {
-    int wanted = link->options->mailbox, numbers[1 + LUN_LIST_MAX];
+    int wanted = link->options->mailbox;
     struct error doubt = {""};
-    int count = list_mailboxes(link, predecessor != PREDECESSOR_NONE, numbers, &doubt);
+    g_autoptr(GArray) numbers = list_mailboxes(link, predecessor != PREDECESSOR_NONE, &doubt);
 
     struct error reason = {"the target has no mailbox"};
     if (wanted >= 0)
         error_set(&reason, "LUN %d lacks the product ID " WIRE_PRODUCT_ID, wanted);
     bool expected = wanted >= 0 || link->opened_instance, found = false;
-    for (int i = 0; i < count && (!found || predecessor != PREDECESSOR_NONE); i++) {
+    for (unsigned i = 0; i < numbers->len && (!found || predecessor != PREDECESSOR_NONE); i++) {
+        int number = g_array_index(numbers, int, i);
         struct mailbox mailbox = {0};
-        int verdict = examine(link, numbers[i], predecessor, &mailbox, error);
+        int verdict = examine(link, number, predecessor, &mailbox, error);
         if (verdict < 0)
             return verdict;
         if (mailbox.status.instance == 0)
             doubt = *error;
-        if (found || (wanted != MAILBOX_AUTO && wanted != numbers[i]))
+        if (found || (wanted != MAILBOX_AUTO && wanted != number))
             continue;
         found = verdict > 0;
         expected |= mailbox.status.instance == 0; /* exported, but nothing serves it */
@@ -170,13 +166,14 @@ static bool still_answers(struct link *link, struct wire_status *status, struct 
     return false;
 }
 
-/* Asked after opening the mailbox: an heir takes the LUN first, so one of us sees the other. */
-static bool still_holds_lun(struct link *link, struct error *error)
+bool link_mailbox_is_in_place(struct link *link)
 {
-    struct reservation found;
-    return !link->reserved || (reservation_read(link->session, link->lun.number, link->claim.key,
-                                                &found, error) == 0 &&
-                               found.holder == link->claim.key);
+    if (link->mailbox_state != MAILBOX_READY && link->mailbox_state != MAILBOX_UNPROVEN)
+        return true;
+    struct mailbox found;
+    struct error ignored;
+    return mailbox_describe(link->session, link->mailbox.lun.number, &found, &ignored) == 0 &&
+           found.status.instance == link->mailbox.status.instance;
 }
 
 int link_prove_mailbox(struct link *link, uint64_t offset, const uint8_t *data, uint32_t length,
@@ -206,7 +203,8 @@ int link_prove_mailbox(struct link *link, uint64_t offset, const uint8_t *data, 
             reject(link);
     } else if (mailbox_open(link->session, &link->mailbox, error) < 0) {
         set_state(link, MAILBOX_BROKEN, error->text);
-    } else if (!still_holds_lun(link, error)) {
+    } else if (!link_holds_lun(link)) {
+        /* Asked after the opening: an heir takes the LUN first, so one of us sees the other. */
         session_drop(link->session, "the reservation is no longer ours");
     } else {
         link->opened_instance = link->mailbox.status.instance;

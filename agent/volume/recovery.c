@@ -91,7 +91,7 @@ static enum errand_kind choose_errand(struct disk *disk, uint64_t now, uint64_t 
     if (disk->ending || disk->config.inspecting || link->mailbox_state == MAILBOX_READY)
         return ERRAND_NONE;
 
-    if (link->mailbox_state == MAILBOX_BROKEN && now >= disk->search_due_us)
+    if (link->luns_changed || (link->mailbox_state == MAILBOX_BROKEN && now >= disk->search_due_us))
         return ERRAND_SEARCH;
     if (link->mailbox_state == MAILBOX_BROKEN)
         wake_by(deadline_us, disk->search_due_us);
@@ -106,7 +106,6 @@ static void brief(struct disk *disk, enum errand_kind kind, uint64_t now)
     struct errand *errand = &disk->errand;
     if (kind == ERRAND_CONNECT) {
         disk->connect_due_us = now + CONNECT_INTERVAL_US;
-        witnesses_select(&disk->witnesses, &disk->queue, errand->witnesses);
     } else if (kind == ERRAND_PROVE) {
         /* The piece stays pending, and is sent again in the ordinary way. */
         struct piece *piece = find_fresh_piece(disk);
@@ -126,6 +125,7 @@ static void brief(struct disk *disk, enum errand_kind kind, uint64_t now)
         known_forget(&disk->known, errand->offset, errand->length);
         witnesses_forget(&disk->witnesses, errand->offset, errand->length);
     }
+    witnesses_select(&disk->witnesses, &disk->queue, disk->link.witnesses);
 }
 
 /* Returns true if commands may be sent. */
@@ -135,6 +135,13 @@ bool recovery_step(struct disk *disk, uint64_t now, uint64_t *deadline_us)
         note_link_down(disk, now);
     if (disk->fenced)
         return false;
+    if (disk->recheck_due) {
+        if (disk->commands == disk->retries.length) {
+            brief(disk, ERRAND_RECHECK, now);
+            errand_start(disk, ERRAND_RECHECK);
+        }
+        return false;
+    }
     if (disk->write_failed && !disk->batch_failed && link_is_up(&disk->link)) {
         if (disk->commands > 0)
             return false;
@@ -215,6 +222,9 @@ void recovery_finish_errand(struct disk *disk)
     switch (errand->kind) {
     case ERRAND_CONNECT:
         finish_connect(disk, errand);
+        break;
+    case ERRAND_RECHECK:
+        disk->recheck_due = false;
         break;
     case ERRAND_DIAGNOSE:
         finish_diagnosis(disk, errand);

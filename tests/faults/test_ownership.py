@@ -49,12 +49,46 @@ def test_a_second_mount_is_refused(rig, other_host, first):
             assert_refused(other_host, by_another_address, second, OTHER_NAME)
         # A host made from the same disk image has the same initiator name.
         assert_refused(other_host, by_another_address, "rw")
-        assert_refused(rig, volume.url, "takeover")
+        for url in (volume.url, by_another_address, volume.url.replace("127.0.0.1", "localhost")):
+            assert_refused(rig, url, "takeover")
         assert rig.bassctl("attach", volume.url, check=False).returncode == 1
         if first == "rw":
             write_synced(mount, "file", b"still mine")
         assert mount.status()["state"] == "ok"
     other_host.mount(by_another_address, OTHER_NAME).umount()
+
+
+def test_a_second_spelling_is_refused_where_there_is_no_reservation_to_see(rig, volume):
+    proxy = ScsiProxy(rig, volume)
+    unknown = scsi_proxy.Refusal(0x02, 0x05, 0x2000)
+    proxy.rule = lambda command: unknown if command.opcode == scsi_proxy.RESERVE_IN else None
+    with rig.mount(proxy.url, "takeover"):
+        assert_refused(rig, proxy.url.replace("127.0.0.1", "localhost"), "takeover")
+
+    with rig.mount(volume) as mount:
+        volume.link.refuse()
+        volume.target.restart()
+        wait_for(lambda: "cannot connect" in mount.status()["reason"], "the loss")
+        assert_refused(rig, volume.target.url(), "takeover")
+        volume.link.resume()
+        write_synced(mount, "file", b"still mine")
+
+
+def test_this_hosts_dead_mount_is_known_under_any_spelling(rig, volume):
+    mount = rig.mount(volume)
+    write_synced(mount, "file", marked(b"synced"))
+    mount.kill()
+    with rig.mount(volume.target.url()) as heir:
+        assert (heir.path / "file").read_bytes() == marked(b"synced")
+
+
+def test_two_hosts_that_were_set_up_alike_are_not_one_lun(rig):
+    first, second = rig.volume(small_image(rig)), rig.volume(small_image(rig))
+    second.target.iqn = first.target.iqn
+    second.target.restart()
+    with rig.mount(first), rig.mount(second) as mount:
+        write_synced(mount, "file", marked(b"second"))
+    assert second.image.read_file("file") == marked(b"second")
 
 
 def test_the_lun_is_reserved_again_after_tgtd_restarts(rig, other_host, volume):

@@ -14,7 +14,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         succeeded(options_validate(&options, unset(&error)), &error);
     }
     if (succeeded(credentials_parse("file", text, size, &credentials, unset(&error)), &error))
-        g_assert(credentials.username[0] && credentials.password[0]);
+        g_assert((credentials.session.username[0] && credentials.session.password[0]) ||
+                 (credentials.discovery.username[0] && credentials.discovery.password[0]));
     else
         g_assert(!strstr(error.text, "s3cret"));
     return 0;

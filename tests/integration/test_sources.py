@@ -13,6 +13,7 @@ from operating import (
     COLD,
     changed,
     cold_image,
+    credentials_file,
     refusal,
     refused_mount,
     snapshot,
@@ -67,13 +68,6 @@ def write_lvm_label(path):
 def make_luks(path):
     cheap = ("--type=luks1", "--pbkdf-force-iterations=1000")
     run("cryptsetup", "luksFormat", "-q", *cheap, path, "-", stdin="key")
-
-
-def credentials_file(rig, text, mode=0o600):
-    path = rig.directory("secrets") / "chap"
-    path.write_text(text)
-    path.chmod(mode)
-    return f"credentials={path}"
 
 
 @pytest.mark.parametrize(("label", "block_size"), [("gpt", 512), ("gpt", 4096), ("dos", 512)])
@@ -268,14 +262,14 @@ def test_unusable_directories_are_refused(rig):
 
 def test_a_partition_can_be_attached_and_grown(rig):
     image = rig.image(None, size=700 * MIB)
-    run("sfdisk", "-q", image.path, stdin="1MiB,320MiB\n")
+    run("sfdisk", "-q", "--no-tell-kernel", image.path, stdin="1MiB,320MiB\n")
     volume = rig.volume(image)
     device = rig.bassctl("attach", volume.url, "-o", "partition=1").stdout.strip()
     run("mkfs.xfs", "-q", "-l", "size=64m", device)
     rig.bassctl("detach", device)
     with rig.mount(volume) as mount:
         assert "fills its partition" in rig.bassctl("grow", mount.path).stdout
-        run("sfdisk", "-q", "-N1", image.path, stdin=",640MiB\n")
+        run("sfdisk", "-q", "--no-tell-kernel", "-N1", image.path, stdin=",640MiB\n")
         assert "to 640.0 MiB" in rig.bassctl("grow", mount.path).stdout
         usage = os.statvfs(mount.path)
         assert 500 * MIB < usage.f_blocks * usage.f_frsize < 640 * MIB

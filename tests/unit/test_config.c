@@ -2,12 +2,14 @@
 
 #include <glib.h>
 #include <string.h>
+#include <sys/mount.h>
 
 #include "agent/config/file.h"
 #include "agent/config/keys.h"
 #include "agent/config/parse.h"
 #include "agent/config/source.h"
 #include "agent/config/values.h"
+#include "agent/mount/fs_options.h"
 #include "common/util.h"
 
 #define URL "iscsi://host:3260/iqn.2016-10.com.example:data/1"
@@ -51,6 +53,9 @@ static void urls_get_one_canonical_form(void **state)
         {"iscsi://10.0.0.1:860/eui.02004567A425678D/0", NULL},
         {"iscsi://[::1]/t/16383", "iscsi://[::1]:3260/t/16383"},
         {"iscsi://[FE80::1%enP1]:99/t/2", "iscsi://[fe80::1%enP1]:99/t/2"},
+        {"iscsi://host:3260,1/iqn.2016-10.com.example%3Adata/1", URL},
+        {"iscsi://host,1/iqn.2016-10.com.example%3adata/1", URL},
+        {"iscsi://[::1]:3260,257/t/16641", "iscsi://[::1]:3260/t/16641"},
         {"/srv/odd://name", NULL},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(pairs); i++) {
@@ -81,7 +86,11 @@ static void bad_urls_are_explained_without_their_secrets(void **state)
         {"iscsi://host:65536/t/1", "port"},
         {"iscsi://host//1", "target name"},
         {"iscsi://host/t/-1", "LUN"},
-        {"iscsi://host/t/16384", "LUN"},
+        {"iscsi://host/t/32768", "LUN"},
+        {"iscsi://host,other/t/1", "host name"},
+        {"iscsi://host/t%2F1/1", "target name"},
+        {"iscsi://host/t%00/1", "target name"},
+        {"iscsi://host/t%3/1", "target name"},
     };
     for (const struct refusal *refusal = refusals; refusal < END(refusals); refusal++) {
         struct source source;
@@ -121,11 +130,35 @@ static void a_list_sets_each_option(void **state)
     assert_true(options.read_only);
 }
 
+static void a_list_from_an_ext4_line_is_taken(void **state)
+{
+    (void)state;
+    static const char *const lists[] = {
+        "defaults,_netdev,errors=remount-ro,discard,noatime,nofail,X-mount.mkdir,memory=1G",
+        "memory=1G,fs-options=errors=remount-ro,discard,noatime",
+    };
+    struct options options;
+    struct error error;
+    for (const char *const *list = lists; list < END(lists); list++) {
+        assert_int_equal(parse_list(URL, *list, &options, &error), 0);
+        assert_string_equal(options.fs_options, "errors=remount-ro,discard,noatime");
+        assert_true(options.memory_bytes == 1024 * MIB);
+    }
+
+    g_auto(FsOptions) fs = {0};
+    const char *pasted = "defaults,_netdev,nofail,x-systemd.automount,users,exec,discard";
+    assert_int_equal(fs_options_parse(pasted, 0, &fs, &error), 0);
+    assert_true(g_strv_equal((const char *const *)fs.words, (const char *[]){"discard", NULL}));
+    assert_int_equal(fs.attributes, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+}
+
 static void bad_lists_are_explained(void **state)
 {
     (void)state;
     static const struct refusal of_lun[] = {
         {"memroy=1G", "did you mean 'memory'"},
+        {"discard,max-aeg=1", "did you mean 'max-age'"},
+        {"nobarrier", "durable"},
         {"turbo", "unknown option 'turbo'"},
         {"memory", "memory needs a value"},
         {"memory=256", "from 8M"},
@@ -195,6 +228,7 @@ static void bad_files_are_explained_by_line(void **state)
     static const struct refusal refusals[] = {
         {HEAD "\r\n\r\nmemory = 1,5G", "f:6: bad value '1,5G' for memory"},
         {HEAD "cache = on", "f:4: unknown option 'cache'"},
+        {HEAD "errors = remount-ro", "f:4: 'errors' is the file system's option"},
         {HEAD "[other]", "f:4: unknown section"},
         {HEAD "[volume", "f:4: expected a section"},
         {HEAD "= 5", "f:4: expected KEY"},
@@ -224,13 +258,17 @@ static void credentials_are_kept_whole_and_never_quoted(void **state)
     const char *text = "node.session.auth.username = a\npassword = x=y;z#\n"
                        "Target_Username = t\npassword_in = \" b #c \"\n";
     assert_int_equal(credentials_parse("f", text, strlen(text), &credentials, &error), 0);
-    assert_string_equal(credentials.username, "a");
-    assert_string_equal(credentials.password, "x=y;z#");
-    assert_string_equal(credentials.target_username, "t");
-    assert_string_equal(credentials.target_password, " b #c ");
+    assert_string_equal(credentials.session.username, "a");
+    assert_string_equal(credentials.session.password, "x=y;z#");
+    assert_string_equal(credentials.session.target_username, "t");
+    assert_string_equal(credentials.session.target_password, " b #c ");
 
     static const struct refusal refusals[] = {
         {"hunter2", "f:1: expected username"},
+        {"node.session.auth.pasword = hunter2", "f:1: expected username"},
+        {"node.session.auth.authmethod = None", "f:1: authmethod is not CHAP"},
+        {"node.session.auth.password = ********", "--show"},
+        {"discovery.sendtargets.auth.password = hunter2", "both a username and a password"},
         {"hunter2:hunter2", "f:1: expected username"},
         {"username=a\npassword=hunter2 #1", "f:2: the # or ;"},
         {"username=a\npassword=\"hunter2", "f:2: the quote"},
@@ -244,6 +282,26 @@ static void credentials_are_kept_whole_and_never_quoted(void **state)
             &error, refusal);
 }
 
+static void open_iscsis_settings_serve_as_credentials(void **state)
+{
+    (void)state;
+    const char *text = "node.startup = manual\n"
+                       "node.session.auth.authmethod = CHAP\n"
+                       "node.session.auth.chap_algs = SHA3-256,SHA256,SHA1,MD5\n"
+                       "node.session.auth.username = a\n"
+                       "node.session.auth.password = b\n"
+                       "node.session.auth.username_in = <empty>\n"
+                       "#node.session.auth.password_in = password_in\n"
+                       "discovery.sendtargets.auth.authmethod = CHAP\n"
+                       "discovery.sendtargets.auth.username = c\n"
+                       "discovery.sendtargets.auth.password = d\n"
+                       "node.conn[0].timeo.login_timeout = 15\n";
+    struct credentials credentials, wanted = {{"a", "b", "", ""}, {"c", "d", "", ""}};
+    struct error error;
+    assert_int_equal(credentials_parse("f", text, strlen(text), &credentials, &error), 0);
+    assert_memory_equal(&credentials, &wanted, sizeof wanted);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -251,10 +309,12 @@ int main(void)
         cmocka_unit_test(urls_get_one_canonical_form),
         cmocka_unit_test(bad_urls_are_explained_without_their_secrets),
         cmocka_unit_test(a_list_sets_each_option),
+        cmocka_unit_test(a_list_from_an_ext4_line_is_taken),
         cmocka_unit_test(bad_lists_are_explained),
         cmocka_unit_test(files_are_read_however_they_were_typed),
         cmocka_unit_test(bad_files_are_explained_by_line),
         cmocka_unit_test(credentials_are_kept_whole_and_never_quoted),
+        cmocka_unit_test(open_iscsis_settings_serve_as_credentials),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

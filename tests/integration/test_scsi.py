@@ -1,0 +1,219 @@
+"""Commands reach the LUN that was named, and count as done only if the target did them."""
+
+import pytest
+from faults.support import (
+    BLOCK,
+    attached,
+    feature,
+    marked,
+    on_both_targets,
+    remove_when_idle,
+    small_image,
+    stored,
+    wait_for_feature,
+    write_synced,
+)
+from operating import refusal, refused_mount
+
+from lab import MIB, run, scsi_proxy, wait_for
+from lab.rig import DATA_LUN, MAILBOX_LUN
+from lab.scsi_proxy import Refusal, ScsiProxy
+from lab.store import StorageHost
+
+
+def once(kind, answer):
+    answers = [answer]
+    return lambda command: answers.pop() if answers and command.kind == kind else None
+
+
+@pytest.mark.parametrize("number", [257, 16641], ids=["as SAM has it", "as Linux shows it"])
+def test_a_lun_above_255_is_not_taken_for_a_low_one(rig, number):
+    low, high, target = small_image(rig), small_image(rig), rig.target()
+    untouched = low.path.read_bytes()
+    target.add_lun(1, low.path)
+    target.add_mailbox(2, rig.mailbox(low.path))
+    target.add_lun(257, high.path)
+    target.add_mailbox(258, rig.mailbox(high.path))
+    for mailbox in ("auto", "258"):
+        with rig.mount(target.url(number), f"mailbox={mailbox}") as mount:
+            write_synced(mount, mailbox, marked(b"high"))
+            assert mount.status()["features"]["mailbox"] == {"state": "on", "reason": "LUN 258"}
+    assert high.read_file("auto") == high.read_file("258") == marked(b"high")
+    assert low.path.read_bytes() == untouched
+
+
+def test_the_reset_after_a_crash_goes_to_the_high_lun(rig):
+    """A reset of LUN 1 would make its own mount reconnect."""
+    volume = rig.volume(small_image(rig), mailbox=False)
+    volume.target.add_lun(257, small_image(rig).path)
+    with rig.mount(volume) as neighbour:
+        crashed = rig.mount(volume.target.url(257))
+        crashed.kill()
+        rig.mount(volume.target.url(257), at=crashed.path).umount()
+        write_synced(neighbour, "file", marked(b"file"))
+        assert neighbour.stats()["reconnects"] == 0
+
+
+def test_a_lun_that_the_target_does_not_list_is_refused_with_those_it_does(rig, volume):
+    volume.target.add_lun(300, small_image(rig).path)
+    for number in (0, 7, 257):
+        assert refusal(rig, "attach", volume.target.url(number)).endswith("LUNs: 1, 300\n")
+    with rig.mount(volume, "mailbox=258") as mount:
+        assert feature(mount, "mailbox") == "failed"
+
+
+def test_a_lun_is_found_among_hundreds(rig):
+    image, filler, target = small_image(rig), rig.image(None, MIB), rig.target()
+    for number in range(1, 260):
+        store = ("--backing-store", filler.path, "--bstype=null")
+        target.admin("logicalunit", "new", "--tid=1", "--lun", number, *store)
+    target.add_lun(300, image.path)
+    target.add_mailbox(301, rig.mailbox(image.path))
+    with rig.mount(target.url(300)) as mount:
+        assert feature(mount, "mailbox") == "on"
+
+
+NOT_DONE = {
+    "target failure": scsi_proxy.TARGET_FAILURE,
+    "no sense": Refusal(0x02),
+    "deferred and recovered": Refusal(0x02, 0x01, 0x1701, deferred=True),
+    "condition met": Refusal(0x04),
+    "aca active": Refusal(0x30),
+    "standby": scsi_proxy.STANDBY,
+}
+
+
+@on_both_targets
+def test_a_command_that_was_not_done_is_done_again(rig, mailbox):
+    host = StorageHost(rig, rig.image(None, 16 * MIB), mailbox)
+    proxy = ScsiProxy(rig, host.volume)
+    kinds = ["batch"] if mailbox else ["write", "flush"]
+    cases = [(kind, name) for kind in kinds for name in NOT_DONE]
+    with attached(rig, proxy.url) as device:
+        for place, (kind, name) in enumerate(cases, 1):
+            device.write(0, marked(b"proves the mailbox %d" % place))
+            device.sync()
+            proxy.rule = once(kind, NOT_DONE[name])
+            device.write(place * BLOCK, marked(name.encode()))
+            device.sync()
+            assert stored(host.image, place * BLOCK) == marked(name.encode()), (kind, name)
+            proxy.rule = once("read", NOT_DONE[name])
+            assert device.read(place * BLOCK) == marked(name.encode()), name
+    assert sum(bool(command.refusal) for command in proxy.commands) == 2 * len(cases)
+
+
+def test_a_read_that_is_called_good_but_brought_no_data_fails(rig):
+    proxy = ScsiProxy(rig, rig.volume(rig.image(None, 16 * MIB), mailbox=False))
+    with attached(rig, proxy.url) as device:
+        proxy.rule = lambda command: Refusal(0x00) if command.kind == "read" else None
+        with pytest.raises(OSError):
+            device.read(MIB)
+
+
+def test_a_deferred_error_on_a_read_has_the_unflushed_writes_sent_again(rig):
+    proxy = ScsiProxy(rig, rig.volume(rig.image(None, 16 * MIB), mailbox=False))
+    with attached(rig, proxy.url) as device:
+
+        def lose_the_write(command):
+            if command.kind == "read" and len(proxy.seen("write")) == 1 and not lost:
+                lost.append(command)
+                return Refusal(0x02, 0x03, 0x0C00, deferred=True)
+            return scsi_proxy.BUSY if command.kind == "flush" and not lost else None
+
+        lost, proxy.rule = [], lose_the_write
+        device.write(MIB, marked(b"cached"))
+        wait_for(lambda: proxy.seen("write"), "the write")
+        assert device.read(2 * MIB) == bytes(BLOCK)
+        device.sync()
+        assert [bytes(c.data) for c in proxy.seen("write")] == [marked(b"cached")] * 2
+
+
+@on_both_targets
+def test_a_recovered_error_is_no_error(rig, mailbox):
+    volume = rig.volume(small_image(rig), mailbox=mailbox)
+    volume.image.write_files({"cold": marked(b"cold", 64 * BLOCK)})
+    proxy = ScsiProxy(rig, volume)
+    proxy.rule = lambda command: scsi_proxy.RECOVERED_ERROR if command.kind != "other" else None
+    with rig.mount(proxy.url) as mount:
+        assert (mount.path / "cold").read_bytes() == marked(b"cold", 64 * BLOCK)
+        write_synced(mount, "file", marked(b"file"))
+        assert (mount.stats()["replays"], mount.stats()["target_errors"]) == (0, 0)
+    assert volume.image.read_file("file") == marked(b"file")
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [(scsi_proxy.STANDBY, "on standby"), (scsi_proxy.TARGET_FAILURE, "target failure")],
+)
+def test_a_lun_that_cannot_serve_says_why_at_the_mount(rig, volume, answer, words):
+    proxy = ScsiProxy(rig, volume)
+    proxy.rule = lambda command: answer if command.lun == DATA_LUN else None
+    assert words in refused_mount(rig, proxy.url)
+
+
+def test_answers_are_followed_with_header_digests(rig):
+    volume = rig.volume(small_image(rig))
+    volume.image.write_files({"cold": marked(b"cold", 2 * MIB)})
+    volume.target.admin("target", "update", "--tid=1", "--name=HeaderDigest", "--value=CRC32C")
+    with rig.mount(volume) as mount:
+        assert (mount.path / "cold").read_bytes() == marked(b"cold", 2 * MIB)
+        write_synced(mount, "file", marked(b"file"))
+        assert mount.stats()["reconnects"] == 0
+
+
+@on_both_targets
+def test_other_luns_come_and_go_without_a_reconnect(rig, mailbox):
+    volume = rig.volume(small_image(rig), mailbox=mailbox)
+    with rig.mount(volume) as mount:
+        for number in (3, 4):
+            volume.target.add_lun(number, rig.image(None, MIB).path)
+            write_synced(mount, f"after {number}", marked(b"file"))
+        remove_when_idle(volume.target, 3)
+        write_synced(mount, "last", marked(b"last"))
+        assert (mount.stats()["reconnects"], mount.stats()["replays"]) == (0, 0)
+    assert volume.image.read_file("last") == marked(b"last")
+
+
+def test_a_mailbox_that_is_added_later_is_found(rig):
+    volume = rig.volume(small_image(rig), mailbox=False)
+    with rig.mount(volume) as mount:
+        volume.target.add_mailbox(MAILBOX_LUN, rig.mailbox(volume.image.path))
+        for name in ("first", "second"):
+            write_synced(mount, name, marked(name.encode()))
+        wait_for_feature(mount, "mailbox", "on")
+        assert mount.stats()["reconnects"] == 0
+
+
+def test_a_disk_in_the_mailboxs_place_gets_no_batch_once_the_change_is_known(rig):
+    volume, stranger = rig.volume(rig.image(None, 16 * MIB)), rig.image(None, MIB)
+    with attached(rig, volume.url) as device:
+        device.write(0, marked(b"proof"))
+        device.sync()
+        remove_when_idle(volume.target, MAILBOX_LUN)
+        volume.target.add_lun(MAILBOX_LUN, stranger.path)
+        device.read(MIB)
+        device.write(BLOCK, marked(b"later"))
+        device.sync()
+    assert stored(volume.image, BLOCK) == marked(b"later")
+    assert stranger.path.read_bytes() == bytes(MIB)
+
+
+def test_a_renumbered_target_is_explained_and_can_be_put_right(rig, volume):
+    with rig.mount(volume) as mount:
+        volume.target.tid = 2
+        volume.target.restart()
+        wait_for(lambda: "controller_tid" in mount.status()["reason"], "the advice")
+        volume.target.tid = 1
+        volume.target.restart()
+        write_synced(mount, "file", marked(b"file"))
+
+
+@pytest.mark.parametrize("overlay", ["overlay=on", "overlay=off"])
+@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+def test_the_first_fstrim_tells_whether_the_lun_can_discard(rig, fs, overlay):
+    volume = rig.volume(small_image(rig, fs))
+    with rig.mount(volume, overlay) as mount:
+        assert "not supported" in run("fstrim", mount.path, check=False).stderr
+    volume.target.update_lun(DATA_LUN, thin_provisioning=1)
+    with rig.mount(volume, overlay) as mount:
+        run("fstrim", mount.path)
