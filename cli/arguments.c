@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/config/source.h"
 #include "agent/control/client.h"
 #include "agent/mount/table.h"
 
@@ -42,6 +43,15 @@ bool parse_arguments(const struct command *command, const GOptionEntry *flags, i
         }
     }
     return true;
+}
+
+bool argument_is_source(const char *argument)
+{
+    if (source_is_url(argument))
+        return true;
+    g_autofree char *path = path_resolve(argument);
+    g_autoptr(GPtrArray) table = mount_table_read();
+    return mount_is_overlay(mount_table_at(table, path)) || g_file_test(path, G_FILE_TEST_IS_DIR);
 }
 
 int run_request(const struct command *command, enum request request, int argc, char **argv)

@@ -13,5 +13,8 @@
 bool parse_arguments(const struct command *command, const GOptionEntry *flags, int least, int most,
                      int *argc, char **argv);
 
+/* As opposed to a configuration file. */
+bool argument_is_source(const char *argument);
+
 /* Runs a command that has a mount point as its only operand, and prints nothing when it works. */
 int run_request(const struct command *command, enum request request, int argc, char **argv);

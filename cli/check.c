@@ -3,21 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/config/source.h"
-#include "agent/mount/table.h"
 #include "cli/arguments.h"
 #include "cli/features.h"
 #include "cli/format.h"
 #include "cli/launch.h"
-
-static bool is_source(const char *argument)
-{
-    if (source_is_url(argument))
-        return true;
-    g_autofree char *path = path_resolve(argument);
-    g_autoptr(GPtrArray) table = mount_table_read();
-    return mount_is_overlay(mount_table_at(table, path)) || g_file_test(path, G_FILE_TEST_IS_DIR);
-}
 
 static const char *failure_of(json_object *report, const char *name)
 {
@@ -68,7 +57,7 @@ static int run(int argc, char **argv)
     if (!parse_arguments(&check_command, flags, 1, 1, &argc, argv))
         return EXIT_USAGE;
     struct invocation invocation = {0};
-    *(is_source(argv[1]) ? &invocation.source : &invocation.config_path) = argv[1];
+    *(argument_is_source(argv[1]) ? &invocation.source : &invocation.config_path) = argv[1];
     g_autoptr(json_object) report = NULL;
     int result = launch_daemon(invocation, lists, "--check", &report);
     if (result != 0)

@@ -4,9 +4,12 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "common/inherited.h"
+#include "common/log.h"
 #include "common/util.h"
 
 #define REPLY_FD 3
@@ -29,8 +32,11 @@ static char **daemon_arguments(const char *program, const struct invocation *inv
                                const char *mode)
 {
     const char *pairs[][2] = {
-        {"--config", invocation->config_path},    {"--source", invocation->source},
-        {"--mountpoint", invocation->mountpoint}, {"--options", invocation->list},
+        {"--config", invocation->config_path},
+        {"--source", invocation->source},
+        {"--mountpoint", invocation->mountpoint},
+        {"--options", invocation->list},
+        {"--host", invocation->host},
         {"--reply-fd", G_STRINGIFY(REPLY_FD)},
     };
     g_autoptr(GStrvBuilder) argv = g_strv_builder_new();
@@ -53,6 +59,7 @@ static void become_daemon(char **argv, int reply_fd, int log_fd)
         dup2(wanted[fd], fd);
     closefrom(REPLY_FD + 1);
     setsid();
+    priorities_reset();
     unsetenv("NOTIFY_SOCKET");
     execv(argv[0], argv);
 
@@ -93,6 +100,14 @@ int launch_daemon(struct invocation invocation, char **lists, const char *mode, 
 {
     g_autofree char *list = lists ? g_strjoinv(",", lists) : NULL;
     invocation.list = list;
+
+    /* bassd reads it again, which a pipe would not allow. */
+    struct stat status;
+    if (invocation.config_path && stat(invocation.config_path, &status) == 0 &&
+        !S_ISREG(status.st_mode)) {
+        log_error("%s is not a regular file, and so cannot be a CONFIG", invocation.config_path);
+        return EXIT_USAGE;
+    }
 
     /* Parsed here first, so that a secret put in the wrong place goes no further. */
     g_autofree struct options *options = g_new(struct options, 1);

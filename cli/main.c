@@ -9,9 +9,9 @@
 #include "common/log.h"
 
 static const struct command *const commands[] = {
-    &mount_command,  &umount_command, &flush_command,  &status_command,
-    &stats_command,  &check_command,  &attach_command, &detach_command,
-    &freeze_command, &thaw_command,   &grow_command,   &probe_command,
+    &mount_command, &umount_command, &flush_command,    &status_command, &stats_command,
+    &check_command, &attach_command, &detach_command,   &freeze_command, &thaw_command,
+    &grow_command,  &probe_command,  &discover_command,
 };
 
 static void print_overview(FILE *stream)
@@ -21,7 +21,7 @@ static void print_overview(FILE *stream)
           "Commands:\n",
           stream);
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
-        fprintf(stream, "  %-7s %s\n", commands[i]->name, commands[i]->summary);
+        fprintf(stream, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\nExample:\n"
           "  bassctl mount iscsi://192.0.2.7/iqn.2016-10.com.example:data/1 /srv/data\n"
           "  bassctl status /srv/data\n"

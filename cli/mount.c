@@ -1,6 +1,7 @@
 #include "agent/control/report.h"
 #include "cli/arguments.h"
 #include "cli/launch.h"
+#include "cli/remount.h"
 
 static int run(int argc, char **argv)
 {
@@ -9,10 +10,18 @@ static int run(int argc, char **argv)
         {"options", 'o', 0, G_OPTION_ARG_FILENAME_ARRAY, &lists, NULL, NULL},
         {0},
     };
-    if (!parse_arguments(&mount_command, flags, 2, 2, &argc, argv))
+    if (!parse_arguments(&mount_command, flags, 1, 2, &argc, argv))
         return EXIT_USAGE;
+    g_autofree char *list = lists ? g_strjoinv(",", lists) : NULL;
+    if (list && is_remount(list))
+        return remount(argv[argc - 1], list);
+    if (argc == 2 && argument_is_source(argv[1]))
+        return usage_error(&mount_command, "too few arguments: a source needs a mount point");
+
     g_autoptr(json_object) status = NULL;
-    struct invocation invocation = {.source = argv[1], .mountpoint = argv[2]};
+    struct invocation invocation =
+        argc == 2 ? (struct invocation){.config_path = argv[1]}
+                  : (struct invocation){.source = argv[1], .mountpoint = argv[2]};
     int result = launch_daemon(invocation, lists, NULL, &status);
     if (result == 0)
         report_log_notes(status);
@@ -21,11 +30,12 @@ static int run(int argc, char **argv)
 
 const struct command mount_command = {
     .name = "mount",
-    .arguments = "SOURCE MOUNTPOINT [-o OPTION,...]",
+    .arguments = "{SOURCE MOUNTPOINT | CONFIG} [-o OPTION,...]",
     .summary = "Mount a LUN or a directory, and return once it is usable",
     .details =
         "SOURCE is iscsi://HOST[:PORT]/IQN/LUN, or a directory on ext4 or XFS, which may be its\n"
-        "own MOUNTPOINT. What a dead mount has left at MOUNTPOINT is cleared first.\n"
+        "own MOUNTPOINT. CONFIG is a file that names both, as bassd takes it. What a dead mount\n"
+        "has left at MOUNTPOINT is cleared first.\n"
         "\n"
         "Options, the default first:\n"
         "  mailbox=auto|off|LUN      find bass-target's mailbox, do without, or name it\n"
@@ -43,11 +53,14 @@ const struct command mount_command = {
         "  initiator-name=IQN        instead of this host's\n"
         "  partition=N, uuid=UUID    which file system on the LUN\n"
         "  ro                        read-only\n"
-        "  fs-options=OPTION,...     for the file system, such as noatime,discard\n"
+        "  fs-options=OPTION,...     for the file system, such as noatime,discard;\n"
+        "                              those of ext4 and XFS may also stand alone\n"
         "  takeover                  take the LUN from a host that has died\n"
+        "  remount                   change ro, nosuid, nodev or noexec of MOUNTPOINT\n"
         "\n"
         "Examples:\n"
         "  bassctl mount iscsi://192.0.2.7/iqn.2016-10.com.example:data/1 /srv/data\n"
+        "  bassctl mount /etc/bass/data.conf\n"
         "  bassctl mount /var/lib/graphite /var/lib/graphite -o 'absorb=*.wsp,memory=1G'\n",
     .run = run,
 };

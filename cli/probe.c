@@ -6,6 +6,7 @@
 #include "agent/config/values.h"
 #include "cli/arguments.h"
 #include "cli/probe_report.h"
+#include "common/page_size.h"
 #include "common/text.h"
 #include "common/util.h"
 
@@ -44,7 +45,7 @@ static int observe(const char *path, uint64_t duration_us, struct probe_report *
                    struct error *error)
 {
     struct watch *watch;
-    int code = watched_mount_find(path, &result->mount, error);
+    int code = page_size_check(error) ?: watched_mount_find(path, &result->mount, error);
     if (code == 0)
         code = watch_start(&result->mount, &watch, error);
     if (code != 0)

@@ -50,7 +50,7 @@ static bool xfs_has_shut_down(struct instance *instance)
     return down;
 }
 
-static char *find_trouble(struct instance *instance)
+static char *find_trouble(struct instance *instance, const struct mount_entry *visible)
 {
     char *failure = report_failure(instance->stats);
     if (failure)
@@ -59,6 +59,11 @@ static char *find_trouble(struct instance *instance)
         return g_strdup("ext4 has met errors: see dmesg, then unmount it and run e2fsck");
     if (xfs_has_shut_down(instance))
         return g_strdup("XFS has shut down: see dmesg, then unmount with --force and mount again");
+    if (mount_has_option(visible, "nobarrier"))
+        return g_strdup(
+            "after a remount with nobarrier, fsync is not durable: remount with barrier");
+    if (instance->remount_is_partial)
+        return g_strdup("the file system below has not followed a remount: see the log");
     return NULL;
 }
 
@@ -79,7 +84,9 @@ static json_object *report_warnings(const struct instance *instance)
 json_object *instance_status(struct instance *instance)
 {
     enum phase phase = instance->phase;
-    g_autofree char *trouble = find_trouble(instance);
+    g_autoptr(GPtrArray) table = mount_table_read();
+    const struct mount_entry *visible = mount_table_of(table, instance->visible_device);
+    g_autofree char *trouble = find_trouble(instance, visible);
     const struct record *record = &instance->record;
     json_object *status;
     if (phase == PHASE_STOPPING)
@@ -94,8 +101,9 @@ json_object *instance_status(struct instance *instance)
     uint64_t uptime = (now_us() - instance->started_us) / US_PER_SECOND;
     json_object_object_add(status, "features", report_features(instance->stats));
     json_object_object_add(status, "warnings", report_warnings(instance));
-    json_object_object_add(status, "read_only",
-                           json_object_new_boolean(instance->options.read_only));
+    bool read_only = instance->options.read_only || mount_has_option(visible, "ro");
+    json_object_object_add(status, "read_only", json_object_new_boolean(read_only));
+    json_object_object_add(status, "options", json_text(instance->option_list ?: ""));
     json_object_object_add(status, "uptime_seconds", json_object_new_uint64(uptime));
     json_object_object_add(status, "version", json_text(BASS_VERSION));
     return status;

@@ -47,6 +47,15 @@ int syncer_main(const char *path)
     return fd < 0 || syncfs(fd) < 0 ? errno : 0;
 }
 
+static int run_syncer(const char *path)
+{
+    int status;
+    pid_t pid = helper_start("--syncer", path, -1, -1);
+    if (pid < 0 || waitpid(pid, &status, 0) < 0)
+        return pid < 0 ? pid : -errno;
+    return WIFEXITED(status) ? -WEXITSTATUS(status) : -EINTR;
+}
+
 /*
  * Stores to a mapping of an absorbing file sit in the kernel's cache above the overlay. bassd
  * cannot ask for them itself: killed with its own mount open, it would wait for itself forever.
@@ -61,11 +70,11 @@ int instance_collect_mapped_pages(const struct instance *instance)
     if (hidden && instance->placeholder.fd < 0)
         return -MOUNT_IS_HIDDEN;
 
-    int status;
-    pid_t pid = helper_start("--syncer", hidden ? instance->placeholder.path : mount->path, -1, -1);
-    if (pid < 0 || waitpid(pid, &status, 0) < 0)
-        return pid < 0 ? pid : -errno;
-    return WIFEXITED(status) ? -WEXITSTATUS(status) : -EINTR;
+    /* The helper may be the last user of a detached mount, and its exit then the unmount. */
+    instance_defer_unmount(instance, false);
+    int result = run_syncer(hidden ? instance->placeholder.path : mount->path);
+    instance_defer_unmount(instance, true);
+    return result;
 }
 
 const char *instance_sync_problem(int result)

@@ -24,6 +24,7 @@ enum phase {
 
 struct instance {
     struct options options;
+    const char *option_list; /* as given to -o, or NULL */
     bool attach_only;
     struct stats *stats;
     GPtrArray *warnings;
@@ -43,6 +44,9 @@ struct instance {
     int directory_fd;   /* a directory source: locks it, and keeps its disk from being unmounted */
     struct lower lower; /* closed with overlay=off, so that umount(8) really unmounts */
     pid_t freezer;
+
+    bool shown_read_only, lower_is_read_only; /* the overlay as last seen; the lower by a remount */
+    _Atomic bool remount_is_partial;          /* the lower could not follow */
 
     struct loop placeholder;
     dev_t visible_device;         /* of what we mounted at the mount point; 0 before that */
@@ -68,6 +72,9 @@ int instance_reach_lower(const struct instance *instance, struct lower *lower, s
 /* check.c: what a mount would find. */
 int instance_check(struct instance *instance, json_object **result, struct error *error);
 
+/* discover.c: the LUNs of the source's host. It changes the options. */
+int instance_discover(struct instance *instance, json_object **result, struct error *error);
+
 /* answers.c */
 json_object *instance_status(struct instance *instance);
 json_object *instance_answer(enum request request, void *instance);
@@ -88,7 +95,12 @@ int instance_freeze(struct instance *instance, struct error *error);
 int instance_thaw(struct instance *instance, struct error *error);
 int freezer_main(void);
 
+/* remount.c: brings the lower file system into line with the visible mount, if that has changed. */
+int instance_follow_remount(struct instance *instance, struct error *error);
+
 /* stop.c */
+/* While on, another process's umount(2) of the overlay returns only after instance_stop(). */
+void instance_defer_unmount(const struct instance *instance, bool defer);
 /* Flushes and unmounts, or fails and leaves the mount as it was. */
 int instance_unmount(struct instance *instance, struct error *error);
 /* Takes everything down, busy or not. An error means that something may not be durable. */

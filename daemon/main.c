@@ -6,19 +6,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "agent/config/load.h"
 #include "agent/config/values.h"
 #include "agent/control/report.h"
+#include "common/inherited.h"
 #include "common/log.h"
+#include "common/page_size.h"
 #include "common/util.h"
 #include "daemon/instance.h"
 
 #define EXIT_USAGE 2
-#define DESCRIPTORS_WANTED (1024 * 1024)
 
 static const char usage[] =
     "Usage: bassd --config CONFIG\n"
@@ -50,6 +50,7 @@ static void parse_arguments(int argc, char **argv, struct arguments *arguments)
         {"config", required_argument, NULL, 'c'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
+        {"host", required_argument, NULL, 'H'},
         {"source", required_argument, NULL, 's'},
         {"mountpoint", required_argument, NULL, 'm'},
         {"options", required_argument, NULL, 'o'},
@@ -75,6 +76,8 @@ static void parse_arguments(int argc, char **argv, struct arguments *arguments)
             exit(EXIT_USAGE);
         if (code == 'c')
             invocation->config_path = optarg;
+        if (code == 'H')
+            invocation->host = optarg;
         if (code == 's')
             invocation->source = optarg;
         if (code == 'm')
@@ -86,8 +89,8 @@ static void parse_arguments(int argc, char **argv, struct arguments *arguments)
         arguments->attach |= code == 'a';
         arguments->check |= code == 'k';
     }
-    if (optind < argc ||
-        !(invocation->config_path || (invocation->source && arguments->reply_fd >= 0))) {
+    bool from_bassctl = (invocation->source || invocation->host) && arguments->reply_fd >= 0;
+    if (optind < argc || !(invocation->config_path || from_bassctl)) {
         log_error("usage: bassd --config CONFIG (see 'bassd --help')");
         exit(EXIT_USAGE);
     }
@@ -96,19 +99,25 @@ static void parse_arguments(int argc, char **argv, struct arguments *arguments)
 /* Each is tried, and we go on without it. The volume inherits them. */
 static void prepare_process(void)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        rlim_t wanted = MAX(limit.rlim_max, DESCRIPTORS_WANTED);
-        if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){wanted, wanted}) < 0)
-            setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-    }
+    limits_lift();
     /* Our memory is bounded, and our death takes a file system from every program on it. */
     AUTO_CLOSE int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
     if (fd >= 0)
         dprintf(fd, "-1000\n");
-    signal(SIGPIPE, SIG_IGN);
+    signals_ignore_stray();
     signal(SIGCHLD, SIG_DFL);
     signal(SIGALRM, SIG_DFL);
+}
+
+static int check_limits(struct instance *instance, struct error *error)
+{
+    if (limit_remains(RLIMIT_AS) || limit_remains(RLIMIT_DATA))
+        g_ptr_array_add(instance->warnings,
+                        g_strdup("bassd has a hard limit on its memory (ulimit -v or -d), and "
+                                 "the mount dies if it reaches that"));
+    const struct options *options = &instance->options;
+    bool writes_files = options->overlay && !options->read_only && !instance->attach_only;
+    return limit_refuse(RLIMIT_CPU, error) ?: writes_files ? limit_refuse(RLIMIT_FSIZE, error) : 0;
 }
 
 /* The caller's directory may be on something that is to be unmounted. */
@@ -144,7 +153,7 @@ static int prepare(struct instance *instance, struct error *error)
     if (!instance->stats)
         return fail(error, -ENOMEM, "out of memory");
     prepare_process();
-    int result = options_complete(&instance->options, error);
+    int result = page_size_check(error) ?: options_complete(&instance->options, error);
     if (result == 0)
         result = instance_resolve_paths(instance, error);
     return result < 0 ? result : leave_directory(error);
@@ -159,11 +168,13 @@ static int complain(const struct arguments *arguments, const struct error *error
     return status;
 }
 
-static int run_check(struct instance *instance, const struct arguments *arguments)
+static int run_inspection(struct instance *instance, const struct arguments *arguments)
 {
     struct error error, ignored;
     json_object *findings = NULL;
-    int result = instance_check(instance, &findings, &error);
+    int result = arguments->invocation.host
+                     ? instance_discover(instance, &findings, &error)
+                     : check_limits(instance, &error) ?: instance_check(instance, &findings, &error);
     instance_stop(instance, &ignored);
     if (result < 0)
         return complain(arguments, &error, EXIT_FAILURE);
@@ -174,7 +185,7 @@ static int run_mount(struct instance *instance, struct arguments *arguments)
 {
     struct error error, ignored;
     AUTO_CLOSE int signal_fd = open_signals(&error);
-    int result = signal_fd < 0 ? signal_fd : instance_start(instance, &error);
+    int result = signal_fd < 0 ? signal_fd : check_limits(instance, &error) ?: instance_start(instance, &error);
     if (result == 0) {
         g_autoptr(json_object) status = instance_status(instance);
         report_log_notes(status);
@@ -198,7 +209,9 @@ static int run(struct instance *instance, struct arguments *arguments)
     if (prepare(instance, &error) < 0)
         return complain(arguments, &error, EXIT_FAILURE);
     instance->attach_only = arguments->attach;
-    return arguments->check ? run_check(instance, arguments) : run_mount(instance, arguments);
+    instance->option_list = arguments->invocation.list;
+    bool inspects = arguments->check || arguments->invocation.host;
+    return inspects ? run_inspection(instance, arguments) : run_mount(instance, arguments);
 }
 
 int main(int argc, char **argv)

@@ -1,7 +1,9 @@
 /* The main thread's life between start and stop. */
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/signalfd.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
@@ -27,6 +29,8 @@ static int carry_out(struct instance *instance, enum request request, json_objec
         return instance_grow(instance, result, error);
     case REQUEST_STOP:
         return instance_unmount(instance, error);
+    case REQUEST_REMOUNT:
+        return instance_follow_remount(instance, error);
     default:
         return 0;
     }
@@ -63,7 +67,18 @@ static bool is_visible(const struct instance *instance)
 struct ending {
     int caller_fd; /* who asked for it, if anyone */
     bool aborted;
+    bool unmounted; /* by a process that is still waiting in umount(2) */
 };
+
+static bool take_stop_signal(int signal_fd)
+{
+    struct signalfd_siginfo signal;
+    if (read(signal_fd, &signal, sizeof signal) != sizeof signal)
+        return false;
+    if (signal.ssi_signo == SIGHUP)
+        log_info("SIGHUP changes nothing: options are read when mounting, and SIGTERM unmounts");
+    return signal.ssi_signo != SIGHUP;
+}
 
 static struct ending wait_for_end(struct instance *instance, int signal_fd)
 {
@@ -75,7 +90,8 @@ static struct ending wait_for_end(struct instance *instance, int signal_fd)
         COUNT
     };
     bool native = !instance->overlay && !instance->attach_only;
-    AUTO_CLOSE int table_fd = native ? open(MOUNT_TABLE_PATH, O_RDONLY | O_CLOEXEC) : -1;
+    AUTO_CLOSE int table_fd =
+        instance->attach_only ? -1 : open(MOUNT_TABLE_PATH, O_RDONLY | O_CLOEXEC);
     struct pollfd watched[COUNT] = {
         [SIGNAL] = {.fd = signal_fd, .events = POLLIN},
         [JOB] = {.fd = server_job_fd(instance->server), .events = POLLIN},
@@ -84,15 +100,19 @@ static struct ending wait_for_end(struct instance *instance, int signal_fd)
         [MOUNTS] = {.fd = table_fd, .events = POLLPRI},
     };
     for (;;) {
+        struct error logged;
+        instance_follow_remount(instance, &logged);
         bool lingering = native && !is_visible(instance);
         if (lingering && !loop_is_claimed(&instance->loop))
             return (struct ending){.caller_fd = -1};
         if (poll_until(watched, COUNT, lingering ? now_us() + LINGER_CHECK_US : UINT64_MAX) <= 0)
             continue;
-        if (watched[OVERLAY].revents)
-            return (struct ending){.caller_fd = -1, .aborted = is_visible(instance)};
+        if (watched[OVERLAY].revents) {
+            bool visible = is_visible(instance);
+            return (struct ending){.caller_fd = -1, .aborted = visible, .unmounted = !visible};
+        }
         int caller_fd = watched[JOB].revents ? do_job(instance) : -1;
-        if (caller_fd >= 0 || watched[SIGNAL].revents)
+        if (caller_fd >= 0 || (watched[SIGNAL].revents && take_stop_signal(signal_fd)))
             return (struct ending){.caller_fd = caller_fd};
     }
 }
@@ -108,6 +128,9 @@ int instance_serve(struct instance *instance, int signal_fd)
     if (ending.aborted)
         log_error("the FUSE connection of %s was aborted", path);
 
+    /* umount(2) returns when this closes, and whoever called it may then take a snapshot. */
+    AUTO_CLOSE int connection_fd =
+        ending.unmounted ? overlay_hold_connection(instance->overlay) : -1;
     struct error error;
     bool durable = instance_stop(instance, &error) == 0;
     if (durable)

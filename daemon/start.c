@@ -185,6 +185,8 @@ static int show_overlay(struct instance *instance, struct error *error)
     if (!mount_is_overlay(mount))
         return fail(error, -ENOENT, "the new mount is missing from " MOUNT_TABLE_PATH);
     instance->visible_device = mount->device;
+    instance->shown_read_only = instance->options.read_only;
+    instance_defer_unmount(instance, true);
     return 0;
 }
 

@@ -44,6 +44,21 @@ static bool becomes_unclaimed(const struct loop *loop, unsigned wait_ms)
     return true;
 }
 
+void instance_defer_unmount(const struct instance *instance, bool defer)
+{
+    if (instance->overlay)
+        overlay_defer_unmount(instance->overlay, defer);
+}
+
+/* An unmount by anyone else waits for this thread, so its own must not. */
+static int unmount_now(struct instance *instance, const char *path, int flags)
+{
+    instance_defer_unmount(instance, false);
+    int result = umount2(path, flags | UMOUNT_NOFOLLOW);
+    instance_defer_unmount(instance, true);
+    return result;
+}
+
 static int unmount_visible(struct instance *instance, struct error *error)
 {
     const char *path = instance->options.mountpoint;
@@ -59,7 +74,7 @@ static int unmount_visible(struct instance *instance, struct error *error)
     if (other)
         return fail(error, -EBUSY, "%s is busy: it is also mounted at %s", path, other->path);
 
-    if (umount2(path, UMOUNT_NOFOLLOW) == 0)
+    if (unmount_now(instance, path, 0) == 0)
         return 0;
     if (errno != EBUSY)
         return fail_errno(error, "cannot unmount %s", path);
@@ -78,7 +93,7 @@ static int retire_lower(struct instance *instance)
     AUTO_LOWER struct lower lower = LOWER_NONE;
     struct error ignored;
     int result = instance_reach_lower(instance, &lower, &ignored);
-    return result == 0 ? lower_make_read_only(&lower) : result == -ENOENT ? 0 : result;
+    return result == 0 ? lower_set_read_only(&lower, true) : result == -ENOENT ? 0 : result;
 }
 
 static int release_attachment(struct instance *instance, struct error *error)
@@ -123,7 +138,7 @@ static void detach_visible(struct instance *instance)
     g_autoptr(GPtrArray) table = mount_table_read();
     const struct mount_entry *mount = mount_table_at(table, instance->options.mountpoint);
     if (mount && instance->visible_device && mount->device == instance->visible_device &&
-        umount2(mount->path, MNT_DETACH | UMOUNT_NOFOLLOW) < 0)
+        unmount_now(instance, mount->path, MNT_DETACH) < 0)
         log_warning("cannot unmount %s: %m", mount->path);
 }
 
@@ -151,7 +166,7 @@ static int stop_lower(struct instance *instance)
     int reached = instance_reach_lower(instance, &lower, &ignored);
     if (reached < 0)
         return reached == -ENOENT ? result : reached;
-    if (lower_make_read_only(&lower) < 0)
+    if (lower_set_read_only(&lower, true) < 0)
         log_warning("%s is still in use: what was written is kept, and further use will fail",
                     instance->options.mountpoint);
     int shut = lower_shut_down(&lower, true);

@@ -11,6 +11,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "common/inherited.h"
 #include "common/log.h"
 #include "common/vigil.h"
 #include "fuse/connection.h"
@@ -132,9 +133,9 @@ static void isolate(int fuse_fd)
 
     sigset_t none;
     sigemptyset(&none);
-    const int ignored[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGTSTP};
-    for (size_t i = 0; i < G_N_ELEMENTS(ignored); i++)
-        signal(ignored[i], SIG_IGN);
+    signals_ignore_stray();
+    signal(SIGINT, SIG_IGN);
+    signal(SIGTERM, SIG_IGN);
     signal(SIGALRM, SIG_DFL);
     sigprocmask(SIG_SETMASK, &none, NULL);
 

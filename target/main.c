@@ -7,6 +7,7 @@
 #include <sys/signalfd.h>
 #include <systemd/sd-daemon.h>
 
+#include "common/inherited.h"
 #include "common/log.h"
 #include "fuse/mailbox_file.h"
 
@@ -34,9 +35,8 @@ static int open_stop_signals(struct error *error)
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGHUP);
     sigprocmask(SIG_BLOCK, &signals, NULL);
-    signal(SIGPIPE, SIG_IGN);
+    signals_ignore_stray();
     int fd = signalfd(-1, &signals, SFD_CLOEXEC);
     return fd < 0 ? fail_errno(error, "cannot watch for signals") : fd;
 }
@@ -46,9 +46,10 @@ static int run(const char *volume_path, const char *mailbox_path, struct error *
     AUTO_CLOSE int stop_fd = open_stop_signals(error);
     if (stop_fd < 0)
         return stop_fd;
+    limits_lift();
     struct store *store;
-    int result = store_open(volume_path, &store, error);
-    if (result < 0)
+    int result = limit_refuse(RLIMIT_CPU, error) ?: limit_refuse(RLIMIT_FSIZE, error) ?: store_open(volume_path, &store, error);
+    if (result != 0)
         return result;
 
     struct receiver *receiver = receiver_new(store, random_id());

@@ -17,6 +17,7 @@ static const char *const lines[] = {
     [REQUEST_GROW] = "grow\n",
     [REQUEST_STOP] = "stop\n",
     [REQUEST_STOP_BY_FORCE] = "stop force\n",
+    [REQUEST_REMOUNT] = "remount\n",
 };
 
 const char *request_line(enum request request)

@@ -27,6 +27,7 @@ enum request {
     REQUEST_GROW,
     REQUEST_STOP,
     REQUEST_STOP_BY_FORCE,
+    REQUEST_REMOUNT, /* the flags of the visible mount have changed */
 };
 
 /* The line, with its newline. */

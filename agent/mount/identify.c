@@ -70,6 +70,19 @@ static int read_partitions(const struct lun_file *lun, GArray *regions, struct e
     return 0;
 }
 
+int identify_all(const struct lun_file *lun, GArray **regions, struct error *error)
+{
+    struct region whole = {0};
+    g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(struct region));
+    int result = read_contents(lun, &whole, error) ?: read_partitions(lun, found, error);
+    if (result < 0)
+        return result;
+    if (*whole.type || found->len == 0)
+        g_array_prepend_val(found, whole);
+    *regions = g_steal_pointer(&found);
+    return 0;
+}
+
 int identify_partition(const struct lun_file *lun, unsigned number, struct region *region,
                        struct error *error)
 {

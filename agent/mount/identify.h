@@ -1,6 +1,7 @@
 /* Finding the file system on a LUN. It only reads. */
 #pragma once
 
+#include <glib.h>
 #include <stdint.h>
 
 #include "agent/config/options.h"
@@ -26,6 +27,9 @@ struct region {
  */
 int identify_file_system(const struct lun_file *lun, const struct options *options,
                          struct region *region, struct error *error);
+
+/* Each partition as a struct region; and before them the whole LUN, if it is used or has none. */
+int identify_all(const struct lun_file *lun, GArray **regions, struct error *error);
 
 /* Finds a partition, whatever it holds. */
 int identify_partition(const struct lun_file *lun, unsigned number, struct region *region,

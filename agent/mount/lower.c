@@ -130,10 +130,10 @@ void lower_close(struct lower *lower)
     close_fd(&lower->mount_fd);
 }
 
-int lower_make_read_only(const struct lower *lower)
+int lower_set_read_only(const struct lower *lower, bool read_only)
 {
     AUTO_CLOSE int context = fspick(lower->root_fd, "", FSPICK_CLOEXEC | FSPICK_EMPTY_PATH);
-    if (context < 0 || set_word(context, "ro") < 0 ||
+    if (context < 0 || set_word(context, read_only ? "ro" : "rw") < 0 ||
         fsconfig(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0) < 0)
         return -errno;
     return 0;

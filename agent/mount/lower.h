@@ -30,8 +30,8 @@ int lower_adopt(int mount_fd, unsigned attributes, struct lower *lower, struct e
 
 void lower_close(struct lower *lower);
 
-/* Leaves the file system clean on disk. Fails while anyone has a file open for writing. */
-int lower_make_read_only(const struct lower *lower);
+/* Read-only leaves the file system clean on disk, and fails while a file is open for writing. */
+int lower_set_read_only(const struct lower *lower, bool read_only);
 
 /* Makes all later use fail, in every mount; with `flush`, after writing everything out. */
 int lower_shut_down(const struct lower *lower, bool flush);

@@ -11,7 +11,8 @@ enum {
     FIELD_PARENT,
     FIELD_DEVICE,
     FIELD_PATH = 4,
-    FIELD_FIRST_OPTIONAL = 6
+    FIELD_OPTIONS,
+    FIELD_FIRST_OPTIONAL
 };
 
 static void entry_free(void *pointer)
@@ -19,6 +20,7 @@ static void entry_free(void *pointer)
     struct mount_entry *entry = pointer;
     g_free(entry->path);
     g_free(entry->type);
+    g_free(entry->options);
     g_free(entry->super_options);
     g_free(entry);
 }
@@ -63,6 +65,7 @@ static struct mount_entry *parse_entry(const char *line)
     entry.device = makedev(number_at(fields[FIELD_DEVICE]), number_at(colon + 1));
     entry.path = unescape(fields[FIELD_PATH]);
     entry.type = unescape(fields[dash + 1]);
+    entry.options = unescape(fields[FIELD_OPTIONS]);
     entry.super_options = unescape(fields[dash + 3]);
     return g_memdup2(&entry, sizeof entry);
 }
@@ -140,6 +143,12 @@ const struct mount_entry *mount_table_bind_of(const GPtrArray *table,
             return entry;
     }
     return NULL;
+}
+
+bool mount_has_option(const struct mount_entry *mount, const char *word)
+{
+    g_auto(GStrv) words = g_strsplit(mount ? mount->super_options : "", ",", -1);
+    return g_strv_contains((const char *const *)words, word);
 }
 
 bool mount_is_overlay(const struct mount_entry *mount)

@@ -13,7 +13,8 @@ struct mount_entry {
     dev_t device;
     char *path;
     char *type;
-    char *super_options;
+    char *options;       /* of this mount */
+    char *super_options; /* of its file system */
 };
 
 /* An array of struct mount_entry, without the lines that make no sense. Does no I/O. */
@@ -31,6 +32,9 @@ const struct mount_entry *mount_table_of(const GPtrArray *table, dev_t device);
 /* Another mount of the same file system that unmounting `mount` would leave, or NULL. */
 const struct mount_entry *mount_table_bind_of(const GPtrArray *table,
                                               const struct mount_entry *mount);
+
+/* Whether the word is among the file system's options. */
+bool mount_has_option(const struct mount_entry *mount, const char *word);
 
 bool mount_is_overlay(const struct mount_entry *mount);
 

@@ -1,33 +1,18 @@
 #include "fuse/overlay/mounts.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/mount.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
+#include "agent/mount/fs_options.h"
 #include "common/util.h"
 
 int mounts_open_lower(struct overlay *overlay, struct error *error)
 {
     overlay->lower_fd = openat(overlay->config.lower_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return overlay->lower_fd < 0 ? fail_errno(error, "cannot open the lower file system") : 0;
-}
-
-static unsigned long mount_flags(const struct overlay_config *config)
-{
-    static const struct {
-        unsigned attribute;
-        unsigned long flag;
-    } pairs[] = {
-        {MOUNT_ATTR_RDONLY, MS_RDONLY},         {MOUNT_ATTR_NOSUID, MS_NOSUID},
-        {MOUNT_ATTR_NODEV, MS_NODEV},           {MOUNT_ATTR_NOEXEC, MS_NOEXEC},
-        {MOUNT_ATTR_NOATIME, MS_NOATIME},       {MOUNT_ATTR_STRICTATIME, MS_STRICTATIME},
-        {MOUNT_ATTR_NODIRATIME, MS_NODIRATIME}, {MOUNT_ATTR_NOSYMFOLLOW, MS_NOSYMFOLLOW},
-    };
-    unsigned long flags = config->options->read_only ? MS_RDONLY : 0;
-    for (size_t i = 0; i < G_N_ELEMENTS(pairs); i++)
-        if (config->mount_attributes & pairs[i].attribute)
-            flags |= pairs[i].flag;
-    return flags;
 }
 
 /* Sends the file system no request. Returns 0 on failure. */
@@ -47,6 +32,38 @@ int mounts_open_visible(const struct overlay *overlay)
     return fd;
 }
 
+/*
+ * The mount table shows the source as it was given, and for fuseblk that must lead to the block
+ * device. So this enters a directory, attached nowhere, in which `name` is a link to the device.
+ */
+static bool enter_directory_with(const char *name, const char *device)
+{
+    AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+    if (context < 0 || fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return false;
+    AUTO_CLOSE int directory = fsmount(context, FSMOUNT_CLOEXEC, 0);
+    g_autofree char *parent = g_path_get_dirname(name);
+    return directory >= 0 && fchdir(directory) == 0 && g_mkdir_with_parents(parent, 0700) == 0 &&
+           symlink(device, name) == 0;
+}
+
+static int mount_overlay(const struct overlay_config *config, const char *settings)
+{
+    const struct options *options = config->options;
+    const char *prefix = options->source.kind == SOURCE_DIRECTORY ? "bass:" : "";
+    g_autofree char *name = g_strconcat(prefix, options->source.text, NULL);
+    const char *device = config->block_device;
+    unsigned long flags =
+        fs_attributes_as_flags(config->mount_attributes) | (options->read_only ? MS_RDONLY : 0);
+
+    const char *source = !device || enter_directory_with(name, device) ? name : device;
+    int result = mount(source, options->mountpoint, device ? "fuseblk.bass" : "fuse.bass", flags,
+                       settings) < 0
+                     ? -errno
+                     : 0;
+    return chdir("/") < 0 ? -errno : result;
+}
+
 int mounts_attach(struct overlay *overlay, struct error *error)
 {
     /*
@@ -62,10 +79,10 @@ int mounts_attach(struct overlay *overlay, struct error *error)
     g_autofree char *settings = g_strdup_printf(
         "fd=%d,rootmode=%o,user_id=0,group_id=0,allow_other,default_permissions,max_read=%zu",
         overlay->kernel.fd, S_IFDIR, KERNEL_MAX_TRANSFER);
-    if (mount(config->block_device ?: config->options->source.text, config->options->mountpoint,
-              config->block_device ? "fuseblk.bass" : "fuse.bass", mount_flags(config),
-              settings) < 0)
-        return fail_errno(error, "cannot mount the overlay at %s", config->options->mountpoint);
+    int result = mount_overlay(config, settings);
+    if (result < 0)
+        return fail(error, result, "cannot mount the overlay at %s: %s",
+                    config->options->mountpoint, strerror(-result));
     overlay->device = device_at(AT_FDCWD, config->options->mountpoint);
     return 0;
 }

@@ -1,0 +1,104 @@
+#include "cli/remount.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+
+#include "agent/config/keys.h"
+#include "agent/config/parse.h"
+#include "agent/config/words.h"
+#include "agent/control/client.h"
+#include "agent/mount/fs_options.h"
+#include "agent/mount/table.h"
+#include "cli/command.h"
+
+#define CHANGEABLE "ro,rw,nosuid,suid,nodev,dev,noexec,exec,nosymfollow,symfollow"
+#define ATIME_ATTRIBUTES (MOUNT_ATTR__ATIME | MOUNT_ATTR_NODIRATIME)
+
+static bool has_word(const char *list, const char *word)
+{
+    g_auto(GStrv) words = words_split(list);
+    return words && g_strv_contains((const char *const *)words, word);
+}
+
+bool is_remount(const char *list)
+{
+    return has_word(list, "remount");
+}
+
+/* mount(8) repeats the options of the fstab line, or else those of the mount table. */
+static int select_words(const char *list, const struct mount_entry *mount, const char *mounted_with,
+                        GString *selected, struct error *error)
+{
+    g_auto(GStrv) words = words_split(list);
+    for (char **word = words; *word; word++) {
+        if (has_word(CHANGEABLE, *word) || has_word(mounted_with, *word))
+            g_string_append_printf(selected, "%s,", *word);
+        else if (!has_word("remount,bind", *word) && !fs_option_is_for_fstab(*word) &&
+                 !has_word(mount->options, *word) && !has_word(mount->super_options, *word))
+            return fail(error, -EINVAL,
+                        "cannot apply '%.*s' to %s while it is mounted: a remount changes only "
+                        "ro, nosuid, nodev, noexec and nosymfollow",
+                        (int)strcspn(*word, "="), *word, mount->path);
+    }
+    return 0;
+}
+
+/* Without flags for atime, the kernel keeps those that the mount has. */
+static int parse_flags(const char *list, unsigned long *flags, struct error *error)
+{
+    g_auto(FsOptions) fs = {0};
+    int result = fs_options_parse(list, 0, &fs, error);
+    if (result == 0)
+        *flags = MS_REMOUNT | fs_attributes_as_flags(fs.attributes & ~ATIME_ATTRIBUTES);
+    return result;
+}
+
+static int find_new_flags(const char *list, const struct mount_entry *mount,
+                          const char *mounted_with, unsigned long *flags, struct error *error)
+{
+    g_autoptr(GString) selected = g_string_new(NULL);
+    g_autofree struct options *options = g_new(struct options, 1);
+    options_init(options);
+    int result = select_words(list, mount, mounted_with, selected, error)
+                     ?: options_parse_list(selected->str, options, error)
+                            ?: parse_flags(options->fs_options, flags, error);
+    if (result == 0)
+        *flags |= (options->read_only ? MS_RDONLY : 0) | (has_word(list, "bind") ? MS_BIND : 0);
+    return result;
+}
+
+static int change(const char *path, const char *list, struct error *error)
+{
+    g_autoptr(json_object) status = NULL;
+    int result = control_call(path, REQUEST_STATUS, UINT64_MAX, &status, error);
+    if (result < 0)
+        return result;
+    g_autoptr(GPtrArray) table = mount_table_read();
+    const struct mount_entry *entry = mount_table_at(table, path);
+    if (!entry)
+        return fail(error, -ENOENT, "nothing is mounted at %s", path);
+    if (strcmp(json_get_text(status, "state"), "frozen") == 0)
+        return fail(error, -EBUSY, "%s is frozen: run 'bassctl thaw' first", path);
+
+    unsigned long before = 0, after = 0;
+    result = parse_flags(entry->options, &before, error)
+                 ?: find_new_flags(list, entry, json_get_text(status, "options"), &after, error);
+    if (result < 0)
+        return result;
+    if (mount(NULL, path, NULL, after, NULL) < 0)
+        return fail_errno(error, "cannot remount %s%s", path,
+                          errno == EBUSY ? ", which has a file open for writing" : "");
+    result = control_call(path, REQUEST_REMOUNT, UINT64_MAX, NULL, error);
+    if (result < 0)
+        mount(NULL, path, NULL, before | (after & MS_BIND), NULL);
+    return result;
+}
+
+int remount(const char *path, const char *list)
+{
+    g_autofree char *mountpoint = path_resolve(path);
+    struct error error;
+    return change(mountpoint, list, &error) < 0 ? report(&error) : EXIT_SUCCESS;
+}

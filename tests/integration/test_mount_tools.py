@@ -1,0 +1,199 @@
+"""mount(8), umount(8), findmnt and fstab, as operators use them on any file system."""
+
+import errno
+import os
+from pathlib import Path
+
+import pytest
+from faults.support import PATIENCE, background, marked, small_image, still_waits, write_synced
+from operating import (
+    CHANGED,
+    changed,
+    cold_image,
+    refusal,
+    refused_mount,
+    snapshot,
+    status_of,
+    write_config,
+)
+
+from lab import BUILD, run, wait_for
+from lab.image import loop_device
+from lab.store import StorageHost
+
+HELPER = Path(__file__).parents[2] / "packaging/mount.bass"
+
+with_and_without_overlay = pytest.mark.parametrize("overlay", ["overlay=on", "overlay=off"])
+
+
+def needs_recovery(image):
+    if image.fs == "xfs":
+        with loop_device(image.path) as device:
+            return "<CLEAN>" not in run("xfs_logprint", "-t", device).stdout
+    return "needs_recovery" in run("dumpe2fs", "-h", image.path).stdout
+
+
+@pytest.fixture
+def mount8(rig):
+    """mount(8), with our helper where it looks for one, in this mount namespace only."""
+    helpers, sbin = rig.directory("helpers"), Path("/sbin").resolve()
+    for name in ("mount.bass", "mount.fuseblk.bass"):
+        (helpers / name).write_text(HELPER.read_text().replace("/usr/sbin/", f"{BUILD}/"))
+        (helpers / name).chmod(0o755)
+    run("mount", "-t", "overlay", "-o", f"lowerdir={helpers}:{sbin}", "helpers", sbin)
+    rig.defer(lambda: run("umount", "--lazy", sbin))
+    return lambda *words, **options: run("mount", *words, env=rig.env, **options)
+
+
+@with_and_without_overlay
+@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+def test_umount_returns_when_the_journal_is_closed_at_the_target(rig, fs, overlay):
+    host = StorageHost(rig, cold_image(rig, fs))
+    host.volume.link.shape(20_000)
+    mount = rig.mount(host.volume, overlay)
+    with changed(mount.path):
+        pass
+    run("umount", mount.path)
+    host.power_off()
+    assert not needs_recovery(host.image)
+    assert host.image.read_file("cold") == CHANGED
+
+
+def test_after_umount_the_lun_and_a_directorys_disk_are_free(rig, volume):
+    volume.link.shape(20_000)
+    mount = rig.mount(volume)
+    run("umount", mount.path)
+    assert os.listdir(rig.env["BASS_RUN_DIR"]) == []
+    assert "the LUN is free" in rig.bassctl("check", volume.target.url()).stdout
+    with volume.image.mounted() as disk:
+        run("umount", rig.mount(disk).path)
+
+
+def test_the_last_close_after_a_lazy_umount_ends_the_mount(rig):
+    volume = rig.volume(cold_image(rig))
+    mount = rig.mount(volume)
+    with changed(mount.path):
+        run("umount", "--lazy", mount.path)
+        mount.flush()
+    assert not needs_recovery(volume.image)
+    assert volume.image.read_file("cold") == CHANGED
+
+
+def test_umount_waits_for_a_target_that_is_away(rig, volume):
+    mount = rig.mount(volume)
+    write_synced(mount, "file", marked(b"file"))
+    mount.flush()
+    with volume.link.stalled():
+        unmounting = background(run, "umount", mount.path)
+        assert still_waits(unmounting)
+        wait_for(lambda: status_of(rig, mount.path)["state"] == "stopping", "the status")
+    unmounting.result(PATIENCE)
+    assert not needs_recovery(volume.image)
+
+
+def test_the_mount_table_names_the_source(rig, volume):
+    disk = rig.disk()
+    for source, shown in ((volume.url, volume.url), (disk, f"bass:{disk}")):
+        with rig.mount(source) as mount:
+            assert run("findmnt", "-nro", "SOURCE", mount.path).stdout == f"{shown}\n"
+            assert run("df", "--output=source", mount.path).stdout.split()[-1] == shown
+    with rig.mount(volume, "overlay=off") as mount:
+        assert (
+            run("findmnt", "-nro", "SOURCE", mount.path).stdout.strip() == mount.status()["device"]
+        )
+
+
+@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+def test_remount_closes_the_journal_and_opens_it_again(rig, mount8, fs):
+    volume = rig.volume(cold_image(rig, fs))
+    with rig.mount(volume, "noatime", "nosuid") as mount:
+        with changed(mount.path):
+            assert "open for writing" in mount8("-o", "remount,ro", mount.path, check=False).stderr
+        mount8("-o", "remount,ro,noexec", mount.path)
+        copy = snapshot(rig, volume.image)
+        assert not needs_recovery(copy) and copy.read_file("cold") == CHANGED
+        assert (mount.status()["read_only"], mount.status()["state"]) == (True, "ok")
+        flags = os.ST_RDONLY | os.ST_NOEXEC | os.ST_NOSUID | os.ST_NOATIME
+        assert os.statvfs(mount.path).f_flag & flags == flags
+
+        mount8("-o", "remount,rw,exec", mount.path)
+        assert os.statvfs(mount.path).f_flag & flags == os.ST_NOSUID | os.ST_NOATIME
+        write_synced(mount, "file", marked(b"file"))
+        assert not mount.status()["read_only"]
+    assert volume.image.read_file("file") == marked(b"file")
+
+
+def test_a_remount_without_the_helper_is_followed_too(rig, volume):
+    with rig.mount(volume) as mount:
+        run("mount", "--internal-only", "-o", "remount,ro", mount.path)
+        assert mount.status()["read_only"]
+        wait_for(lambda: not needs_recovery(volume.image), "the journal to close")
+
+
+def test_a_remount_that_cannot_be_done_is_refused_and_undone(rig, mount8):
+    volume = rig.volume(cold_image(rig))
+    with rig.mount(volume) as mount:
+        for word in ("commit=7", "memory=1G", "nonsense", "noatime", "sync"):
+            result = mount8("-o", f"remount,{word}", mount.path, check=False)
+            assert result.returncode == 32 and f"'{word.split('=')[0]}'" in result.stderr
+        with (mount.path / "cold").open("rb"):
+            (mount.path / "cold").open("r+b").close()
+            assert "still open" in mount8("-o", "remount,ro", mount.path, check=False).stderr
+        write_synced(mount, "file", marked(b"file"))
+        wait_for(lambda: mount.status()["state"] == "ok", "the mount to be as it was")
+    with rig.mount(volume, "ro") as mount:
+        assert "mounted with ro" in mount8("-o", "remount,rw", mount.path, check=False).stderr
+        with pytest.raises(OSError) as raised:
+            (mount.path / "new").touch()
+        assert raised.value.errno == errno.EROFS
+
+
+def test_a_remount_of_the_file_system_itself_shows_in_the_status(rig, volume):
+    with rig.mount(volume, "overlay=off") as mount:
+        run("mount", "-o", "remount,nobarrier", mount.path)
+        assert "not durable" in mount.status()["reason"]
+        run("mount", "-o", "remount,barrier,ro", mount.path)
+        assert (mount.status()["read_only"], mount.status()["state"]) == (True, "ok")
+
+
+@with_and_without_overlay
+def test_an_fstab_line_from_ext4_mounts_and_remounts(rig, mount8, overlay):
+    volume = rig.volume(small_image(rig), thin_provisioning=1)
+    fstab, path = rig.path / "fstab", rig.directory()
+    source = f"iscsi://{volume.link.port},1/{volume.target.iqn.replace(':', '%3A')}/1"
+    options = f"defaults,nofail,errors=remount-ro,discard,memory=64M,fs-options=nodev,{overlay}"
+    fstab.write_text(f"{source} {path} bass {options} 0 0\n")
+    for _ in range(2):
+        mount8("--fstab", fstab, "--all")
+    device = Path(status_of(rig, path)["device"]).name
+    in_effect = Path(f"/proc/fs/ext4/{device}/options").read_text().split()
+    assert {"errors=remount-ro", "discard"} <= set(in_effect)
+
+    mount8("--fstab", fstab, "-o", "remount,ro", path)
+    assert not needs_recovery(volume.image) and os.statvfs(path).f_flag & os.ST_NODEV
+    fstab.write_text(fstab.read_text().replace("64M", "1G"))
+    assert "'memory'" in mount8("--fstab", fstab, "-o", "remount", path, check=False).stderr
+    run("umount", path)
+
+
+def test_mount_takes_a_configuration_file(rig, volume):
+    path = rig.directory("mount")
+    config = write_config(rig, volume.url, path, "fs-options = defaults,_netdev,noexec")
+    rig.bassctl("mount", config, "-o", "ro")
+    flags = os.ST_RDONLY | os.ST_NOEXEC
+    assert os.statvfs(path).f_flag & flags == flags
+    rig.bassctl("umount", path)
+    assert "needs a mount point" in refusal(rig, "mount", volume.url, status=2)
+
+
+def test_a_fifo_or_a_device_is_no_configuration(rig, volume):
+    fifo = rig.path / "fifo"
+    os.mkfifo(fifo, 0o600)
+    for path in (fifo, "/dev/null", "/dev/zero", "/dev/ptmx"):
+        for command in ("mount", "check"):
+            assert "not a regular file" in refusal(rig, command, path, status=2)
+    assert "not a regular file" in refused_mount(rig, volume.url, "credentials=/dev/ptmx")
+    result = run(BUILD / "bassd", "--config", fifo, env=rig.env, check=False, timeout=30)
+    assert result.returncode == 2 and "pipe" in result.stderr
+    background(fifo.write_text, "[volume]\nsource = /srv\n")
+    assert "no mountpoint" in run(BUILD / "bassd", "--config", fifo, check=False).stderr
