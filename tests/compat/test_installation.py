@@ -48,13 +48,12 @@ def test_make_targets(old):
 @pytest.mark.parametrize(
     ("pattern", "files"),
     [
-        (r"^(\w+) \?=", "Makefile"),
-        (r"^(\w+) \?=", "mk/*.mk"),
+        (r"^(\w+) \?=", "Makefile mk/*.mk"),
         (r"^Package: (.*)", "debian/control"),
         (r"^\S.*", "debian/*.install"),
         (r"^\S.*", "debian/*.dirs"),
     ],
-    ids=["variables of make", "variables of mk", "packages", "packaged files", "directories"],
+    ids=["variables of make", "packages", "packaged files", "directories"],
 )
 def test_declarations(old, pattern, files):
     assert set(old.find(pattern, files)) - set(NEW.find(pattern, files)) == set()

@@ -2,16 +2,13 @@
 
 import pytest
 from compat.versions import NEW, program_of
-from faults.support import (
-    assert_every_path_was_taken,
-    feature,
-    small_image,
-    wait_for_feature,
-)
+from faults.support import feature, small_image, wait_for_feature
 from scribble import ORIGINAL, WRITE_SIZE, WRITES, expected, scribble
 
 from lab.rig import MAILBOX_LUN
 from lab.workload import OPTIONS, Workload
+
+EVERY_KIND = ("compressed_batches", "whole_blocks", "diff_hits", "zero_hits", "copy_hits")
 
 
 def serve(rig, image, version):
@@ -31,20 +28,23 @@ def scribble_in_batches(volume, mount, seed):
     assert (volume.link.traffic() - traffic).total < 4 * WRITE_SIZE * WRITES
 
 
-@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+@pytest.mark.parametrize(("fs", "bpf"), [("ext4", "on"), ("ext4", "off"), ("xfs", "off")])
 @pytest.mark.parametrize("old_side", ["agent", "target"])
-def test_every_kind_of_record_arrives(rig, old, old_side, fs):
+def test_every_kind_of_record_arrives(rig, old, old_side, fs, bpf):
     agent, target = (old, NEW) if old_side == "agent" else (NEW, old)
-    workload = Workload(small_image(rig, fs), seed=3)
+    workload = Workload(small_image(rig, fs), seed=7)
     volume, _ = serve(rig, workload.image, target)
-    with agent.mount(rig, volume, *OPTIONS) as mount:
+    with agent.mount(rig, volume, *OPTIONS, f"bpf={bpf}") as mount:
         wait_for_feature(mount, "mailbox", "on")
         workload.run(mount, 72)
         mount.flush()
-        assert_every_path_was_taken(mount, mailbox=True)
         assert feature(mount, "mailbox") == "on"
-        assert (mount.stats()["target_errors"], mount.stats()["replays"]) == (0, 0)
+        stats = mount.stats()
     workload.verify()
+    assert [name for name in EVERY_KIND if stats[name] == 0] == []
+    assert (stats["target_errors"], stats["replays"]) == (0, 0)
+    # A misread record fails its hash and goes again whole. Only a hint may be wrong.
+    assert stats["hint_hits"] > 0 if bpf == "on" else stats["hint_refusals"] == 0
 
 
 @pytest.mark.parametrize("agent_is", ["old", "new"])

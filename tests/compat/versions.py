@@ -25,8 +25,9 @@ class Version:
         return mount
 
     def find(self, pattern: str, files: str) -> list:
-        """What matches in the files of the tree that the glob `files` names; never nothing."""
-        text = "\n".join(path.read_text() for path in sorted(self.tree.glob(files)))
+        """What matches in the files of the tree that the globs in `files` name; never nothing."""
+        paths = (path for glob in files.split() for path in self.tree.glob(glob))
+        text = "\n".join(path.read_text() for path in paths)
         found = re.findall(pattern, text, re.M)
         assert found, f"{files} of {self.name} has no {pattern}"
         return found
