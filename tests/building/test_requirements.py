@@ -77,7 +77,7 @@ def test_an_old_library_is_named(host, name, module, old, least):
         ),
         (
             "linux/version.h",
-            "#define LINUX_VERSION_MAJOR 5\n#define LINUX_VERSION_PATCHLEVEL 15\n",
+            "#define LINUX_VERSION_CODE 331721\n",
             "linux-libc-dev 5.15 is too old: BASS needs 6.1 or later",
         ),
         ("libaio.h", "#error not here\n", "libaio is missing"),
