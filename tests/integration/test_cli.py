@@ -52,7 +52,8 @@ def test_every_command_has_help_with_an_example(rig):
 def test_wrong_usage_gets_one_line(rig):
     for arguments, words in [
         (["mout"], "unknown command 'mout'"),
-        (["mount", "/source"], "too few"),
+        (["mount", "/"], "too few"),
+        (["mount", "/missing.conf"], "cannot open /missing.conf"),
         (["flush", "/a", "/b"], "too many"),
         (["flush", ""], "empty"),
         (["umount"], "usage: bassctl umount"),

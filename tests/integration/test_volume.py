@@ -207,7 +207,7 @@ class LimitedTarget(ScsiProxy):
     def _meddle(self, header, data, unanswered):
         if header[0] & 0x3F == DATA_IN and len(data) == 64 and data[:2] == b"\0\xb0":
             data[8:12] = self.sectors.to_bytes(4, "big")
-        super()._meddle(header, data, unanswered)
+        return super()._meddle(header, data, unanswered)
 
 
 @pytest.mark.parametrize(("sectors", "mailbox"), [(32, True), (3, False)])
