@@ -32,7 +32,8 @@ starts or is reloaded, and withdraws it when it stops. It reads these variables
 from _/etc/bass-target/NAME.conf_:
 
 *VOLUME*
-	The file or block device behind the data LUN.
+	The file or block device behind the data LUN. The mailbox is exported only if
+	a LUN of *TARGET* has this as its backing store.
 
 *TARGET*
 	The name of the tgt or LIO target that has the data LUN. Without it, the

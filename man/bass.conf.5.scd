@@ -54,7 +54,7 @@ a unit, as in *500ms* or *2min*.
 *credentials*=_FILE_
 	CHAP secrets, in a file that only its owner can read. Its keys are
 	*username* and *password*, and for mutual CHAP *target-username* and
-	*target-password*.
+	*target-password*. Lines from _iscsid.conf_ work too.
 
 *initiator-name*=_IQN_
 	The name to log in with, instead of the host's.
@@ -69,7 +69,7 @@ a unit, as in *500ms* or *2min*.
 	Mount read-only.
 
 *fs-options*=_OPTION_,...
-	Mount options for ext4 or XFS.
+	Mount options for ext4 or XFS. The list from an fstab line may be pasted.
 
 *takeover*
 	Take the LUN from another host, which can then no longer write to it. Also

@@ -21,9 +21,14 @@ _OPTION_. All commands but *help* need root.
 
 # COMMANDS
 
-*mount* _SOURCE MOUNTPOINT_ [*-o* _OPTION_,...]
+*discover* _HOST_[*:*_PORT_] [*-o* _OPTION_,...] [*--json*]
+	List each LUN of the host as a _SOURCE_, with its size, its contents, its
+	mailbox and who holds it. Writes nothing.
+
+*mount* {_SOURCE MOUNTPOINT_ | _CONFIG_} [*-o* _OPTION_,...]
 	Start *bassd*(8) in the background, and return when the mount is usable.
-	Each fast path that is unavailable is named on standard error.
+	Each fast path that is unavailable is named on standard error. For the
+	option *remount*, see *mount.bass*(8).
 
 *umount* [*--force*] _MOUNTPOINT_ | *--config* _CONFIG_
 	Return when everything is durable and the LUN is released. A busy mount is

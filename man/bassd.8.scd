@@ -23,6 +23,15 @@ serves the volume. Signal only the first. When either dies, the other exits.
 *SIGTERM*, *SIGINT*
 	Drain, make everything durable, unmount and exit, even if files are open.
 
+*SIGHUP*, *SIGUSR1*, *SIGUSR2*, *SIGTSTP*
+	Ignored.
+
+# LIMITS
+
+*bassd* works for every program on the mount, so it lifts the resource limits
+that it inherits. A hard limit takes CAP_SYS_RESOURCE to lift. If one on CPU time
+or file size remains, it refuses to mount.
+
 # SYSTEMD UNITS
 
 *bass@*_NAME_*.service*
@@ -58,7 +67,7 @@ _/run/bass/_
 	The control sockets, which only root can use.
 
 _/var/lib/bass/_
-	A lock and a reservation key for each LUN. With them, a machine that crashed
+	The locks and the reservation key of each LUN. With them, a machine that crashed
 	can mount its volumes again without *takeover*. Keep them over reboots, and
 	never copy them to another machine.
 

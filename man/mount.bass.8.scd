@@ -11,10 +11,15 @@ mount.bass - mount a BASS volume from fstab
 # DESCRIPTION
 
 *mount*(8) runs this helper, which runs *bassctl mount*. The options are those of
-*bass.conf*(5), and the usual ones of fstab. Give *\_netdev*, so that the volume
+*bass.conf*(5), the usual ones of fstab, and those of ext4 and XFS. Give *\_netdev*, so that the volume
 is mounted after the network comes up and unmounted before it goes down.
 
-*remount* is not supported. Nothing restarts a mount from fstab that dies;
+*remount* changes *ro*, *nosuid*, *nodev*, *noexec* and *nosymfollow*, and refuses
+any other option that is not in effect already. After *remount,ro* the file
+system on the LUN is clean. *mount*(8) finds the helper for a remount under the
+names *mount.fuseblk.bass* and *mount.fuse.bass*.
+
+Nothing restarts a mount from fstab that dies;
 *bass@.service* does, and is described in *bassd*(8).
 
 # EXIT STATUS

@@ -1,5 +1,7 @@
 """LIO's reservations, which unlike tgt's belong to an initiator name and an ISID."""
 
+import json
+
 from vm.guest import Guest
 from vm.steps import assert_scribbled, status
 
@@ -41,3 +43,15 @@ def test_crashes_and_takeovers(guest: Guest) -> None:
     guest.run("scribble /srv/other/f 4; bassctl umount /srv/other")
     guest.run("mount -o loop /dev/vdb /mnt")
     assert_scribbled(guest, "/mnt/f", 1, 2, 4)
+
+
+def test_a_high_lun_is_discovered_with_its_holder(guest: Guest) -> None:
+    """LIO reports LUN 257 as 0x0101, where SAM and tgt have 0x4101."""
+    export = EXPORT.replace("lun_1", "lun_257")
+    guest.run(f"mkfs.ext4 -q /dev/vdb 64M; mkdir /srv/data {export}")
+    source, me = f"iscsi://192.0.2.10:3260/{TARGET}/257", "iqn.2026-01.com.example:db1"
+    guest.run(f"bassctl mount {source} /srv/data -o initiator-name={me}; scribble /srv/data/f")
+    (lun,) = json.loads(guest.run("bassctl discover 192.0.2.10 --json"))["luns"]
+    assert (lun["source"], lun["holder"]["initiator_name"]) == (source, me)
+    guest.run("umount /srv/data; mount -o loop /dev/vdb /mnt")
+    assert_scribbled(guest, "/mnt/f")

@@ -70,7 +70,11 @@ def test_new_volume_on_tgt(guest: Guest) -> None:
     scribble_through_mailbox(guest, 1)
     check_mailbox_comes_back(guest, 2)
     check_taken_lun_is_refused(guest)
+    # A target whose name sorts first would take the number, and so the serial, of ours.
+    guest.run("printf '<target iqn.2000-01.com.example:a>\\n</target>\\n' >/etc/tgt/conf.d/a.conf")
     check_grow(guest, "systemctl restart tgt", 4)
+    guest.run("mount -o remount,ro /srv/data; mount -o remount,rw /srv/data")
+    assert guest.attempt("mount -o remount,commit=7 /srv/data").status == 32
 
     snapshot = recipe("operations.md", "Take a snapshot")
     guest.run("scribble /srv/data/f 5")
