@@ -59,7 +59,8 @@ def parses(rig):
 
 def test_each_key_would_mount(rig, old):
     image, uuid = rig.image(None), "0b5e55ed-0000-4000-8000-00000000ba55"
-    run("sfdisk", "--quiet", image.path, stdin="start=2048\n")
+    # Telling the kernel would sync every file system on the machine.
+    run("sfdisk", "--quiet", "--no-tell-kernel", image.path, stdin="start=2048\n")
     run("mkfs.ext4", "-qF", "-U", uuid, "-E", "offset=1048576", image.path, "32M")
     url = rig.volume(image).url
     values = {
