@@ -22,6 +22,8 @@ every_setup = pytest.mark.parametrize("setup", [*PLAIN, *ABSORBING, OLD_KERNEL],
 
 # Older kernels leave refused bytes in a page that is mapped: see docs/semantics.md.
 MENDS_MAPPINGS = system.KERNEL >= (7, 2)
+# An older ext4 may itself go on taking writes that need no journal.
+STOPS_ON_ERROR = system.KERNEL >= (6, 6)
 
 
 @contextlib.contextmanager
@@ -158,7 +160,7 @@ STOPPABLE = [
 every_stop = pytest.mark.parametrize(
     ("setup", "stop"),
     [(setup, shut_down) for setup in STOPPABLE]
-    + [(setup, report_an_error) for setup in STOPPABLE if setup.fs == "ext4"],
+    + [(setup, report_an_error) for setup in STOPPABLE if setup.fs == "ext4" and STOPS_ON_ERROR],
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
 
@@ -191,11 +193,14 @@ def test_writes_fail_at_once_when_the_file_system_has_stopped(rig, setup, stop):
 
 @pytest.mark.parametrize("setup", [PLAIN[0], ABSORBING[0]], ids=str)
 def test_after_a_shutdown_only_the_cache_above_the_overlay_can_be_read(rig, setup):
-    with stoppable(rig, setup) as (stack, lower), opened(stack.root / "file") as file:
-        with Mapping(file, PAGE) as mapping:  # keeps the page cached
-            mapping.load(0, 1)
-            shut_down(lower)
-            assert outcome(os.pread, file, PAGE, 0) == ("EIO" if setup.is_plain else OLD)
+    with (
+        stoppable(rig, setup) as (stack, lower),
+        opened(stack.root / "file") as file,
+        Mapping(file, PAGE) as mapping,
+    ):
+        mapping.load(0, 1)  # keeps the page cached
+        shut_down(lower)
+        assert outcome(os.pread, file, PAGE, 0) == ("EIO" if setup.is_plain else OLD)
 
 
 @every_stop
