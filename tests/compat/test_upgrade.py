@@ -73,6 +73,9 @@ def test_a_lun_that_the_other_release_has_mounted_is_refused(rig, pair):
     for option in ("rw", "ro", "takeover"):
         assert_refused(rig, pair[1], volume.url, option)
     assert_refused(rig, pair[1], volume.target.url(), "rw")
+    # The first release knows a LUN on its own host only by the URL.
+    if pair[1] is NEW:
+        assert_refused(rig, NEW, volume.target.url(), "takeover")
     assert pair[1].bassctl(rig)("attach", volume.url, check=False).returncode == 1
 
     scribble(mount.path / "f", seed=2)
