@@ -8,13 +8,17 @@ import os
 import random
 import struct
 import threading
+from concurrent.futures import wait
+from pathlib import Path
 
 import pytest
-from faults.support import background
+from faults.breakpoint import drain_stopped
+from faults.support import PATIENCE, background
 from integration.support import (
     KEEP,
     METADATA,
     PAGE,
+    Twin,
     has_feature,
     libc,
     noise,
@@ -24,11 +28,15 @@ from integration.support import (
     wait_until_settled,
 )
 
-from lab import MIB, run, wait_for
+from lab import MIB, LabError, run, wait_for
 from tests.posix.stack import opened
+from tests.posix.system import fallocate
 
 OLD = noise(512 * PAGE)
+SOON = "max-age=0.05"
+RACE = 1  # seconds for a step that should wait, to show that it does not
 NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
+PUNCH_HOLE = 3  # with KEEP_SIZE
 FS_IOC_GETFLAGS, FS_IOC_SETFLAGS, FS_IMMUTABLE_FL = 0x80086601, 0x40086602, 0x10
 
 
@@ -81,6 +89,15 @@ def test_rule_5_a_file_absorbs_until_it_is_drained(rig):
             assert open_files(rig, mount)["file"]["mode"] == "absorbing"
             volume.link.resume()
             assert os.pread(reader, 10000, 0) == file.content
+
+
+def test_rule_5_a_reader_joins_a_writer_in_its_mode(rig):
+    with (
+        rig.mount(rig.volume(cold_image(rig)), KEEP) as mount,
+        twin(mount.path / "file", OLD) as file,
+    ):
+        file.write(b"held", 0)
+        assert run("head", "-c4", mount.path / "file").stdout == "held"
 
 
 @pytest.mark.parametrize("fs", ["ext4", "xfs"])
@@ -160,34 +177,123 @@ def test_rule_6_reads_that_race_with_drains_see_every_write(rig):
     assert volume.image.read_file("file") == file.content
 
 
-def truncate(path, descriptor):
-    os.ftruncate(descriptor, 0)
+def test_rule_6_a_read_waits_for_a_patch_on_its_way(rig):
+    """
+    drain:  finds page 5 uncached ........................... patches it
+    reader:                        reads it into the lower cache
+    """
+    volume = rig.volume(cold_image(rig))
+    with rig.mount(volume, SOON) as mount, twin(mount.path / "file", OLD) as file:
+        with drain_stopped(mount, lambda: file.write(b"patch", 5 * PAGE + 10)):
+            read = background(os.pread, file.descriptor, PAGE, 5 * PAGE)
+            wait([read], RACE)
+        assert read.result(PATIENCE) == file.content[5 * PAGE : 6 * PAGE]
+        file.write(b"later", 5 * PAGE + 2000)
+    assert volume.image.read_file("file") == file.content
 
 
-def punch(path, descriptor):
-    run("fallocate", "--punch-hole", "-l", len(OLD), path)
+def test_rule_6_a_whole_page_does_not_overtake_a_drain(rig):
+    """
+    drain:  finds page 5 uncached ............................ writes its older bytes
+    writer:                        puts it in the lower cache
+    """
+    image = cold_image(rig)
+    with (
+        image.mounted() as lower,
+        rig.mount(lower, SOON) as mount,
+        twin(mount.path / "file", OLD) as file,
+        drain_stopped(mount, lambda: file.write(b"older", 5 * PAGE + 10)),
+    ):
+        file.write(noise(PAGE, 1), 5 * PAGE)
+    assert image.read_file("file") == file.content
 
 
-def unlink(path, descriptor):
+def test_rule_6_a_patch_goes_before_an_append_that_caches_its_page(rig):
+    """With blocks of four pages, XFS reads them all to append to one."""
+    image, old = rig.image("xfs", mkfs=["-bsize=16384"]), OLD[: 2 * PAGE + 100]
+    try:
+        image.write_files({"file": old})
+    except LabError:
+        pytest.skip("this kernel mounts no XFS with blocks larger than a page")
+    with rig.mount(rig.volume(image), KEEP) as mount, twin(mount.path / "file", old) as file:
+        file.write(b"patch", 10)
+        file.write(b"append", len(old))
+        os.fsync(file.descriptor)
+        assert routes(mount) == {"patch": 5, "cache": 6}
+    assert image.read_file("file") == file.content
+
+
+def truncate(path, file):
+    os.ftruncate(file.fileno(), 0)
+
+
+def punch(path, file):
+    fallocate(file.fileno(), PUNCH_HOLE, 0, len(OLD))
+
+
+def unlink(path, file):
     path.unlink()
+    file.close()
 
 
-@pytest.mark.parametrize("free", [truncate, punch, unlink])
+in_every_way = pytest.mark.parametrize("free", [truncate, punch, unlink])
+
+
+def small_cold_image(rig):
+    return cold_image(rig, size=32 * MIB, mkfs=["-m0"])
+
+
+def give_every_free_block_to(path):
+    fill = run("dd", "if=/dev/zero", f"of={path}", "bs=4k", "conv=fsync", check=False)
+    assert "No space left" in fill.stderr
+
+
+def assert_only_zeros_are_stored(image):
+    with image.mounted() as root:
+        for path in filter(Path.is_file, root.iterdir()):
+            assert path.read_bytes().strip(b"\0")[:100] == b"", path.name
+    image.fsck()
+
+
+@in_every_way
 def test_rule_6_no_patch_lands_in_a_freed_block(rig, free):
-    image = cold_image(rig, size=32 * MIB, mkfs=["-m0"])
+    """
+    drain:   finds the block ............................................... patches it
+    program:                  frees it, and another file takes and writes it
+    """
+    image = small_cold_image(rig)
+    with rig.mount(rig.volume(image), SOON) as mount:
+        path = mount.path / "file"
+
+        def free_and_reuse():
+            free(path, file)
+            give_every_free_block_to(mount.path / "next")
+
+        with path.open("r+b", buffering=0) as file:
+            with drain_stopped(mount, lambda: os.pwrite(file.fileno(), b"patch", 5 * PAGE + 10)):
+                race = background(free_and_reuse)
+                # Only a program that has got past freeing is given the time to fill the disk.
+                wait([race], RACE)
+                wait([race], 10 * RACE * (mount.path / "next").exists())
+            race.result(PATIENCE)
+    assert_only_zeros_are_stored(image)
+
+
+@in_every_way
+def test_rule_6_what_was_held_for_a_freed_block_is_never_stored(rig, free):
+    image = small_cold_image(rig)
     with rig.mount(rig.volume(image), KEEP) as mount:
         path = mount.path / "file"
-        with twin(path, OLD) as file:
-            file.scatter(range(512))
-            free(path, file.descriptor)
+        with path.open("r+b", buffering=0) as file:
+            Twin(file.fileno(), OLD).scatter(range(512))
+            free(path, file)
             if free is not unlink:
-                assert not any(os.pread(file.descriptor, len(OLD), 0))
-        # Filling the disk gives each freed block to the next file.
+                # Held bytes beyond the end would show once the file has grown over them.
+                os.pwrite(file.fileno(), b"\0", len(OLD))
+                assert not any(os.pread(file.fileno(), len(OLD), 0))
         wait_until_settled(rig, mount)
-        run("dd", "if=/dev/zero", f"of={mount.path}/next", "bs=64k", "conv=fsync", check=False)
-    assert not image.read_file("next").strip(b"\0")
-    assert free is unlink or not image.read_file("file").strip(b"\0")
-    image.fsck()
+        give_every_free_block_to(mount.path / "next")
+    assert_only_zeros_are_stored(image)
 
 
 def test_rule_6_a_clone_is_ordered_against_patches(rig):
@@ -200,6 +306,19 @@ def test_rule_6_a_clone_is_ordered_against_patches(rig):
         file.scatter(range(1, 512, 2))
     assert image.read_file("clone") == cloned
     assert image.read_file("file") == file.content
+
+
+def test_rule_6_a_clone_replaces_what_is_held_for_its_destination(rig):
+    image, source = cold_image(rig, "xfs"), noise(len(OLD), 1)
+    image.write_files({"source": source})
+    with (
+        rig.mount(rig.volume(image), KEEP) as mount,
+        twin(mount.path / "file", OLD) as file,
+        opened(mount.path / "source", os.O_RDONLY) as original,
+    ):
+        file.scatter(range(0, 512, 2))
+        assert os.copy_file_range(original, file.descriptor, len(OLD), 0, 0) == len(OLD)
+    assert image.read_file("file") == image.read_file("source") == source
 
 
 def set_immutable(path, immutable):
@@ -258,6 +377,17 @@ def test_rule_7_a_user_gets_no_reserved_blocks_through_roots_open(rig, absorb):
             os.fsync(descriptor)
         assert os.statvfs(mount.path).f_bfree >= reserved - 16
         assert mount.stats()["drain_errors"] == 0
+
+
+@pytest.mark.parametrize("command", ["fallocate -l 30M", "cp source"], ids=["fallocate", "copy"])
+def test_rule_7_a_user_gets_no_reserved_blocks_without_writing(rig, command):
+    """The rest would fit, but only in the reserve. cp uses copy_file_range."""
+    image = rig.image("ext4", size=96 * MIB, mkfs=["-m40"])
+    image.write_files({"source": noise(30 * MIB), "file": b""})
+    with rig.mount(rig.disk(image)) as mount:
+        (mount.path / "file").chmod(0o666)
+        result = run(*NOBODY, *command.split(), "file", cwd=mount.path, check=False)
+        assert "No space left" in result.stderr
 
 
 def test_rule_7_with_little_space_only_overwrites_are_held(rig):
