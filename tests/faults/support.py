@@ -19,6 +19,9 @@ from lab.processes import wait_for_exit
 from lab.workload import OPTIONS, Workload
 
 BLOCK = 4 * KIB
+AT = MIB
+# So large that it goes to the data LUN even where there is a mailbox.
+LARGE = 256 * KIB
 BLKDISCARD = 0x1277
 PATIENCE = 60
 # Time for a wrong step to show. On a slow machine a test can only miss it, never imagine it.
@@ -114,6 +117,19 @@ def marked(marker: bytes, length: int = BLOCK) -> bytes:
     return marker + random.Random(marker).randbytes(length - len(marker))
 
 
+def changed(block: bytes, at: int = 1000, marker: bytes = b"changed") -> bytes:
+    return block[:at] + marker + block[at + len(marker) :]
+
+
+def blank(rig: Rig) -> Image:
+    return rig.image(None, 16 * MIB)
+
+
+def store_directly(image: Image, offset: int, data: bytes) -> None:
+    with image.path.open("r+b") as file:
+        os.pwrite(file.fileno(), data, offset)
+
+
 def stored(image: Image, offset: int, length: int = BLOCK) -> bytes:
     with image.path.open("rb") as file:
         return os.pread(file.fileno(), length, offset)
@@ -141,6 +157,9 @@ class Device:
     def sync(self) -> None:
         os.fsync(self._fd)
 
+    def pids(self) -> list[int]:
+        return json.loads(self._rig.bassctl("status", self.path, "--json").stdout)["pids"]
+
     def stats(self) -> dict:
         return json.loads(self._rig.bassctl("stats", self.path, "--json").stdout)
 
@@ -152,6 +171,15 @@ def attached(rig: Rig, url: str, *options: str, detach: bool = True) -> Iterator
         yield Device(rig, path, file.fileno())
     if detach:
         rig.bassctl("detach", path)
+
+
+@contextlib.contextmanager
+def in_use(rig: Rig, url: str, *options: str, detach: bool = True) -> Iterator[Device]:
+    """Past the first write, which takes a way of its own to prove the mailbox."""
+    with attached(rig, url, *options, detach=detach) as device:
+        device.write(2 * AT, marked(b"first"))
+        device.sync()
+        yield device
 
 
 def write_synced(mount: Mount, name: str, data: bytes, offset: int = 0) -> None:

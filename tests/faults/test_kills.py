@@ -3,21 +3,28 @@
 import contextlib
 import os
 import signal
+import time
+from concurrent.futures import wait
 
 import pytest
 from faults.support import (
+    AT,
+    GRACE,
     PATIENCE,
     Load,
     assert_every_path_was_taken,
     background,
+    blank,
+    in_use,
     marked,
     mount_for_workload,
     small_image,
     still_waits,
+    stored,
     write_synced,
 )
 
-from lab import LabError
+from lab import LabError, wait_for
 from lab.host import mounts_under
 from lab.processes import wait_for_exit
 from lab.store import StorageHost
@@ -30,7 +37,7 @@ def kill(mount, victims):
     """Whichever process is spared must end by itself."""
     for pid in mount.pids[VICTIMS[victims]]:
         os.kill(pid, signal.SIGKILL)
-    assert [pid for pid in mount.pids if not wait_for_exit(pid, PATIENCE)] == []
+    wait_for(lambda: all(wait_for_exit(pid, 0) for pid in mount.pids), "both processes to end")
 
 
 @pytest.mark.parametrize("victims", VICTIMS)
@@ -103,3 +110,33 @@ def test_no_mount_starts_while_the_old_volume_lives(rig, volume):
         rig.bassctl("umount", at)
     else:
         assert "already" in attempt.stderr or "in use" in attempt.stderr
+
+
+def test_the_volume_stores_its_queue_when_the_other_process_dies(rig):
+    host = StorageHost(rig, blank(rig))
+    with in_use(rig, host.volume.url, detach=False) as device, host.volume.link.stalled():
+        main, volume = device.pids()
+        device.write(AT, marked(b"queued"))
+        os.kill(main, signal.SIGKILL)
+        time.sleep(GRACE)
+    assert wait_for_exit(volume, PATIENCE)
+    assert stored(host.image, AT) == marked(b"queued")
+
+
+def test_no_mount_starts_while_the_old_volume_is_ending(rig):
+    """It has noticed that it is alone, and may yet send what it has queued."""
+    volume = rig.volume(blank(rig))
+    with in_use(rig, volume.url, detach=False) as device:
+        main, old_volume = device.pids()
+        with volume.link.stalled():
+            device.write(AT, marked(b"queued"))
+            os.kill(main, signal.SIGKILL)
+            time.sleep(GRACE)
+            os.kill(old_volume, signal.SIGSTOP)
+        attempt = background(lambda: rig.bassctl("attach", volume.url, check=False))
+        wait([attempt], 5 * GRACE)
+        started = attempt.done() and attempt.result().returncode == 0
+        assert not started or wait_for_exit(old_volume, 0)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(old_volume, signal.SIGCONT)
+    attempt.result(PATIENCE)

@@ -2,23 +2,32 @@
 
 import pytest
 from faults.support import (
+    AT,
     BLOCK,
     PATIENCE,
     Load,
+    attached,
     background,
+    blank,
     feature,
+    in_use,
     marked,
     mount_for_workload,
     remove_when_idle,
     small_image,
+    store_directly,
+    stored,
     wait_for_feature,
     write_synced,
 )
 
-from lab.rig import MAILBOX_LUN
+from lab import wait_for
+from lab.rig import DATA_LUN, MAILBOX_LUN
 from lab.scsi_proxy import MEDIUM_ERROR, ScsiProxy
 from lab.store import FLUSHES, StorageHost
 from lab.workload import Workload
+
+FLAGS_OFFSET, FLUSH_FLAG = 11, 1  # in a message's header
 
 
 def export_again(target, mailbox):
@@ -80,6 +89,25 @@ def test_patches_that_bass_target_took_but_never_synced_are_repaired(rig):
     assert image.read_file("file") == before[:5000] + b"patched" + before[5007:]
 
 
+def test_what_a_dead_bass_target_had_answered_is_replayed(rig):
+    """Only its own flush is sure to cover what it has stored."""
+    volume = rig.volume(blank(rig))
+    proxy = ScsiProxy(rig, volume)
+
+    def die_at_the_flush(command):
+        if command.kind == "batch" and command.data[FLAGS_OFFSET] & FLUSH_FLAG:
+            proxy.rule = lambda _: None
+            volume.mailbox.kill()
+            store_directly(volume.image, AT, bytes(BLOCK))
+
+    with in_use(rig, proxy.url) as device:
+        proxy.commands.clear()
+        proxy.rule = die_at_the_flush
+        device.write(AT, marked(b"answered"))
+        wait_for(lambda: proxy.seen("batch"), "the batch")
+    assert stored(volume.image, AT) == marked(b"answered")
+
+
 def test_one_error_during_the_proof_does_not_cost_the_mailbox(rig):
     volume = rig.volume(small_image(rig))
     proxy, errors = ScsiProxy(rig, volume), [MEDIUM_ERROR]
@@ -137,3 +165,30 @@ def test_a_mailbox_that_comes_back_on_a_fresh_clone_gets_no_batch(rig, reconnect
     assert clone.path.read_bytes() == untouched
     workload.ledger.synced()
     workload.verify()
+
+
+def test_a_mailbox_proved_only_by_a_write_that_changes_nothing_gets_no_batch(rig):
+    volume, other = rig.volume(blank(rig), mailbox=False), blank(rig)
+    volume.target.add_mailbox(MAILBOX_LUN, rig.mailbox(other.path))
+    with attached(rig, volume.url) as device:
+        for block in (bytes(BLOCK), marked(b"fresh")):
+            device.write(AT, block)
+            device.sync()
+    assert stored(volume.image, AT) == marked(b"fresh")
+    assert stored(other, AT) == bytes(BLOCK)
+
+
+def test_a_mailbox_left_on_the_old_copy_of_a_moved_lun_gets_no_batch(rig):
+    """It is the same bass-target that was proved before, and the copy lacks nothing."""
+    volume = rig.volume(blank(rig))
+    with in_use(rig, volume.url) as device:
+        volume.link.refuse()
+        volume.target.kill()
+        moved = volume.image.copy(volume.image.path.with_name("moved.img"))
+        del volume.target.luns[DATA_LUN]
+        volume.target.start()
+        volume.target.add_lun(DATA_LUN, moved.path)
+        volume.link.resume()
+        device.write(AT, marked(b"fresh"))
+    assert stored(moved, AT) == marked(b"fresh")
+    assert stored(volume.image, AT) == bytes(BLOCK)

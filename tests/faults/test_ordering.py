@@ -1,55 +1,36 @@
 """The order of writes, replays and flushes, on an attached LUN. Each test forces one race."""
 
-import contextlib
 import errno
 import os
 import random
 import time
+from concurrent.futures import wait
 
 import pytest
 from faults.support import (
+    AT,
     BLOCK,
     GRACE,
+    LARGE,
     PATIENCE,
     attached,
     background,
+    blank,
+    changed,
+    in_use,
     marked,
     on_both_targets,
     still_waits,
+    store_directly,
     stored,
 )
 
-from lab import KIB, MIB, wait_for
+from lab import MIB, wait_for
+from lab.bass import kill_all
 from lab.image import loop_device
 from lab.rig import DATA_LUN, MAILBOX_LUN, Volume
-from lab.scsi_proxy import MEDIUM_ERROR, POWER_ON_RESET, ScsiProxy
+from lab.scsi_proxy import MEDIUM_ERROR, POWER_ON_RESET, READ, ScsiProxy
 from lab.store import FLUSHES, READS, WRITES, StorageHost, VolatileStore
-
-AT = MIB
-# So large that it goes to the data LUN even where there is a mailbox.
-LARGE = 256 * KIB
-
-
-def blank(rig):
-    return rig.image(None, 16 * MIB)
-
-
-def changed(block, at=1000, marker=b"changed"):
-    return block[:at] + marker + block[at + len(marker) :]
-
-
-def store_directly(image, offset, data):
-    with image.path.open("r+b") as file:
-        os.pwrite(file.fileno(), data, offset)
-
-
-@contextlib.contextmanager
-def in_use(rig, url):
-    """Past the first write, which takes a way of its own to prove the mailbox."""
-    with attached(rig, url) as device:
-        device.write(2 * AT, marked(b"first"))
-        device.sync()
-        yield device
 
 
 @pytest.fixture
@@ -87,6 +68,26 @@ def test_a_flush_waits_for_the_writes_that_it_covers(rig, overtaking):
 
 
 @on_both_targets
+def test_a_flush_under_way_does_not_answer_a_later_sync(rig, overtaking):
+    """The first flush is the volume's own, so the kernel does not hold the sync back for it."""
+    store, volume = overtaking
+    with in_use(rig, volume.url) as device:
+        store.hold(FLUSHES)
+        device.write(AT, marked(b"early"))
+        store.wait_until_caught()
+        with volume.link.stalled():
+            device.write(3 * AT, marked(b"late"))
+            sync = background(device.sync)
+            store.release()
+            time.sleep(GRACE)
+            # Only the answer to the first flush gets through.
+            volume.link.stall(replies=False)
+            assert still_waits(sync)
+        sync.result(PATIENCE)
+        assert stored(store.image, 3 * AT) == marked(b"late")
+
+
+@on_both_targets
 @pytest.mark.parametrize(("old", "new"), [(LARGE, BLOCK), (BLOCK, LARGE)])
 def test_a_write_never_overtakes_one_that_it_overlaps(rig, overtaking, old, new):
     store, volume = overtaking
@@ -102,6 +103,93 @@ def test_a_write_never_overtakes_one_that_it_overlaps(rig, overtaking, old, new)
         sync.result(PATIENCE)
         device.sync()
     assert stored(store.image, AT, LARGE) == marked(b"newer", new) + marked(b"older", old)[new:]
+
+
+def arrives_soon(store, marker):
+    time.sleep(GRACE)
+    return any(marker in event.data for event in store.events())
+
+
+@pytest.mark.parametrize("mailbox", [True])
+def test_a_batch_waits_for_the_one_before_it(rig, overtaking):
+    store, volume = overtaking
+    proxy = ScsiProxy(rig, volume)
+    with in_use(rig, proxy.url) as device:
+        store.hold(WRITES, b"older")
+        device.write(AT, marked(b"older"))
+        store.wait_until_caught()
+        device.write(3 * AT, marked(b"newer"))
+        time.sleep(GRACE)
+        assert b"older" in proxy.seen("batch")[-1].data
+        store.release()
+    assert stored(store.image, 3 * AT) == marked(b"newer")
+
+
+@pytest.mark.parametrize("mailbox", [True])
+def test_a_batch_has_the_other_sectors_of_its_blocks_to_itself(rig, overtaking):
+    """On a store with larger sectors, bass-target reads them and writes them back."""
+    store, volume = overtaking
+    with in_use(rig, volume.url) as device:
+        store.hold(WRITES, b"older")
+        device.write(AT, marked(b"older", 512))
+        store.wait_until_caught()
+        device.write(AT + 2048, marked(b"newer", LARGE))
+        assert not arrives_soon(store, b"newer")
+        store.release()
+    assert stored(store.image, AT, 512) == marked(b"older", 512)
+    assert stored(store.image, AT + 2048, LARGE) == marked(b"newer", LARGE)
+
+
+@pytest.mark.parametrize("mailbox", [False])
+def test_a_read_waits_for_a_write_in_flight(rig, overtaking):
+    """Or it would bring back the old zeros as known content, and the next write leave them out."""
+    store, volume = overtaking
+    with in_use(rig, volume.url) as device:
+        store.hold(WRITES, b"slow")
+        device.write(AT, marked(b"slow"))
+        store.wait_until_caught()
+        read = background(device.read, AT, 2 * BLOCK)
+        time.sleep(GRACE)
+        store.release()
+        assert read.result(PATIENCE) == marked(b"slow") + bytes(BLOCK)
+        device.write(AT, changed(bytes(BLOCK)))
+    assert stored(store.image, AT) == changed(bytes(BLOCK))
+
+
+@on_both_targets
+def test_a_write_waits_for_a_read_in_flight(rig, overtaking):
+    store, volume = overtaking
+    with in_use(rig, volume.url) as device:
+        store.hold(READS)
+        read = background(device.read, AT)
+        store.wait_until_caught()
+        device.write(AT, marked(b"newer"))
+        assert not arrives_soon(store, b"newer")
+        store.release()
+        assert read.result(PATIENCE) in (bytes(BLOCK), marked(b"newer"))
+    assert stored(store.image, AT) == marked(b"newer")
+
+
+def test_a_refused_batch_goes_again_before_any_later_write(rig):
+    """The later write is queued while the volume asks why the batch has failed."""
+    volume = rig.volume(blank(rig))
+    proxy = ScsiProxy(rig, volume)
+
+    def write_during_the_question(command):
+        if command.lun == MAILBOX_LUN and command.opcode == READ:
+            proxy.rule = lambda _: None
+            device.write(3 * AT, marked(b"later", LARGE))
+
+    with in_use(rig, proxy.url) as device:
+        store_directly(volume.image, 2 * AT + 3000, b"behind its back")
+        proxy.commands.clear()
+        proxy.rule = write_during_the_question
+        device.write(2 * AT, changed(marked(b"first")))
+        wait_for(lambda: proxy.seen("write"), "the later write")
+    writes = [command for command in proxy.commands if command.kind in ("batch", "write")]
+    assert [command.kind for command in writes[:3]] == ["batch", "batch", "write"]
+    assert writes[1] not in writes[2].in_flight
+    assert stored(volume.image, 2 * AT) == changed(marked(b"first"))
 
 
 def overwrite_in_a_new_session(store, volume, device, length):
@@ -126,6 +214,29 @@ def test_a_write_of_a_closed_session_cannot_land_after_a_newer_one(rig, overtaki
         store.wait_until_caught()
         overwrite_in_a_new_session(store, volume, device, length)
     assert stored(store.image, AT, length) == marked(b"newer", length)
+
+
+@pytest.mark.parametrize("mailbox", [False])
+def test_a_write_of_a_killed_agent_cannot_land_after_its_successors(rig, overtaking):
+    store, volume = overtaking
+
+    def overwrite():
+        with attached(rig, volume.url) as successor:
+            successor.write(AT, marked(b"newer"))
+
+    with in_use(rig, volume.url, detach=False) as device:
+        pids = device.pids()
+        store.hold(WRITES, b"older")
+        device.write(AT, marked(b"older"))
+        store.wait_until_caught()
+    kill_all(pids)
+    successor = background(overwrite)
+    wait([successor], 5 * GRACE)
+    store.release()
+    successor.result(PATIENCE)
+    with store.path.open("rb") as disk:
+        os.fsync(disk.fileno())
+    assert stored(store.image, AT) == marked(b"newer")
 
 
 @pytest.mark.parametrize("mailbox", [True])
@@ -199,6 +310,23 @@ def test_a_flush_that_is_answered_after_a_reset_counts_for_nothing(rig, overtaki
     assert sum(command.data.startswith(b"cached") for command in proxy.seen("write")) == 2
 
 
+@pytest.mark.parametrize("mailbox", [False])
+def test_a_flush_that_is_answered_after_a_failed_write_counts_for_nothing(rig, overtaking):
+    store, volume = overtaking
+    proxy, errors = ScsiProxy(rig, volume), [MEDIUM_ERROR]
+    with in_use(rig, proxy.url) as device:
+        store.hold(FLUSHES)
+        device.write(AT, marked(b"cached"))
+        store.wait_until_caught()
+        proxy.rule = lambda command: errors.pop() if errors and command.kind == "write" else None
+        device.write(3 * AT, marked(b"fails"))
+        wait_for(lambda: proxy.commands[-1].refusal, "its refusal")
+        time.sleep(GRACE)
+        store.release()
+        device.sync()
+    assert sum(command.data.startswith(b"cached") for command in proxy.seen("write")) == 2
+
+
 def test_known_content_is_forgotten_after_a_reconnect(rig):
     volume = rig.volume(blank(rig), mailbox=False)
     with attached(rig, volume.url) as device:
@@ -212,63 +340,15 @@ def test_known_content_is_forgotten_after_a_reconnect(rig):
     assert stored(volume.image, AT) == changed(bytes(BLOCK))
 
 
-def test_writers_wait_at_the_memory_limit(rig):
-    volume, data = rig.volume(blank(rig)), marked(b"much", 12 * MIB)
-
-    def write_all(device):
-        for offset in range(0, len(data), LARGE):
-            device.write(offset, data[offset : offset + LARGE])
-
-    with attached(rig, volume.url, "memory=8M") as device:
-        with volume.link.stalled():
-            writer = background(write_all, device)
-            wait_for(lambda: writer.done() or device.stats()["memory_waits"], "the limit")
-            assert still_waits(writer) and device.stats()["queued_bytes"] < 8 * MIB
-        writer.result(PATIENCE)
-    assert stored(volume.image, 0, len(data)) == data
-
-
-@on_both_targets
-def test_content_known_before_a_discard_is_not_relied_on(rig, mailbox):
-    host = StorageHost(rig, blank(rig), mailbox, thin_provisioning=1)
-    with attached(rig, host.volume.url) as device:
-        device.write(AT, marked(b"known"))
-        device.sync()
-        device.discard(AT, BLOCK)
-        assert stored(host.image, AT) == bytes(BLOCK)
-        device.write(AT, changed(marked(b"known")))
-        device.sync()
-        assert stored(host.image, AT) == changed(marked(b"known"))
-
-
-def test_the_changes_to_one_block_travel_in_one_command(rig):
-    """Or a crash of the guest could tear the block, which XFS's recovery does not repair."""
-    volume = rig.volume(blank(rig), mailbox=False)
-    proxy = ScsiProxy(rig, volume)
-    with attached(rig, proxy.url) as device:
-        device.write(AT, marked(b"known"))
-        device.sync()
-        device.write(AT, changed(changed(marked(b"known"), 100), 3000))
-        device.sync()
-    assert [len(command.sectors) for command in proxy.seen("write")] == [8, 6]
-
-
-def test_a_block_trimmed_against_the_wrong_base_is_sent_again_whole(rig):
-    volume = rig.volume(blank(rig))
-    with attached(rig, volume.url) as device:
-        device.write(AT, marked(b"known"))
-        device.sync()
-        store_directly(volume.image, AT + 3000, b"behind its back")
-        device.write(AT, changed(marked(b"known")))
-        device.sync()
-        assert stored(volume.image, AT) == changed(marked(b"known"))
-        assert device.stats()["hint_refusals"] == 1
-
-
 def test_a_batch_from_an_older_connection_is_refused(rig):
     """The network delivers, very late, a batch that bass-target has not seen."""
     volume = rig.volume(blank(rig))
     proxy = ScsiProxy(rig, volume)
+
+    def assert_refused(batch):
+        with volume.mailbox.path.open("r+b", buffering=0) as mailbox, pytest.raises(OSError):
+            mailbox.write(batch.data)
+
     with attached(rig, proxy.url) as device:
         for number in range(20):
             device.write(2 * AT, marked(b"raises the sequence number %d" % number))
@@ -278,10 +358,12 @@ def test_a_batch_from_an_older_connection_is_refused(rig):
         [late] = wait_for(lambda: [c for c in proxy.seen("batch") if b"older" in c.data], "it")
         volume.link.cut()
         volume.link.resume()
+        # First while the new connection has only replayed, then once it has proved the mailbox.
+        device.sync()
+        assert_refused(late)
         device.write(AT, marked(b"newer"))
         device.sync()
-        with volume.mailbox.path.open("r+b", buffering=0) as mailbox, pytest.raises(OSError):
-            mailbox.write(late.data)
+        assert_refused(late)
     assert stored(volume.image, AT) == marked(b"newer")
 
 

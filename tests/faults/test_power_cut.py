@@ -8,14 +8,18 @@ import time
 
 import pytest
 from faults.support import (
+    AT,
     BLOCK,
     Load,
     assert_every_path_was_taken,
+    blank,
     feature,
+    in_use,
     marked,
     mount_for_workload,
     on_both_targets,
     small_image,
+    stored,
     write_synced,
 )
 
@@ -24,6 +28,7 @@ from lab.crash import choose_cuts, crash_states
 from lab.ledger import Ledger
 from lab.store import FLUSHES, WRITES, StorageHost, VolatileStore
 from lab.workload import Workload
+from tests.posix.stack import opened
 
 SEED = int(os.environ.get("BASS_SEED", 1))
 STEPS = 96
@@ -185,7 +190,9 @@ def wait_until_drained(mount):
 @on_both_file_systems
 def test_a_patch_to_a_newly_written_extent_survives(rig, fs):
     """FIEMAP calls the extent written before the journal does; a flush alone would leave zeros."""
-    host = StorageHost(rig, small_image(rig, fs))
+    image = small_image(rig, fs)
+    image.write_files({"file": b""})
+    host = StorageHost(rig, image)
     mount = rig.mount(host.volume, "absorb=always", "max-age=0.1")
     first, second = marked(b"first", 2 * BLOCK), marked(b"second", 100)
     with (mount.path / "file").open("w+b", buffering=0) as file:
@@ -231,6 +238,50 @@ def test_a_sync_covers_patches_that_the_file_system_knows_nothing_of(rig, fs, ho
     )
 
 
+def test_a_sync_covers_pages_that_leave_the_journal_clean(rig):
+    """Another file's fsync commits the new mtime. XFS then writes the page, and sends no flush."""
+    host = StorageHost(rig, small_image(rig, "xfs"))
+    mount = rig.mount(host.volume, "absorb=never")
+    write_synced(mount, "file", marked(b"old"))
+    with opened(mount.path / "file") as descriptor:
+        os.pwrite(descriptor, marked(b"new"), 0)
+        write_synced(mount, "other", b"commits")
+        mount.flush()
+        host.power_off()
+    mount.kill()
+    assert host.image.read_file("file") == marked(b"new")
+
+
+def test_a_sync_covers_the_names_in_a_directory(rig):
+    host = StorageHost(rig, small_image(rig))
+    mount = rig.mount(host.volume)
+    (mount.path / "new").mkdir()
+    with opened(mount.path, os.O_RDONLY) as directory:
+        os.fsync(directory)
+    host.power_off()
+    mount.kill()
+    with host.image.mounted() as root:
+        assert (root / "new").is_dir()
+
+
+@pytest.mark.parametrize("absorb", ["always", "never"])
+def test_a_sync_covers_a_direct_write_with_o_dsync(rig, absorb):
+    image = small_image(rig)
+    image.write_files({"file": marked(b"old")})
+    host = StorageHost(rig, image)
+    mount = rig.mount(host.volume, f"absorb={absorb}")
+    with (
+        opened(mount.path / "file"),
+        opened(mount.path / "file", os.O_WRONLY | os.O_DIRECT | os.O_DSYNC) as descriptor,
+        mmap.mmap(-1, BLOCK) as aligned,
+    ):
+        aligned.write(marked(b"new"))
+        os.pwrite(descriptor, aligned, 0)
+        host.power_off()
+    mount.kill()
+    assert image.read_file("file") == marked(b"new")
+
+
 @on_both_targets
 def test_an_unsynced_write_leaves_the_agent_after_max_age(rig, mailbox):
     host = StorageHost(rig, small_image(rig), mailbox)
@@ -243,3 +294,12 @@ def test_an_unsynced_write_leaves_the_agent_after_max_age(rig, mailbox):
         os.pwrite(file.fileno(), b"unsynced", 5000)
         # Sooner than the kernel's own write-back, which waits 30 seconds.
         host.store.wait_until_written(b"unsynced", timeout=20)
+
+
+@on_both_targets
+def test_an_unsynced_write_is_flushed_after_max_age(rig, mailbox):
+    """With no file system, whose journal would ask for a flush sooner or later."""
+    host = StorageHost(rig, blank(rig), mailbox)
+    with in_use(rig, host.volume.url) as device:
+        device.write(AT, marked(b"unsynced"))
+        wait_for(lambda: stored(host.image, AT) == marked(b"unsynced"), "the flush", timeout=20)

@@ -1,0 +1,80 @@
+"""Each test leaves one sign alone that the LUN is no longer ours (safety rules 8 and 9)."""
+
+from faults.support import (
+    AT,
+    BLOCK,
+    PATIENCE,
+    abandon,
+    attached,
+    background,
+    blank,
+    in_use,
+    marked,
+    small_image,
+    store_directly,
+    stored,
+)
+
+from lab import Rig, wait_for
+from lab.rig import DATA_LUN
+from lab.scsi_proxy import LUNS_CHANGED, ScsiProxy
+from tests.posix.system import outcome
+
+UUID_OFFSET = 1128  # in ext4
+
+
+def disconnect(volume):
+    volume.link.refuse()
+    volume.link.cut()
+
+
+def assert_writes_no_more(volume, device):
+    volume.link.resume()
+    outcome(device.write, AT, marked(b"ghost"))
+    assert outcome(device.sync) == "EIO"
+    assert stored(volume.image, AT) == bytes(BLOCK)
+
+
+def test_a_lun_with_another_serial_is_never_written(rig):
+    volume = rig.volume(blank(rig), mailbox=False)
+    with in_use(rig, volume.url, "timeout=2", detach=False) as device:
+        disconnect(volume)
+        volume.target.update_lun(DATA_LUN, scsi_id="another", scsi_sn="another")
+        assert_writes_no_more(volume, device)
+
+
+def test_a_lun_with_another_uuid_is_never_written(rig):
+    """While a write to the superblock is queued, the rest of that block proves nothing."""
+    volume = rig.volume(small_image(rig), mailbox=False)
+    mount = rig.mount(volume, "timeout=3")
+    rig.bassctl("freeze", mount.path)
+    disconnect(volume)
+    thaw = background(lambda: rig.bassctl("thaw", mount.path, check=False))
+    wait_for(lambda: mount.stats()["queued_bytes"], "the thaw to write the superblock")
+    store_directly(volume.image, UUID_OFFSET, b"another")
+    volume.link.resume()
+    thaw.result(PATIENCE)
+    wait_for(lambda: "different LUN" in rig.logs() or mount.stats()["reconnects"], "the verdict")
+    assert mount.stats()["reconnects"] == 0
+    abandon(rig, mount)
+    assert stored(volume.image, UUID_OFFSET, 7) == b"another"
+
+
+def test_a_lun_rolled_back_within_a_session_is_never_written(rig):
+    """The target reports a change, and the LUN keeps its serial and our reservation."""
+    volume = rig.volume(blank(rig), mailbox=False)
+    proxy, changes = ScsiProxy(rig, volume), [LUNS_CHANGED]
+    with in_use(rig, proxy.url, "timeout=2", detach=False) as device:
+        store_directly(volume.image, 2 * AT, bytes(BLOCK))
+        proxy.rule = lambda command: changes.pop() if changes and command.kind == "write" else None
+        assert_writes_no_more(volume, device)
+
+
+def test_a_lun_that_another_host_has_had_is_never_written(rig):
+    """That host has left again, and has changed nothing that the holder would look at."""
+    volume = rig.volume(blank(rig), mailbox=False)
+    with in_use(rig, volume.url, "timeout=2", detach=False) as device:
+        disconnect(volume)
+        with Rig() as other_host, attached(other_host, volume.target.url(), "takeover") as heir:
+            heir.write(3 * AT, marked(b"heir"))
+        assert_writes_no_more(volume, device)
