@@ -1,0 +1,22 @@
+"""tests/guards/guards.toml keeps up with the code. `make test-guards` is what runs it."""
+
+import sys
+
+from lab import run
+from tests.guards.table import ROOT, StaleGuard, load
+
+
+def test_every_guard_is_still_in_the_sources_and_has_its_test():
+    guards, problems = load(), []
+    files = sorted({f"tests/{guard.test.partition('::')[0]}" for guard in guards})
+    listing = run(sys.executable, "-m", "pytest", "--collect-only", "-q", *files, cwd=ROOT).stdout
+    tests = {name for line in listing.splitlines() for name in (line, line.partition("[")[0])}
+    for guard in guards:
+        try:
+            guard.mutated_sources()
+        except StaleGuard as problem:
+            problems.append(str(problem))
+        if f"tests/{guard.test}" not in tests:
+            problems.append(f"{guard.name}: there is no test {guard.test}")
+    assert not problems, "\n".join(problems)
+    assert {guard.rule for guard in guards} == set(range(1, 11))
