@@ -45,27 +45,35 @@ static int select_words(const char *list, const struct mount_entry *mount, const
     return 0;
 }
 
-/* Without flags for atime, the kernel keeps those that the mount has. */
-static int parse_flags(const char *list, unsigned long *flags, struct error *error)
+/* The kernel keeps the atime flags if it is given none, but resets these two. */
+static unsigned long flags_for(const struct mount_entry *mount, unsigned attributes)
 {
-    g_auto(FsOptions) fs = {0};
-    int result = fs_options_parse(list, 0, &fs, error);
-    if (result == 0)
-        *flags = MS_REMOUNT | fs_attributes_as_flags(fs.attributes & ~ATIME_ATTRIBUTES);
-    return result;
+    return MS_REMOUNT | fs_attributes_as_flags(attributes & ~ATIME_ATTRIBUTES) |
+           (mount_has_super_option(mount, "sync") ? MS_SYNCHRONOUS : 0) |
+           (mount_has_super_option(mount, "lazytime") ? MS_LAZYTIME : 0);
 }
 
-static int find_new_flags(const char *list, const struct mount_entry *mount,
-                          const char *mounted_with, unsigned long *flags, struct error *error)
+/* Those of the mount, with the words of `list` applied. */
+static int find_flags(const struct mount_entry *mount, const char *list, const char *mounted_with,
+                      unsigned long *flags, struct error *error)
 {
     g_autoptr(GString) selected = g_string_new(NULL);
+    g_auto(GStrv) present = words_split(mount->options);
+    for (char **word = present; *word; word++)
+        if (has_word(CHANGEABLE, *word))
+            g_string_append_printf(selected, "%s,", *word);
+
     g_autofree struct options *options = g_new(struct options, 1);
+    g_auto(FsOptions) fs = {0};
     options_init(options);
-    int result = select_words(list, mount, mounted_with, selected, error)
-                     ?: options_parse_list(selected->str, options, error)
-                            ?: parse_flags(options->fs_options, flags, error);
+    int result = select_words(list, mount, mounted_with, selected, error);
     if (result == 0)
-        *flags |= (options->read_only ? MS_RDONLY : 0) | (has_word(list, "bind") ? MS_BIND : 0);
+        result = options_parse_list(selected->str, options, error);
+    if (result == 0)
+        result = fs_options_parse(options->fs_options, 0, &fs, error);
+    if (result == 0)
+        *flags = flags_for(mount, fs.attributes) | (options->read_only ? MS_RDONLY : 0) |
+                 (has_word(list, "bind") ? MS_BIND : 0);
     return result;
 }
 
@@ -83,8 +91,8 @@ static int change(const char *path, const char *list, struct error *error)
         return fail(error, -EBUSY, "%s is frozen: run 'bassctl thaw' first", path);
 
     unsigned long before = 0, after = 0;
-    result = parse_flags(entry->options, &before, error)
-                 ?: find_new_flags(list, entry, json_get_text(status, "options"), &after, error);
+    result = find_flags(entry, "", "", &before, error)
+                 ?: find_flags(entry, list, json_get_text(status, "options"), &after, error);
     if (result < 0)
         return result;
     if (mount(NULL, path, NULL, after, NULL) < 0)

@@ -6,7 +6,7 @@
 bool is_remount(const char *list);
 
 /*
- * Changes ro, nosuid, nodev, noexec and nosymfollow to what the list says, as mount(8) would, and
+ * Changes ro, nosuid, nodev, noexec and nosymfollow where the list names them, and
  * refuses any other word that is not in effect already. Returns the exit status.
  */
 int remount(const char *path, const char *list);

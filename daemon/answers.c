@@ -59,7 +59,7 @@ static char *find_trouble(struct instance *instance, const struct mount_entry *v
         return g_strdup("ext4 has met errors: see dmesg, then unmount it and run e2fsck");
     if (xfs_has_shut_down(instance))
         return g_strdup("XFS has shut down: see dmesg, then unmount with --force and mount again");
-    if (mount_has_option(visible, "nobarrier"))
+    if (mount_has_super_option(visible, "nobarrier"))
         return g_strdup(
             "after a remount with nobarrier, fsync is not durable: remount with barrier");
     if (instance->remount_is_partial)
@@ -101,7 +101,7 @@ json_object *instance_status(struct instance *instance)
     uint64_t uptime = (now_us() - instance->started_us) / US_PER_SECOND;
     json_object_object_add(status, "features", report_features(instance->stats));
     json_object_object_add(status, "warnings", report_warnings(instance));
-    bool read_only = instance->options.read_only || mount_has_option(visible, "ro");
+    bool read_only = instance->options.read_only || mount_has_super_option(visible, "ro");
     json_object_object_add(status, "read_only", json_object_new_boolean(read_only));
     json_object_object_add(status, "options", json_text(instance->option_list ?: ""));
     json_object_object_add(status, "uptime_seconds", json_object_new_uint64(uptime));

@@ -129,9 +129,8 @@ static int add_luns(struct instance *instance, const char *target, json_object *
 {
     struct options *options = &instance->options;
     source_set_lun(&options->source, target, 0);
-    char home[PORTAL_SIZE] = "";
     g_autoptr(Session) session = NULL;
-    int result = login(options, random_id(), home, &session, error);
+    int result = login(options, random_id(), &(struct home){0}, &session, error);
     if (result == -ENXIO)
         suggest_targets(options, error);
     if (result != 0)

@@ -70,9 +70,13 @@ int instance_collect_mapped_pages(const struct instance *instance)
     if (hidden && instance->placeholder.fd < 0)
         return -MOUNT_IS_HIDDEN;
 
-    /* The helper may be the last user of a detached mount, and its exit then the unmount. */
+    /*
+     * The helper waits for an unmount that is under way, and its own exit may be one. So none may
+     * wait for us: neither one that begins from now on, nor one that has begun since we asked.
+     */
     instance_defer_unmount(instance, false);
-    int result = run_syncer(hidden ? instance->placeholder.path : mount->path);
+    const char *path = hidden ? instance->placeholder.path : mount->path;
+    int result = overlay_may_lack_stores(instance->overlay) ? run_syncer(path) : 0;
     instance_defer_unmount(instance, true);
     return result;
 }

@@ -58,7 +58,7 @@ int instance_follow_remount(struct instance *instance, struct error *error)
     const struct mount_entry *mount = mount_table_of(table, instance->visible_device);
     if (!instance->overlay || !mount)
         return 0;
-    bool read_only = mount_has_option(mount, "ro");
+    bool read_only = mount_has_super_option(mount, "ro");
     if (read_only == instance->shown_read_only && !instance->remount_is_partial)
         return 0;
 

@@ -87,10 +87,6 @@ static int validate_lun(const struct options *options, const struct fs_options *
                     options->mailbox);
     if (!read_only && (fs_options_has(fs, "noload") || fs_options_has(fs, "norecovery")))
         return fail(error, -EINVAL, "skipping the journal's recovery is only safe with ro");
-    if (fs_options_has(fs, "sync") && options->overlay && options->absorb != ABSORB_NEVER)
-        return fail(error, -EINVAL,
-                    "'sync' in fs-options would not cover held writes: add absorb=never or "
-                    "overlay=off");
     return 0;
 }
 

@@ -115,7 +115,7 @@ static enum outcome judge_sense(const struct answer *answer, bool complete)
         return is_upheaval(answer->sense_code) ? OUTCOME_RESET : OUTCOME_RETRY;
     case SCSI_SENSE_NO_SENSE: /* something went wrong, and the target does not say what */
     case SCSI_SENSE_COMMAND_ABORTED:
-        return OUTCOME_RESET;
+        return OUTCOME_ABORTED;
     default:
         return OUTCOME_FAILED;
     }
@@ -126,7 +126,7 @@ enum outcome answer_judge(const struct answer *answer, bool complete)
     if (!answer->ended)
         return OUTCOME_LOST;
     if (answer->response != 0)
-        return OUTCOME_RESET;
+        return OUTCOME_ABORTED;
     switch (answer->status) {
     case SCSI_STATUS_GOOD:
         return complete ? OUTCOME_GOOD : OUTCOME_FAILED;

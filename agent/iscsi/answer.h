@@ -11,6 +11,7 @@ enum outcome {
     OUTCOME_RETRY,        /* not carried out: the target was busy, or had harmless news */
     OUTCOME_LUNS_CHANGED, /* not carried out: a LUN came or went, maybe this one */
     OUTCOME_RESET,        /* not carried out, and the LUN must be checked as after a reconnect */
+    OUTCOME_ABORTED,      /* the target gave up on it, maybe half-way; another try may work */
     OUTCOME_UNAVAILABLE,  /* this port does not serve the LUN, and waiting will not change that */
     OUTCOME_CONFLICT,     /* another session holds the reservation */
     OUTCOME_UNSUPPORTED,  /* ILLEGAL REQUEST */

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "agent/iscsi/portal.h"
 #include "common/log.h"
 #include "common/util.h"
 
@@ -165,20 +164,20 @@ static int try_addresses(struct attempt *attempt, char **addresses, struct error
 static int try_portal(struct attempt *attempt, const char *portal, struct error *error)
 {
     g_auto(GStrv) addresses = NULL;
-    return portal_resolve(portal, NULL, &addresses, error)
+    return portal_resolve(portal, &(struct home){0}, &addresses, error)
                ?: try_addresses(attempt, addresses, error);
 }
 
-int login(const struct options *options, uint64_t id, char home[PORTAL_SIZE],
-          struct session **session, struct error *error)
+int login(const struct options *options, uint64_t id, struct home *home, struct session **session,
+          struct error *error)
 {
     struct attempt attempt = {.options = options, .target = options->source.target, .id = id};
     g_auto(GStrv) addresses = NULL;
-    int result = portal_resolve(options->source.portal, *home ? home : NULL, &addresses, error)
+    int result = portal_resolve(options->source.portal, home, &addresses, error)
                      ?: try_addresses(&attempt, addresses, error);
     if (result != 0)
         return result;
-    g_strlcpy(home, attempt.home, PORTAL_SIZE);
+    g_strlcpy(home->portal, attempt.home, sizeof home->portal);
     *session = session_adopt(attempt.iscsi);
     return 0;
 }

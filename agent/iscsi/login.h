@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/config/options.h"
+#include "agent/iscsi/portal.h"
 #include "agent/iscsi/session.h"
 #include "common/error.h"
 
@@ -10,12 +11,10 @@
 
 /*
  * Takes a few seconds for each address at most. Sessions with the same `id` replace each other at
- * the target. `home` is empty at first. It is set to the address that answered, or to the one that
- * the target has moved to for good, and is tried first the next time. -ENXIO if the host knows no
- * such target.
+ * the target. Updates the portal of `home`. -ENXIO if the host knows no such target.
  */
-int login(const struct options *options, uint64_t id, char home[PORTAL_SIZE],
-          struct session **session, struct error *error);
+int login(const struct options *options, uint64_t id, struct home *home, struct session **session,
+          struct error *error);
 
 /* The sorted names of the targets that the source's host shows us. */
 int login_list_targets(const struct options *options, GPtrArray **names, struct error *error);

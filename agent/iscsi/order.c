@@ -41,6 +41,11 @@ struct order order_flush(const struct lun *lun)
     };
 }
 
+struct order order_test_ready(const struct lun *lun)
+{
+    return (struct order){.lun = lun->number, .cdb = {SCSI_OPCODE_TESTUNITREADY}, .cdb_size = 6};
+}
+
 /* Not UNMAP, which is only advice: the loop device also discards to write zeros. */
 struct order order_discard(const struct lun *lun, uint64_t offset, uint64_t length,
                            void *zero_sector)
@@ -71,6 +76,13 @@ void order_judge(struct order *order)
     if (order->outcome == OUTCOME_UNSUPPORTED && order->cdb[0] == SCSI_OPCODE_SYNCHRONIZECACHE10 &&
         order->answer.sense_code == SCSI_SENSE_ASCQ_INVALID_OPERATION_CODE)
         order->outcome = OUTCOME_GOOD;
+}
+
+bool order_needs_new_session(const struct order *order)
+{
+    bool only_reads = !order->outgoing && order->length > 0;
+    return order->outcome == OUTCOME_RESET || order->outcome == OUTCOME_UNAVAILABLE ||
+           (order->outcome == OUTCOME_ABORTED && !only_reads);
 }
 
 const char *order_problem(const struct order *order)

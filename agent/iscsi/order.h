@@ -44,6 +44,7 @@ struct order {
 struct order order_read(const struct lun *lun, uint64_t offset, void *data, uint32_t length);
 struct order order_write(const struct lun *lun, uint64_t offset, void *data, uint32_t length);
 struct order order_flush(const struct lun *lun);
+struct order order_test_ready(const struct lun *lun);
 
 /* `zero_sector` is one sector of zeros. */
 struct order order_discard(const struct lun *lun, uint64_t offset, uint64_t length,
@@ -51,6 +52,9 @@ struct order order_discard(const struct lun *lun, uint64_t offset, uint64_t leng
 
 /* Sets the outcome from the answer. */
 void order_judge(struct order *order);
+
+/* Whether the outcome puts the LUN, or what its cache holds, in doubt. */
+bool order_needs_new_session(const struct order *order);
 
 /* Why the order did not succeed, for a message. Good until the thread's next call. */
 const char *order_problem(const struct order *order);

@@ -15,7 +15,15 @@ static char *portal_of(const struct addrinfo *found)
     return g_strdup_printf(found->ai_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
 }
 
-int portal_resolve(const char *portal, const char *preferred, char ***addresses,
+static void add_once(GPtrArray *portals, const char *portal, unsigned *index)
+{
+    if (g_ptr_array_find_with_equal_func(portals, portal, g_str_equal, index))
+        return;
+    *index = portals->len;
+    g_ptr_array_add(portals, g_strdup(portal));
+}
+
+int portal_resolve(const char *portal, const struct home *home, char ***addresses,
                    struct error *error)
 {
     char host[PORTAL_SIZE];
@@ -28,20 +36,24 @@ int portal_resolve(const char *portal, const char *preferred, char ***addresses,
 
     struct addrinfo *list = NULL;
     int code = getaddrinfo(name, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &list);
-    if (code != 0 && !preferred)
+    if (code != 0 && !*home->portal)
         return fail(error, -ENOTCONN, "cannot find the address of %s: %s", name,
                     gai_strerror(code));
 
-    GPtrArray *portals = g_ptr_array_new();
-    if (preferred)
-        g_ptr_array_add(portals, g_strdup(preferred));
+    g_autoptr(GPtrArray) portals = g_ptr_array_new_with_free_func(g_free);
+    unsigned index, first = 0;
     for (const struct addrinfo *found = list; found; found = found->ai_next) {
         g_autofree char *address = portal_of(found);
-        if (!g_ptr_array_find_with_equal_func(portals, address, g_str_equal, NULL))
-            g_ptr_array_add(portals, g_steal_pointer(&address));
+        add_once(portals, address, &index);
     }
     g_clear_pointer(&list, freeaddrinfo);
-    g_ptr_array_add(portals, NULL);
-    *addresses = (char **)g_ptr_array_free(portals, false);
+    if (*home->portal) {
+        add_once(portals, home->portal, &index);
+        first = index + home->has_failed;
+    }
+
+    *addresses = g_new0(char *, portals->len + 1);
+    for (unsigned i = 0; i < portals->len; i++)
+        (*addresses)[i] = g_strdup(portals->pdata[(first + i) % portals->len]);
     return 0;
 }

@@ -20,19 +20,37 @@ struct key_list {
     uint64_t keys[MAX_KEYS];
 };
 
-static int read_keys(struct session *session, int lun, uint8_t action, struct key_list *list,
-                     struct error *error)
+static struct order question(int lun, uint8_t action, void *reply, uint16_t size)
 {
-    *list = (struct key_list){0};
+    memset(reply, 0, size);
     struct order order = {
         .lun = lun,
         .cdb = {SCSI_OPCODE_PERSISTENT_RESERVE_IN, action},
         .cdb_size = 10,
         .may_be_short = true,
-        .data = list,
-        .length = sizeof *list,
+        .data = reply,
+        .length = size,
     };
-    scsi_set_uint16(order.cdb + 7, sizeof *list);
+    scsi_set_uint16(order.cdb + 7, size);
+    return order;
+}
+
+struct order reservation_order(int lun, struct reservation_reply *reply)
+{
+    return question(lun, SCSI_PERSISTENT_RESERVE_READ_RESERVATION, reply, sizeof *reply);
+}
+
+uint64_t reservation_holder(const struct reservation_reply *reply)
+{
+    uint64_t key;
+    memcpy(&key, reply->bytes + offsetof(struct key_list, keys), sizeof key);
+    return scsi_get_uint32(reply->bytes + offsetof(struct key_list, length)) ? be64toh(key) : 0;
+}
+
+static int read_keys(struct session *session, int lun, uint8_t action, struct key_list *list,
+                     struct error *error)
+{
+    struct order order = question(lun, action, list, sizeof *list);
     if (session_run(session, &order) == OUTCOME_GOOD)
         return 0;
     return fail(error, order.outcome == OUTCOME_UNSUPPORTED ? -EOPNOTSUPP : -EIO,

@@ -16,8 +16,8 @@
 #define SILENCE_LIMIT_US (5 * US_PER_SECOND)
 
 #define RETRY_PAUSE_US (20 * US_PER_MS)
-#define FREE_RETRIES 4 /* a new session finds a few unit attentions queued */
-#define MAX_RESETS 16
+#define FREE_RETRIES 4        /* a new session finds a few unit attentions queued */
+#define MAX_UPSETS 16         /* resets and aborts of one order */
 #define MAX_NESTED_RECHECKS 8 /* LUNs that change during a check need another */
 
 /* libiscsi takes its own vectors, which it documents as matching POSIX's. */
@@ -280,7 +280,7 @@ static void await(struct session *session, uint64_t give_up_us)
 
 static void consult_guard(struct session *session, struct order *order)
 {
-    bool shaken = order->outcome == OUTCOME_RESET || order->outcome == OUTCOME_UNAVAILABLE;
+    bool shaken = order_needs_new_session(order);
     if (order->outcome == OUTCOME_LUNS_CHANGED) {
         session_recheck(session);
     } else if (shaken && session->guard.recheck && order->lun == session->guard.lun) {
@@ -292,13 +292,14 @@ static void consult_guard(struct session *session, struct order *order)
 enum outcome session_run(struct session *session, struct order *order)
 {
     uint64_t give_up_us = deadline_after(now_us(), session->patience_us);
-    for (int tries = 0, resets = 0;; tries++) {
+    for (int tries = 0, upsets = 0;; tries++) {
         session_submit(session, order);
         await(session, give_up_us);
         session_next_ended(session);
         consult_guard(session, order);
         bool again = order->outcome == OUTCOME_RETRY || order->outcome == OUTCOME_LUNS_CHANGED ||
-                     (order->outcome == OUTCOME_RESET && ++resets < MAX_RESETS);
+                     ((order->outcome == OUTCOME_RESET || order->outcome == OUTCOME_ABORTED) &&
+                      ++upsets < MAX_UPSETS);
         if (!again || now_us() >= give_up_us)
             return order->outcome;
         if (tries >= FREE_RETRIES)

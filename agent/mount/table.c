@@ -145,7 +145,7 @@ const struct mount_entry *mount_table_bind_of(const GPtrArray *table,
     return NULL;
 }
 
-bool mount_has_option(const struct mount_entry *mount, const char *word)
+bool mount_has_super_option(const struct mount_entry *mount, const char *word)
 {
     g_auto(GStrv) words = g_strsplit(mount ? mount->super_options : "", ",", -1);
     return g_strv_contains((const char *const *)words, word);

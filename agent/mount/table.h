@@ -34,7 +34,7 @@ const struct mount_entry *mount_table_bind_of(const GPtrArray *table,
                                               const struct mount_entry *mount);
 
 /* Whether the word is among the file system's options. */
-bool mount_has_option(const struct mount_entry *mount, const char *word);
+bool mount_has_super_option(const struct mount_entry *mount, const char *word);
 
 bool mount_is_overlay(const struct mount_entry *mount);
 

@@ -21,8 +21,9 @@ static void end_batch(struct disk *disk, struct command *command)
         if (batch->has_hints)
             disk->hint_backoff /= 2;
     }
+    /* Until the poll is answered, we do not know that it was the mailbox that said so. */
     if (disk->flush_sequence)
-        flush_end(disk, stored);
+        flush_end(disk, stored && !disk->poll.in_flight);
 }
 
 void batches_resend_refused(struct disk *disk)
@@ -120,6 +121,7 @@ void batches_send(struct disk *disk, uint64_t now, uint64_t *deadline_us)
     batch->command =
         (struct command){.order = mailbox_order(mailbox, batch->message, length), .end = end_batch};
     batch->in_flight = true;
+    poll_before_batch(disk, now);
     command_start(disk, &batch->command);
 
     stats_add(&disk->stats->batches, 1);

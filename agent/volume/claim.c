@@ -71,18 +71,12 @@ static bool succeeds_within(lock_step *step, int fd, off_t byte, uint64_t limit_
     return true;
 }
 
-static int refuse_second_mount(const struct source *source, struct error *error)
-{
-    return fail(error, -EBUSY,
-                "%s is already in use on this host; 'bassctl status' shows where, maybe under "
-                "another URL",
-                source->text);
-}
-
 static int outlast_mount(lock_step *step, int fd, const struct source *source, struct error *error)
 {
     if (!succeeds_within(step, fd, LOCK_SERVING, NOTICE_US))
-        return refuse_second_mount(source, error);
+        return fail(error, -EBUSY,
+                    "%s is already in use on this host; 'bassctl status' shows where",
+                    source->text);
     if (!succeeds_within(step, fd, LOCK_ALIVE, ENDING_US))
         return fail(error, -EBUSY,
                     "%s is still in use by an earlier mount that is ending; try again",
@@ -127,15 +121,23 @@ int claim_take_identity(struct claim *claim, const struct source *source, uint64
     if (fd < 0)
         return fd;
     if (!succeeds_within(take_lock, fd, 0, STARTING_US))
-        return refuse_second_mount(source, error);
+        return fail(error, -EBUSY,
+                    "%s is already in use on this host under another URL, or has the target name "
+                    "and serial of a LUN that is; 'bassctl status' shows where",
+                    source->text);
     claim->identity_fd = take_fd(&fd);
     return 0;
 }
 
-/* Shared, so that look-alikes can be disconnected together. */
-void claim_set_reserved(const struct claim *claim, bool reserved)
+void claim_release_identity(const struct claim *claim)
 {
-    set_lock(claim->identity_fd, 0, reserved ? F_UNLCK : F_RDLCK);
+    set_lock(claim->identity_fd, 0, F_UNLCK);
+}
+
+/* Shared, so that look-alikes can be disconnected together. */
+void claim_retake_identity(const struct claim *claim)
+{
+    set_lock(claim->identity_fd, 0, F_RDLCK);
 }
 
 /* A file that has the key, or -1. Of several, one whose mount lives. */

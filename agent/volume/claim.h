@@ -8,7 +8,8 @@
  *
  * The other, named by the LUN's identity, is locked while the mount has no reservation to be known
  * by: as it starts, while it is disconnected, and on a target that has none. It is not held longer,
- * because two tgt hosts that were set up alike give different LUNs the same identity.
+ * because two tgt hosts that were set up alike give different LUNs the same identity. If a
+ * target restarts unnoticed and another spelling gets in first, the earlier mount is fenced.
  */
 #pragma once
 
@@ -31,8 +32,9 @@ int claim_take(const struct source *source, struct claim *claim, struct error *e
 int claim_take_identity(struct claim *claim, const struct source *source, uint64_t name_hash,
                         struct error *error);
 
-/* Says whether the target shows our reservation, as far as we know. */
-void claim_set_reserved(const struct claim *claim, bool reserved);
+/* For when the target shows our reservation, and for when it may have lost it. */
+void claim_release_identity(const struct claim *claim);
+void claim_retake_identity(const struct claim *claim);
 
 enum holder {
     HOLDER_NONE,

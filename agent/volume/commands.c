@@ -2,6 +2,7 @@
 #include "agent/volume/disk_state.h"
 
 #define RETRY_PAUSE_US (10 * US_PER_MS)
+#define MAX_ABORTS 5 /* of a read, which then fails alone */
 
 static void send_later(struct disk *disk, struct command *command)
 {
@@ -13,8 +14,10 @@ static void send_later(struct disk *disk, struct command *command)
 void command_start(struct disk *disk, struct command *command)
 {
     const struct order *order = &command->order;
-    stats_add(order->outgoing ? &disk->stats->sent_bytes : &disk->stats->fetched_bytes,
-              order->length);
+    if (command != &disk->poll.command)
+        stats_add(order->outgoing ? &disk->stats->sent_bytes : &disk->stats->fetched_bytes,
+                  order->length);
+    command->aborts = 0;
     disk->commands++;
     if (disk->recheck_due)
         send_later(disk, command);
@@ -41,8 +44,15 @@ static bool ends_session(const struct disk *disk, const struct order *order)
 {
     bool lun_is_gone = order->lun == disk->lun.number && order->outcome == OUTCOME_UNSUPPORTED &&
                        order->answer.sense_code == SENSE_NO_SUCH_LUN;
-    return order->outcome == OUTCOME_RESET || order->outcome == OUTCOME_UNAVAILABLE ||
-           order->outcome == OUTCOME_CONFLICT || lun_is_gone;
+    return order_needs_new_session(order) || order->outcome == OUTCOME_CONFLICT || lun_is_gone;
+}
+
+static bool goes_again(struct command *command)
+{
+    const struct order *order = &command->order;
+    if (order->outcome == OUTCOME_ABORTED && !order_needs_new_session(order))
+        return ++command->aborts <= MAX_ABORTS;
+    return order->outcome == OUTCOME_RETRY || order->outcome == OUTCOME_LUNS_CHANGED;
 }
 
 void commands_collect(struct disk *disk)
@@ -51,7 +61,7 @@ void commands_collect(struct disk *disk)
     for (struct order *order; (order = session_next_ended(session));) {
         struct command *command = (struct command *)order;
         disk->recheck_due |= order->outcome == OUTCOME_LUNS_CHANGED;
-        if (order->outcome == OUTCOME_RETRY || order->outcome == OUTCOME_LUNS_CHANGED) {
+        if (goes_again(command)) {
             send_later(disk, command);
             continue;
         }

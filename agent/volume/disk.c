@@ -140,6 +140,7 @@ static void send_commands(struct disk *disk, uint64_t now, uint64_t *deadline_us
         reads_send(disk, now);
     if (disk->queue.oldest && now < disk->flush_due_us)
         wake_by(deadline_us, disk->flush_due_us);
+    poll_when_due(disk, now, deadline_us);
 }
 
 struct pollfd disk_prepare_wait(struct disk *disk, uint64_t *deadline_us)

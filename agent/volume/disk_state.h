@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "agent/iscsi/reservation.h"
 #include "agent/volume/disk.h"
 #include "agent/volume/link.h"
 #include "agent/volume/trim.h"
@@ -24,6 +25,7 @@ struct request {
 struct command {
     struct order order; /* first, so that an ended order leads here */
     void (*end)(struct disk *disk, struct command *command);
+    unsigned aborts;
     uint64_t retry_us;
     GList retry_link;
 };
@@ -64,6 +66,13 @@ struct batch {
     uint8_t message[WIRE_MAX_MESSAGE];
 };
 
+struct poll {
+    struct command command;
+    bool in_flight;
+    uint64_t sent_us;
+    struct reservation_reply reply;
+};
+
 struct disk {
     struct disk_config config;
     struct stats *stats;
@@ -102,6 +111,7 @@ struct disk {
     uint64_t flush_due_us;
     uint64_t progress_us; /* when something last became durable */
 
+    struct poll poll;
     struct errand errand;
     pthread_t errand_thread;
     bool errand_running, errand_has_thread;
@@ -160,6 +170,10 @@ bool flush_begin(struct disk *disk, uint64_t now);
 void flush_end(struct disk *disk, bool succeeded);
 void flush_send_to_data_lun(struct disk *disk, uint64_t now);
 void flush_schedule(struct disk *disk, uint64_t from_us);
+
+/* polls.c */
+void poll_before_batch(struct disk *disk, uint64_t now);
+void poll_when_due(struct disk *disk, uint64_t now, uint64_t *deadline_us);
 
 /* recovery.c */
 bool recovery_is_failing(const struct disk *disk);

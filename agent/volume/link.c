@@ -194,15 +194,19 @@ bool link_holds_lun(struct link *link)
                                found.holder == link->claim.key);
 }
 
-/* Mostly the change is to somebody else's LUN. Any doubt leads to a reconnect, and its replay. */
+/*
+ * Mostly the change is to somebody else's LUN. Any doubt leads to a reconnect, and its replay. Only
+ * the reservation shows that the LUN is the very one that has our unflushed writes.
+ */
 static void recheck(void *context)
 {
     struct link *link = context;
     struct lun lun;
     struct error error = {"the target's LUNs have changed"};
     link->luns_changed = true;
-    if (find_lun(link, &lun, &error) < 0 || check_witnesses(link, &lun, &error) < 0 ||
-        !link_holds_lun(link) || !link_mailbox_is_in_place(link))
+    if (!link->reserved || find_lun(link, &lun, &error) < 0 ||
+        check_witnesses(link, &lun, &error) < 0 || !link_holds_lun(link) ||
+        !link_mailbox_is_in_place(link))
         session_drop(link->session, error.text);
 }
 
@@ -235,7 +239,7 @@ static int establish(struct link *link, struct error *error)
 static int connect_once(struct link *link, struct error *error)
 {
     session_close(g_steal_pointer(&link->session));
-    int result = login(link->options, link->claim.key, link->home, &link->session, error);
+    int result = login(link->options, link->claim.key, &link->home, &link->session, error);
     if (result == -ENXIO && !link->established)
         suggest_targets(link->options, error);
     if (result < 0)
@@ -244,20 +248,22 @@ static int connect_once(struct link *link, struct error *error)
     if (!link->established)
         session_set_patience(link->session, MIN(FIRST_PATIENCE_US, link->options->timeout_us));
     result = establish(link, error);
+    link->home.has_failed = result < 0;
     if (result < 0) {
         session_close(g_steal_pointer(&link->session));
         return result;
     }
     session_set_patience(link->session, TIMEOUT_INFINITE);
     session_set_guard(link->session, (struct session_guard){link->lun.number, recheck, link});
-    claim_set_reserved(&link->claim, link->reserved);
+    if (link->reserved)
+        claim_release_identity(&link->claim);
     link->established = true;
     return 0;
 }
 
 int link_connect(struct link *link, struct error *error)
 {
-    claim_set_reserved(&link->claim, false);
+    claim_retake_identity(&link->claim);
     uint64_t key = link->claim.key;
     int result = connect_once(link, error);
     /* We have taken the holder's ISID. If it lives, it replaces our session until it notices. */

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "agent/iscsi/mailbox.h"
+#include "agent/iscsi/portal.h"
 #include "agent/stats.h"
 #include "agent/volume/claim.h"
 #include "agent/volume/witness.h"
@@ -24,7 +25,7 @@ struct link {
     bool inspecting; /* only look: reserve nothing and write nothing */
 
     struct claim claim;
-    char home[PORTAL_SIZE]; /* see login() */
+    struct home home;
     struct session *session;
     struct lun lun;
     struct witness witnesses[WITNESS_COUNT]; /* the owner brings them up to date for each call */

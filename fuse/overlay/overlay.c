@@ -51,6 +51,7 @@ static int on_syncfs(void *userdata, pid_t caller)
 static bool on_unmount(void *userdata)
 {
     struct overlay *overlay = userdata;
+    overlay->is_unmounted = true;
     flusher_sync(overlay->flusher, &overlay->errors_seen_by_syncfs);
     if (!overlay->defers_unmount)
         return true;
@@ -223,6 +224,9 @@ int overlay_hold_connection(const struct overlay *overlay)
 
 bool overlay_may_lack_stores(struct overlay *overlay)
 {
+    /* No mapping outlives the mount, though the RELEASE of a file with readahead can. */
+    if (overlay->is_unmounted)
+        return false;
     LOCKED(&overlay->opens_lock);
     for (GList *link = overlay->open_files.head; link; link = link->next)
         if (((const struct open_file *)link->data)->mappable)

@@ -16,7 +16,7 @@ struct overlay {
     bool exclusive;   /* nothing changes the lower file system but through us */
     enum lower_type lower_type;
     char **globs;
-    _Atomic bool defers_unmount;
+    _Atomic bool defers_unmount, is_unmounted;
 
     struct kernel kernel;
     struct workers *workers;

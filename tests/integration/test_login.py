@@ -41,14 +41,35 @@ def test_the_chap_block_of_iscsid_conf_logs_in(rig):
     rig.mount(volume, credentials_file(rig, block)).umount()
 
 
+def name_addresses(rig, *addresses):
+    """Gives them the name storage.test, in this mount namespace only."""
+    hosts = rig.path / "hosts"
+    hosts.write_text("".join(f"{address} storage.test\n" for address in addresses))
+    run("mount", "--bind", hosts, "/etc/hosts")
+    rig.defer(lambda: run("umount", "--lazy", "/etc/hosts"))
+
+
+def test_a_reconnect_follows_a_name_that_has_moved(rig):
+    """The old host still takes logins, but no longer has the LUN."""
+    image, old, new = small_image(rig), rig.target("127.0.0.2"), rig.target("127.0.0.3")
+    old.add_lun(1, image.path)
+    new.iqn, new.port.number = old.iqn, old.port.number
+    new.restart()
+    name_addresses(rig, "127.0.0.2")
+    with rig.mount(old.url().replace("127.0.0.2", "storage.test"), "timeout=20") as mount:
+        name_addresses(rig, "127.0.0.3")
+        old.luns.clear()
+        old.restart()
+        new.add_lun(1, image.path)
+        write_synced(mount, "file", marked(b"file"))
+    assert image.read_file("file") == marked(b"file")
+
+
 def test_each_address_of_a_name_is_tried(rig):
     """Whichever way the resolver sorts them, one that fails comes first."""
     target = rig.target("127.0.0.3")
     target.add_lun(1, small_image(rig).path)
-    hosts = rig.path / "hosts"
-    hosts.write_text("".join(f"127.0.0.{last} storage.test\n" for last in (2, 3, 4)))
-    run("mount", "--bind", hosts, "/etc/hosts")
-    rig.defer(lambda: run("umount", "--lazy", "/etc/hosts"))
+    name_addresses(rig, "127.0.0.2", "127.0.0.3", "127.0.0.4")
     url = target.url().replace("127.0.0.3", "storage.test")
     with socket.create_server(("127.0.0.2", target.port.number)), rig.mount(url) as mount:
         target.restart()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from faults.support import PATIENCE, background, marked, small_image, still_waits, write_synced
+from integration.support import libc
 from operating import (
     CHANGED,
     changed,
@@ -79,6 +80,15 @@ def test_the_last_close_after_a_lazy_umount_ends_the_mount(rig):
     assert volume.image.read_file("cold") == CHANGED
 
 
+def test_umount_returns_while_readahead_keeps_a_closed_file_open(rig):
+    volume = rig.volume(cold_image(rig), rtt_us=100_000)
+    mount = rig.mount(volume)
+    with (mount.path / "cold").open("r+b") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+    assert background(libc.umount2, bytes(mount.path), 0).result(PATIENCE) == 0
+    assert not needs_recovery(volume.image)
+
+
 def test_umount_waits_for_a_target_that_is_away(rig, volume):
     mount = rig.mount(volume)
     write_synced(mount, "file", marked(b"file"))
@@ -121,6 +131,16 @@ def test_remount_closes_the_journal_and_opens_it_again(rig, mount8, fs):
         write_synced(mount, "file", marked(b"file"))
         assert not mount.status()["read_only"]
     assert volume.image.read_file("file") == marked(b"file")
+
+
+@with_and_without_overlay
+def test_a_remount_keeps_what_it_does_not_name(rig, volume, overlay):
+    with rig.mount(volume, "nosuid,noexec,sync,lazytime", overlay) as mount:
+        before = set(run("findmnt", "-nro", "OPTIONS", mount.path).stdout.strip().split(","))
+        for word in ("ro", "nodev", "exec"):
+            rig.bassctl("mount", mount.path, "-o", f"remount,{word}")
+        after = set(run("findmnt", "-nro", "OPTIONS", mount.path).stdout.strip().split(","))
+    assert after == before - {"rw", "noexec"} | {"ro", "nodev"}
 
 
 def test_a_remount_without_the_helper_is_followed_too(rig, volume):

@@ -1,14 +1,19 @@
 """Commands reach the LUN that was named, and count as done only if the target did them."""
 
+import time
+
 import pytest
 from faults.support import (
     BLOCK,
+    PATIENCE,
     attached,
+    background,
     feature,
     marked,
     on_both_targets,
     remove_when_idle,
     small_image,
+    still_waits,
     stored,
     wait_for_feature,
     write_synced,
@@ -102,12 +107,18 @@ def test_a_command_that_was_not_done_is_done_again(rig, mailbox):
     assert sum(bool(command.refusal) for command in proxy.commands) == 2 * len(cases)
 
 
-def test_a_read_that_is_called_good_but_brought_no_data_fails(rig):
+@pytest.mark.parametrize(
+    "answer",
+    [Refusal(0x00), scsi_proxy.TARGET_FAILURE, Refusal(0x02)],
+    ids=["good without data", "target failure", "no sense"],
+)
+def test_a_read_that_never_brings_data_fails_alone(rig, answer):
     proxy = ScsiProxy(rig, rig.volume(rig.image(None, 16 * MIB), mailbox=False))
     with attached(rig, proxy.url) as device:
-        proxy.rule = lambda command: Refusal(0x00) if command.kind == "read" else None
+        proxy.rule = lambda command: answer if command.kind == "read" else None
         with pytest.raises(OSError):
             device.read(MIB)
+        assert device.stats()["reconnects"] == 0
 
 
 def test_a_deferred_error_on_a_read_has_the_unflushed_writes_sent_again(rig):
@@ -184,18 +195,59 @@ def test_a_mailbox_that_is_added_later_is_found(rig):
         assert mount.stats()["reconnects"] == 0
 
 
-def test_a_disk_in_the_mailboxs_place_gets_no_batch_once_the_change_is_known(rig):
+def replace_lun(volume, number, image):
+    remove_when_idle(volume.target, number)
+    volume.target.add_lun(number, image.path)
+
+
+def test_a_disk_that_takes_an_idle_mailboxs_number_gets_no_batch(rig):
     volume, stranger = rig.volume(rig.image(None, 16 * MIB)), rig.image(None, MIB)
     with attached(rig, volume.url) as device:
         device.write(0, marked(b"proof"))
         device.sync()
-        remove_when_idle(volume.target, MAILBOX_LUN)
-        volume.target.add_lun(MAILBOX_LUN, stranger.path)
-        device.read(MIB)
+        replace_lun(volume, MAILBOX_LUN, stranger)
+        wait_for(lambda: device.stats()["reconnects"], "the change to be noticed")
         device.write(BLOCK, marked(b"later"))
         device.sync()
     assert stored(volume.image, BLOCK) == marked(b"later")
     assert stranger.path.read_bytes() == bytes(MIB)
+
+
+def test_a_sync_is_not_answered_by_a_disk_that_has_just_taken_the_mailboxs_number(rig):
+    volume = rig.volume(rig.image(None, 16 * MIB))
+    with attached(rig, volume.url) as device:
+        device.write(0, marked(b"proof"))
+        device.sync()
+        replace_lun(volume, MAILBOX_LUN, rig.image(None, MIB))
+        time.sleep(0.02)
+        device.write(BLOCK, marked(b"later"))
+        device.sync()
+        assert stored(volume.image, BLOCK) == marked(b"later")
+
+
+def test_a_disk_that_takes_the_data_luns_number_is_noticed_and_left_alone(rig):
+    volume, stranger = rig.volume(small_image(rig), mailbox=False), small_image(rig)
+    untouched = stranger.path.read_bytes()
+    with rig.mount(volume) as mount:
+        mount.flush()
+        replace_lun(volume, DATA_LUN, stranger)
+        wait_for(lambda: "a different LUN" in mount.status()["reason"], "the change to be noticed")
+        writer = background(write_synced, mount, "file", marked(b"file"))
+        assert still_waits(writer)
+        replace_lun(volume, DATA_LUN, volume.image)
+        writer.result(PATIENCE)
+    assert stranger.path.read_bytes() == untouched
+
+
+def test_without_a_reservation_a_change_of_luns_has_unflushed_writes_sent_again(rig):
+    proxy = ScsiProxy(rig, rig.volume(rig.image(None, 16 * MIB), mailbox=False))
+    unknown, change = Refusal(0x02, 0x05, 0x2000), once("flush", scsi_proxy.LUNS_CHANGED)
+    proxy.rule = lambda c: unknown if c.opcode == scsi_proxy.RESERVE_IN else None
+    with attached(rig, proxy.url, "takeover") as device:
+        proxy.rule = lambda c: unknown if c.opcode == scsi_proxy.RESERVE_IN else change(c)
+        device.write(MIB, marked(b"cached"))
+        device.sync()
+        assert len(proxy.seen("write")) == 2
 
 
 def test_a_renumbered_target_is_explained_and_can_be_put_right(rig, volume):

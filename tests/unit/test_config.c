@@ -174,7 +174,6 @@ static void bad_lists_are_explained(void **state)
         {"fs-options=nobarrier", "durable"},
         {"fs-options=noatime,barrier=00", "durable"},
         {"fs-options=norecovery", "only safe with ro"},
-        {"sync", "absorb=never"},
     };
     static const struct refusal of_directory[] = {
         {"partition=1", "not to a directory"},

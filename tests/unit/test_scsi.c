@@ -59,10 +59,11 @@ static void only_good_from_a_command_that_completed_is_good(void **state)
         enum outcome wanted = status == 0x00                     ? OUTCOME_GOOD
                               : status == 0x08 || status == 0x28 ? OUTCOME_RETRY
                               : status == 0x18                   ? OUTCOME_CONFLICT
+                              : status == 0x02                   ? OUTCOME_ABORTED
                                                                  : OUTCOME_RESET;
         assert_int_equal(respond(a_write(), 0, status, 0), wanted);
         for (int response = 1; response < 256; response++)
-            assert_int_equal(respond(a_write(), response, status, 0), OUTCOME_RESET);
+            assert_int_equal(respond(a_write(), response, status, 0), OUTCOME_ABORTED);
     }
     struct order unanswered = a_write();
     order_judge(&unanswered);
@@ -77,7 +78,7 @@ static void each_sense_has_its_outcome(void **state)
         uint16_t code;
         enum outcome outcome;
     } table[] = {
-        {0x0, 0x0000, OUTCOME_RESET},       {0x1, 0x1701, OUTCOME_GOOD},
+        {0x0, 0x0000, OUTCOME_ABORTED},     {0x1, 0x1701, OUTCOME_GOOD},
         {0x2, 0x0400, OUTCOME_RETRY},       {0x2, 0x0401, OUTCOME_RETRY},
         {0x2, 0x040a, OUTCOME_RETRY},       {0x2, 0x0402, OUTCOME_UNAVAILABLE},
         {0x2, 0x0403, OUTCOME_UNAVAILABLE}, {0x2, 0x040b, OUTCOME_UNAVAILABLE},
@@ -93,7 +94,7 @@ static void each_sense_has_its_outcome(void **state)
         {0x6, 0x3f03, OUTCOME_RESET},       {0x6, 0x3f0e, OUTCOME_LUNS_CHANGED},
         {0x7, 0x2707, OUTCOME_FAILED},      {0x8, 0x0000, OUTCOME_FAILED},
         {0x9, 0x0000, OUTCOME_FAILED},      {0xa, 0x0000, OUTCOME_FAILED},
-        {0xb, 0x4705, OUTCOME_RESET},       {0xc, 0x0000, OUTCOME_FAILED},
+        {0xb, 0x4705, OUTCOME_ABORTED},     {0xc, 0x0000, OUTCOME_FAILED},
         {0xd, 0x0000, OUTCOME_FAILED},      {0xe, 0x1d00, OUTCOME_FAILED},
         {0xf, 0x0000, OUTCOME_FAILED},
     };
@@ -105,7 +106,9 @@ static void each_sense_has_its_outcome(void **state)
         }
         for (size_t j = 0; j < sizeof not_current; j++) {
             struct order order = with_sense(a_write(), not_current[j], table[i].key, table[i].code);
-            assert_int_equal(respond(order, 0, CHECK_CONDITION, 0), OUTCOME_RESET);
+            assert_int_equal(respond(order, 0, CHECK_CONDITION, 0),
+                             not_current[j] == 0x71 || not_current[j] == 0x73 ? OUTCOME_RESET
+                                                                              : OUTCOME_ABORTED);
         }
     }
 }
@@ -117,7 +120,7 @@ static void a_flush_is_excused_only_by_a_lun_that_knows_none(void **state)
     struct order malformed = with_sense(order_flush(&lun), 0x70, 0x5, 0x2400);
     struct order deferred = with_sense(order_flush(&lun), 0x71, 0x5, 0x2000);
     assert_int_equal(respond(unknown, 0, CHECK_CONDITION, 0), OUTCOME_GOOD);
-    assert_int_equal(respond(unknown, 1, CHECK_CONDITION, 0), OUTCOME_RESET);
+    assert_int_equal(respond(unknown, 1, CHECK_CONDITION, 0), OUTCOME_ABORTED);
     assert_int_equal(respond(malformed, 0, CHECK_CONDITION, 0), OUTCOME_UNSUPPORTED);
     assert_int_equal(respond(deferred, 0, CHECK_CONDITION, 0), OUTCOME_RESET);
 }
