@@ -8,17 +8,23 @@ place = install -D -m $1 -t "$(DESTDIR)$2" $3
 # The same for text that names our programs, which is written as if PREFIX were /usr.
 place_text = $(call place,$1,$2,$3) && cd "$(DESTDIR)$2" && \
 	sed -i -E 's,/usr/(sbin|libexec)/bass,$(PREFIX)/\1/bass,' $(notdir $3)
+# $(call alias,DIRECTORY,FILE,NAMES) gives an installed file more names.
+alias = $(foreach name,$3,ln -sf $2 "$(DESTDIR)$1/$(name)";)
 
+# To remount, mount(8) looks for a helper by the type that the mount table shows.
+REMOUNT_HELPERS := mount.fuseblk.bass mount.fuse.bass
 GUEST_MANUALS := $(addprefix $(BUILD)/man/,bassctl.8 bassd.8 mount.bass.8)
 
 define guest_files
 $(call place,755,$(PREFIX)/sbin,$(BUILD)/bassd $(BUILD)/bassctl)
 $(call place_text,755,$(PREFIX)/sbin,packaging/mount.bass)
+$(call alias,$(PREFIX)/sbin,mount.bass,$(REMOUNT_HELPERS))
 $(call place,755,$(PREFIX)/libexec/bass,packaging/volumes)
 $(call place_text,644,$(UNIT_DIR),bass.service packaging/bass@.service)
 $(call place,644,$(PREFIX)/share/bash-completion/completions,packaging/completion/bassctl)
 $(call place,644,$(PREFIX)/share/man/man5,$(BUILD)/man/bass.conf.5)
 $(call place,644,$(PREFIX)/share/man/man8,$(GUEST_MANUALS))
+$(call alias,$(PREFIX)/share/man/man8,mount.bass.8,$(REMOUNT_HELPERS:=.8))
 endef
 
 define storage_files
@@ -38,6 +44,7 @@ install-storage: $(BUILD)/bass-target $(BUILD)/man/bass-target.8
 
 uninstall: place = rm -f $(foreach file,$(notdir $3),"$(DESTDIR)$2/$(file)")
 uninstall: place_text = $(place)
+uninstall: alias = $(call place,,$1,$3)
 uninstall: ## remove what `make install` installed
 	$(guest_files)
 	$(storage_files)

@@ -38,5 +38,6 @@ def test_install_from_a_clone(rig: Rig) -> None:
     )
     places = {"SYSTEMD_UNIT_PATH": f"{units}:", "MANPATH": f"{prefix}/share/man"}
     assert "bass" not in run(*verify, env=places, cwd=rig.path).stderr
-    assert f"{prefix}/sbin/bassctl" in (prefix / "sbin/mount.bass").read_text()
+    for helper in ("mount.bass", "mount.fuseblk.bass", "mount.fuse.bass"):
+        assert f"{prefix}/sbin/bassctl" in (prefix / "sbin" / helper).read_text()
     assert_main_job_runs(rig, prefix / "sbin")

@@ -61,6 +61,7 @@ def test_new_volume_on_tgt(guest: Guest) -> None:
     become_storage_host(guest)
     guest.run(recipe("storage-host.md", "Export the volume with tgt"))
     guest.run(recipe("getting-started.md", "Give the credentials"))
+    assert f"{TARGET}/1\n" in guest.run(recipe("getting-started.md", "Find the LUN"))
     guest.run(recipe("getting-started.md", "Make a file system"))
     start_volume(guest)
     assert status(guest)["features"]["mailbox"]["state"] != "on"
