@@ -42,6 +42,7 @@ const struct command mount_command = {
         "  absorb=auto|always|never  which files have their small writes held;\n"
         "  absorb=GLOB[:GLOB...]       or these always, and the others as with auto\n"
         "  overlay=on|off            off mounts the ext4 or XFS itself: no absorbing\n"
+        "  idmap=off|on              allow idmapped mounts of the overlay, for containers\n"
         "  bpf=on|off                trim writes to the bytes that eBPF saw written\n"
         "  diff=on|off               trim writes against known content\n"
         "  compress=on|off           compress batches with LZ4\n"

@@ -38,6 +38,10 @@ a unit, as in *500ms* or *2min*.
 	*off* mounts ext4 or XFS itself at the mount point. Metadata then runs at
 	native speed and writes are still trimmed, but nothing is absorbed.
 
+*idmap*=*off*|*on*
+	Allow idmapped mounts of the overlay, which container runtimes make for user
+	namespaces. It needs Linux 6.12.
+
 *bpf*=*on*|*off*, *diff*=*on*|*off*, *compress*=*on*|*off*
 	The ways to trim a block: by eBPF hints, by its known content, and with LZ4.
 	All are on by default.

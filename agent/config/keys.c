@@ -175,6 +175,7 @@ static const struct key {
     {"uuid", "a file system's UUID, as blkid prints it", set_uuid, 0},
     {"fs-options", "mount options such as noatime,discard, 1023 bytes at most", add_fs_options, 0},
     SWITCH("overlay", overlay),
+    SWITCH("idmap", idmap),
     SWITCH("bpf", bpf),
     SWITCH("diff", diff),
     SWITCH("compress", compress),

@@ -6,6 +6,7 @@
 
 #include "agent/absorb/lower.h"
 #include "fuse/connection.h"
+#include "fuse/overlay/callers.h"
 #include "fuse/overlay/mappings.h"
 
 #define SHARED_TIMEOUT 1.0

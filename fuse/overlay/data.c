@@ -7,6 +7,7 @@
 #include "common/log.h"
 #include "common/util.h"
 #include "fuse/overlay/attributes.h"
+#include "fuse/overlay/callers.h"
 #include "fuse/overlay/mappings.h"
 #include "fuse/overlay/opens.h"
 #include "fuse/overlay/refusals.h"

@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 
 #include "fuse/overlay/attributes.h"
+#include "fuse/overlay/callers.h"
 
 union argument {
     long number;

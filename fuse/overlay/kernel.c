@@ -17,6 +17,7 @@
 /* From protocol versions after the 7.38 of Debian 12's headers, under names of our own. */
 #define OPCODE_STATX 52
 #define INIT_PASSTHROUGH (UINT64_C(1) << 37)
+#define INIT_ALLOW_IDMAP (UINT64_C(1) << 40)
 #define OPEN_PASSTHROUGH (1U << 7)
 #define MINOR_WITH_SYNCFS 45 /* Linux 6.18 */
 
@@ -125,7 +126,7 @@ static struct fuse_in_header *header_in(void *buffer)
     return (struct fuse_in_header *)((char *)buffer + REQUEST_START);
 }
 
-int kernel_negotiate(struct kernel *kernel, struct error *error)
+int kernel_negotiate(struct kernel *kernel, bool allow_idmap, struct error *error)
 {
     g_autofree void *buffer = aligned_alloc(PAGE, KERNEL_BUFFER_SIZE);
     struct pollfd readable = {.fd = kernel->fd, .events = POLLIN};
@@ -140,8 +141,10 @@ int kernel_negotiate(struct kernel *kernel, struct error *error)
         offered |= (uint64_t)init->flags2 << 32;
     if (!(offered & FUSE_HANDLE_KILLPRIV_V2) || !(offered & FUSE_SETXATTR_EXT))
         return fail(error, -EPROTO, "the overlay needs Linux 5.13 or later; try overlay=off");
-    kernel->extra_flags =
-        offered & (FUSE_INIT_EXT | FUSE_HANDLE_KILLPRIV_V2 | FUSE_SETXATTR_EXT | INIT_PASSTHROUGH);
+    if (allow_idmap && !(offered & INIT_ALLOW_IDMAP))
+        return fail(error, -EPROTO, "idmap needs Linux 6.12 or later; or use overlay=off");
+    kernel->extra_flags = offered & (FUSE_INIT_EXT | FUSE_HANDLE_KILLPRIV_V2 | FUSE_SETXATTR_EXT |
+                                     INIT_PASSTHROUGH | (allow_idmap ? INIT_ALLOW_IDMAP : 0));
     kernel->forwards_syncfs = init->minor >= MINOR_WITH_SYNCFS;
     kernel_process(kernel, buffer, length);
     if (fuse_session_exited(kernel->session))

@@ -1,6 +1,6 @@
 /*
  * The overlay's FUSE session, with what the kernel offers and libfuse 3.14 lacks: passthrough,
- * KILLPRIV_V2, SYNCFS, TMPFILE, STATX and the flags of some requests.
+ * KILLPRIV_V2, SYNCFS, TMPFILE, STATX, idmapped mounts and the flags of some requests.
  */
 #pragma once
 
@@ -39,7 +39,7 @@ int kernel_open(struct kernel *kernel, const struct fuse_lowlevel_ops *operation
                 const struct kernel_hooks *hooks, void *userdata, struct error *error);
 
 /* Answers the first request of a connection that has just been mounted. */
-int kernel_negotiate(struct kernel *kernel, struct error *error);
+int kernel_negotiate(struct kernel *kernel, bool allow_idmap, struct error *error);
 
 /* Ends the connection. */
 void kernel_close(struct kernel *kernel);

@@ -8,6 +8,7 @@
 
 #include "common/util.h"
 #include "fuse/overlay/attributes.h"
+#include "fuse/overlay/callers.h"
 
 #define SMALL_FILE_BYTES (1 * MIB)
 
@@ -51,7 +52,7 @@ int names_create_as_caller(fuse_req_t request)
         return -errno;
     has_own_umask = true;
     umask(fuse_req_ctx(request)->umask);
-    return identity_assume(caller_of(request));
+    return identity_assume(creator_of(request));
 }
 
 static void reply_entry(fuse_req_t request, int result, const struct fuse_entry_param *entry)
@@ -213,7 +214,7 @@ static int move_name(fuse_req_t request, fuse_ino_t from_id, const char *from_na
     /* ext4 writes a file out before it takes another's place, but only the data that it has. */
     if (replaced && moved->absorber)
         absorber_drain(moved->absorber);
-    if ((result = identity_assume(caller_of(request))) < 0)
+    if ((result = identity_assume(creator_of(request))) < 0)
         return result;
     if (renameat2(from->fd, from_name, to->fd, to_name, flags) < 0)
         return -errno;

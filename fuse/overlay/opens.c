@@ -7,6 +7,7 @@
 #include "agent/absorb/lower.h"
 #include "common/util.h"
 #include "fuse/overlay/attributes.h"
+#include "fuse/overlay/callers.h"
 #include "fuse/overlay/names.h"
 #include "fuse/overlay/policy.h"
 

@@ -163,7 +163,7 @@ static int prepare(struct overlay *overlay, struct error *error)
 
 static int serve(struct overlay *overlay, struct error *error)
 {
-    int result = kernel_negotiate(&overlay->kernel, error);
+    int result = kernel_negotiate(&overlay->kernel, overlay->config.options->idmap, error);
     if (result == 0 && (result = workers_start(&overlay->kernel, &overlay->workers)) < 0)
         error_set(error, "cannot start the overlay's threads: %s", strerror(-result));
     if (result < 0) {
@@ -312,7 +312,7 @@ void overlay_check(const struct options *options, struct stats *stats)
     struct kernel kernel;
     int result = open_connection(&kernel, NULL, &error);
     AUTO_CLOSE int mount_fd = result ?: connection_mount(kernel.fd, "bass", S_IFDIR, &error);
-    if (mount_fd >= 0 && kernel_negotiate(&kernel, &error) == 0) {
+    if (mount_fd >= 0 && kernel_negotiate(&kernel, options->idmap, &error) == 0) {
         report_features(options, stats, &kernel, true);
     } else {
         feature_set(&stats->features.absorb, FEATURE_FAILED, "%s", error.text);

@@ -36,12 +36,6 @@ static inline struct overlay *overlay_of(fuse_req_t request)
     return kernel_userdata(request);
 }
 
-static inline struct identity caller_of(fuse_req_t request)
-{
-    const struct fuse_ctx *context = fuse_req_ctx(request);
-    return (struct identity){context->uid, context->gid};
-}
-
 /* Starts a use of the node, for an operation that needs no more than O_PATH. */
 static inline int use_node(fuse_req_t request, fuse_ino_t id, struct node **node)
 {

@@ -4,7 +4,7 @@
 #include <sys/xattr.h>
 
 #include "agent/absorb/lower.h"
-#include "fuse/overlay/state.h"
+#include "fuse/overlay/callers.h"
 
 #define MAX_XATTR_BYTES 65536
 

@@ -62,7 +62,7 @@ def user_namespace():
             yield descriptor
 
 
-def test_the_overlay_cannot_be_idmapped(stack, user_namespace):
+def test_the_overlay_cannot_be_idmapped_without_the_option(stack, user_namespace):
     os.chown(directory := stack.directory(), 1000, 1000)
     owner = outcome(system.owner_through_idmap, directory, user_namespace)
     assert owner == (0 if stack.setup.is_plain else "EINVAL")

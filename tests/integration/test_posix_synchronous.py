@@ -11,7 +11,7 @@ from tests.posix.system import PAGE
 
 OLD = bytes(range(256)) * 40
 SETUPS = [*PLAIN, *BOTH_MODES, OLD_KERNEL, Setup("xfs", "stock", "auto")]
-OVER_A_DISK = [*PLAIN, Setup("ext4", "directory", "auto"), Setup("xfs", "directory", "always")]
+OVER_A_DISK = [Setup("ext4", "directory", "auto"), Setup("xfs", "directory", "always")]
 every_setup = pytest.mark.parametrize("setup", SETUPS, ids=str)
 
 
@@ -68,7 +68,7 @@ def test_a_synchronous_write_outlives_bassd(rig):
     assert volume.image.read_file("file") == b"synced" + OLD[6:]
 
 
-@pytest.mark.parametrize("setup", OVER_A_DISK, ids=str)
+@every_setup
 def test_writes_to_a_file_system_that_is_mounted_with_sync(rig, setup):
     stack = Stack(rig, setup, fs_option="sync")
     stack.image.write_files({"file": OLD})
@@ -76,7 +76,7 @@ def test_writes_to_a_file_system_that_is_mounted_with_sync(rig, setup):
         check_that_writes_are_durable(stack, path, descriptor)
 
 
-@pytest.mark.parametrize("setup", OVER_A_DISK[2:], ids=str)
+@pytest.mark.parametrize("setup", OVER_A_DISK, ids=str)
 def test_the_disk_below_may_be_remounted_with_sync(rig, setup):
     def is_held():
         before = stack.bass.stats()["absorbed_writes"]

@@ -10,7 +10,7 @@ import re
 import signal
 import struct
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_int, c_long, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -85,16 +85,28 @@ def watch_with_handles(path: Path, scope: int) -> int:
     return group
 
 
-def owner_through_idmap(directory: Path, user_namespace: int) -> int:
-    """Who owns the directory on an idmapped mount of it, which is attached nowhere."""
+@contextlib.contextmanager
+def _idmapped(directory: Path, user_namespace: int) -> Iterator[int]:
+    """An idmapped mount of the directory, which is attached nowhere."""
     clone, empty_path, idmap = 0x1, 0x1000, 0x100000
     mount = _checked(_libc.open_tree(AT_FDCWD, bytes(directory), clone | os.O_CLOEXEC))
     try:
         change = struct.pack("4Q", idmap, 0, 0, user_namespace)
         _checked(_libc.mount_setattr(mount, b"", empty_path, change, c_size_t(len(change))))
-        return os.fstat(mount).st_uid
+        yield mount
     finally:
         os.close(mount)
+
+
+def owner_through_idmap(directory: Path, user_namespace: int) -> int:
+    with _idmapped(directory, user_namespace) as mount:
+        return os.fstat(mount).st_uid
+
+
+def mount_idmapped(directory: Path, at: Path, user_namespace: int) -> None:
+    from_empty_path = 0x4
+    with _idmapped(directory, user_namespace) as mount:
+        _checked(_libc.move_mount(mount, b"", AT_FDCWD, bytes(at), from_empty_path))
 
 
 def read_entries(descriptor: int, size: int) -> list[tuple[str, int]]:

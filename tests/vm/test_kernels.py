@@ -23,6 +23,11 @@ def test_fast_paths(rig: Rig, guest: Guest, fs: str) -> None:
         guest.run(f"scribble /srv/data/f {seed} --sync")
         return (volume.link.traffic() - before).total / WRITES
 
+    verdict = guest.attempt(f"bassctl check {url(volume)} -o idmap")
+    assert (
+        ("needs Linux 6.12" in verdict.output) == (verdict.status != 0) == (guest.kernel == "6.1")
+    )
+
     mount("defaults")
     report = status(guest)
     missing = {name: it for name, it in report["features"].items() if it["state"] != "on"}
