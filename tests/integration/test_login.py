@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from faults.support import marked, small_image, write_synced
+from faults.support import marked, remove_when_idle, small_image, write_synced
 from operating import credentials_file, refusal, refused_mount
 
 from lab import MIB, Chap, Rig, run
@@ -58,9 +58,8 @@ def test_a_reconnect_follows_a_name_that_has_moved(rig):
     name_addresses(rig, "127.0.0.2")
     with rig.mount(old.url().replace("127.0.0.2", "storage.test"), "timeout=20") as mount:
         name_addresses(rig, "127.0.0.3")
-        old.luns.clear()
-        old.restart()
         new.add_lun(1, image.path)
+        remove_when_idle(old, 1)
         write_synced(mount, "file", marked(b"file"))
     assert image.read_file("file") == marked(b"file")
 

@@ -18,7 +18,7 @@ from operating import (
     write_config,
 )
 
-from lab import BUILD, run, wait_for
+from lab import BUILD, MIB, run, wait_for
 from lab.image import loop_device
 from lab.store import StorageHost
 
@@ -81,10 +81,13 @@ def test_the_last_close_after_a_lazy_umount_ends_the_mount(rig):
 
 
 def test_umount_returns_while_readahead_keeps_a_closed_file_open(rig):
-    volume = rig.volume(cold_image(rig), rtt_us=100_000)
+    volume = rig.volume()
+    volume.image.write_files({"cold": marked(b"cold", 16 * MIB)})
     mount = rig.mount(volume)
-    with (mount.path / "cold").open("r+b") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+    with (mount.path / "cold").open("r+b", buffering=0) as file:
+        mount.flush()
+        volume.link.shape(100_000)
+        os.posix_fadvise(file.fileno(), 0, 16 * MIB, os.POSIX_FADV_WILLNEED)
     assert background(libc.umount2, bytes(mount.path), 0).result(PATIENCE) == 0
     assert not needs_recovery(volume.image)
 
