@@ -50,13 +50,31 @@ void instance_defer_unmount(const struct instance *instance, bool defer)
         overlay_defer_unmount(instance->overlay, defer);
 }
 
+struct unmount {
+    const char *path;
+    int flags, result;
+};
+
+/* Without a share in /dev/fuse. If bassd is killed, that closes, and the wait for DESTROY ends. */
+static void *unmount_apart(void *argument)
+{
+    struct unmount *unmount = argument;
+    bool done = close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_UNSHARE) == 0 &&
+                umount2(unmount->path, unmount->flags | UMOUNT_NOFOLLOW) == 0;
+    unmount->result = done ? 0 : -errno;
+    return NULL;
+}
+
 /* An unmount by anyone else waits for this thread, so its own must not. */
 static int unmount_now(struct instance *instance, const char *path, int flags)
 {
+    struct unmount unmount = {.path = path, .flags = flags};
+    pthread_t thread;
     instance_defer_unmount(instance, false);
-    int result = umount2(path, flags | UMOUNT_NOFOLLOW);
+    int failure =
+        pthread_create(&thread, NULL, unmount_apart, &unmount) ?: pthread_join(thread, NULL);
     instance_defer_unmount(instance, true);
-    return result;
+    return failure ? -failure : unmount.result;
 }
 
 static int unmount_visible(struct instance *instance, struct error *error)
@@ -74,10 +92,11 @@ static int unmount_visible(struct instance *instance, struct error *error)
     if (other)
         return fail(error, -EBUSY, "%s is busy: it is also mounted at %s", path, other->path);
 
-    if (unmount_now(instance, path, 0) == 0)
+    int result = unmount_now(instance, path, 0);
+    if (result == 0)
         return 0;
-    if (errno != EBUSY)
-        return fail_errno(error, "cannot unmount %s", path);
+    if (result != -EBUSY)
+        return fail(error, result, "cannot unmount %s: %s", path, strerror(-result));
     return fail(error, -EBUSY,
                 "%s is busy: a program has a file or its working directory there ('fuser -vm' "
                 "lists them), or something is mounted inside",
@@ -137,9 +156,11 @@ static void detach_visible(struct instance *instance)
 {
     g_autoptr(GPtrArray) table = mount_table_read();
     const struct mount_entry *mount = mount_table_at(table, instance->options.mountpoint);
-    if (mount && instance->visible_device && mount->device == instance->visible_device &&
-        unmount_now(instance, mount->path, MNT_DETACH) < 0)
-        log_warning("cannot unmount %s: %m", mount->path);
+    if (!mount || !instance->visible_device || mount->device != instance->visible_device)
+        return;
+    int result = unmount_now(instance, mount->path, MNT_DETACH);
+    if (result < 0)
+        log_warning("cannot unmount %s: %s", mount->path, strerror(-result));
 }
 
 static int stop_overlay(struct instance *instance)

@@ -2,10 +2,20 @@
 
 import errno
 import os
+import signal
+import time
 from pathlib import Path
 
 import pytest
-from faults.support import PATIENCE, background, marked, small_image, still_waits, write_synced
+from faults.support import (
+    GRACE,
+    PATIENCE,
+    background,
+    marked,
+    small_image,
+    still_waits,
+    write_synced,
+)
 from integration.support import libc
 from operating import (
     CHANGED,
@@ -19,7 +29,9 @@ from operating import (
 )
 
 from lab import BUILD, MIB, run, wait_for
+from lab.host import mounts_under
 from lab.image import loop_device
+from lab.processes import wait_for_exit
 from lab.store import StorageHost
 
 HELPER = Path(__file__).parents[2] / "packaging/mount.bass"
@@ -102,6 +114,29 @@ def test_umount_waits_for_a_target_that_is_away(rig, volume):
         wait_for(lambda: status_of(rig, mount.path)["state"] == "stopping", "the status")
     unmounting.result(PATIENCE)
     assert not needs_recovery(volume.image)
+
+
+def test_a_bassd_that_is_killed_in_its_own_unmount_ends(rig):
+    volume = rig.volume(cold_image(rig))
+
+    def mount_that_is_stuck_in_its_unmount():
+        """Between its flush and its umount(2), bassd gives an open file a second to close."""
+        mount = rig.mount(volume, "max-age=600")
+        with changed(mount.path) as descriptor:
+            unmounting = background(mount.umount)
+            wait_for(lambda: mount.stats()["held_bytes"] == 0, "the flush")
+            time.sleep(GRACE)
+            volume.link.stall()
+            os.pwrite(descriptor, b"last word", 0)
+        if still_waits(unmounting) and not mounts_under(mount.path):
+            return mount
+        volume.link.resume()
+        if unmounting.exception(PATIENCE):
+            mount.umount()
+
+    mount = wait_for(mount_that_is_stuck_in_its_unmount, "an unmount that waits")
+    os.kill(mount.pids[0], signal.SIGKILL)
+    assert wait_for_exit(mount.pids[0], 30)
 
 
 def test_the_mount_table_names_the_source(rig, volume):
