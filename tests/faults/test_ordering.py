@@ -1,8 +1,10 @@
 """The order of writes, replays and flushes, on an attached LUN. Each test forces one race."""
 
 import errno
+import itertools
 import os
 import random
+import signal
 import time
 from concurrent.futures import wait
 
@@ -29,7 +31,7 @@ from lab import MIB, wait_for
 from lab.bass import kill_all
 from lab.image import loop_device
 from lab.rig import DATA_LUN, MAILBOX_LUN, Volume
-from lab.scsi_proxy import MEDIUM_ERROR, POWER_ON_RESET, READ, ScsiProxy
+from lab.scsi_proxy import LUNS_CHANGED, MEDIUM_ERROR, POWER_ON_RESET, READ, ScsiProxy
 from lab.store import FLUSHES, READS, WRITES, StorageHost, VolatileStore
 
 
@@ -287,26 +289,41 @@ def test_what_a_failed_write_or_flush_lost_is_sent_again(rig, mailbox, kinds):
         assert stored(host.image, AT) == changed(marked(b"early"))
 
 
-@pytest.mark.parametrize("mailbox", [False])
-def test_a_flush_that_is_answered_after_a_reset_counts_for_nothing(rig, overtaking):
-    """A read takes the unit attention, and both answers arrive together."""
+def answer_a_flush_after(rig, overtaking, unit_attention):
+    """A read takes the unit attention, and the volume finds both answers at once."""
     store, volume = overtaking
-    proxy, resets = ScsiProxy(rig, volume), [POWER_ON_RESET]
+    proxy, news = ScsiProxy(rig, volume), [unit_attention]
     link = rig.link(proxy.port)
     with in_use(rig, volume.target.url(DATA_LUN, through=link.port)) as device:
+        volume_pid = device.pids()[1]
         store.hold(FLUSHES)
         device.write(AT, marked(b"cached"))
         store.wait_until_caught()
         link.stall(requests=False)
-        proxy.rule = lambda command: resets.pop() if resets and command.kind == "read" else None
+        proxy.rule = lambda command: news.pop() if news and command.kind == "read" else None
         read = background(device.read, 3 * AT)
-        wait_for(lambda: not resets, "the read")
+        wait_for(lambda: not news, "the read")
         time.sleep(GRACE)
         store.release()
-        time.sleep(GRACE)
+        os.kill(volume_pid, signal.SIGSTOP)
         link.resume()
+        time.sleep(GRACE)
+        os.kill(volume_pid, signal.SIGCONT)
         read.result(PATIENCE)
         device.sync()
+    return proxy
+
+
+@pytest.mark.parametrize("mailbox", [False])
+def test_a_flush_that_is_answered_after_a_change_of_luns_is_sent_again(rig, overtaking):
+    commands = answer_a_flush_after(rig, overtaking, LUNS_CHANGED).commands
+    since = itertools.dropwhile(lambda command: not command.refusal, commands)
+    assert "flush" in [command.kind for command in since]
+
+
+@pytest.mark.parametrize("mailbox", [False])
+def test_a_flush_that_is_answered_after_a_reset_counts_for_nothing(rig, overtaking):
+    proxy = answer_a_flush_after(rig, overtaking, POWER_ON_RESET)
     assert sum(command.data.startswith(b"cached") for command in proxy.seen("write")) == 2
 
 

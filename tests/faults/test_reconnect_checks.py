@@ -1,8 +1,11 @@
 """Each test leaves one sign alone that the LUN is no longer ours (safety rules 8 and 9)."""
 
+import time
+
 from faults.support import (
     AT,
     BLOCK,
+    GRACE,
     PATIENCE,
     abandon,
     attached,
@@ -18,6 +21,7 @@ from faults.support import (
 from lab import Rig, wait_for
 from lab.rig import DATA_LUN
 from lab.scsi_proxy import LUNS_CHANGED, ScsiProxy
+from lab.store import READS, StorageHost
 from tests.posix.system import outcome
 
 UUID_OFFSET = 1128  # in ext4
@@ -68,6 +72,24 @@ def test_a_lun_rolled_back_within_a_session_is_never_written(rig):
         store_directly(volume.image, 2 * AT, bytes(BLOCK))
         proxy.rule = lambda command: changes.pop() if changes and command.kind == "write" else None
         assert_writes_no_more(volume, device)
+
+
+def test_commands_wait_until_a_changed_lun_has_been_checked(rig):
+    """A slow read keeps the check from starting."""
+    host = StorageHost(rig, blank(rig), mailbox=False)
+    proxy, changes = ScsiProxy(rig, host.volume), [LUNS_CHANGED]
+    with in_use(rig, proxy.url) as device:
+        host.store.hold(READS)
+        read = background(device.read, 3 * AT)
+        host.store.wait_until_caught()
+        proxy.rule = lambda command: changes.pop() if changes and command.kind == "write" else None
+        device.write(AT, marked(b"waits"))
+        wait_for(lambda: not changes, "the write")
+        time.sleep(GRACE)
+        assert not any(b"waits" in event.data for event in host.store.events())
+        host.store.release()
+        read.result(PATIENCE)
+    assert stored(host.image, AT) == marked(b"waits")
 
 
 def test_a_lun_that_another_host_has_had_is_never_written(rig):
