@@ -21,9 +21,10 @@ static void end_batch(struct disk *disk, struct command *command)
         if (batch->has_hints)
             disk->hint_backoff /= 2;
     }
-    /* Until the poll is answered, we do not know that it was the mailbox that said so. */
-    if (disk->flush_sequence)
-        flush_end(disk, stored && !disk->poll.in_flight);
+    if (disk->flush_sequence && stored && disk->poll.in_flight)
+        disk->poll.holds_flush = true;
+    else if (disk->flush_sequence)
+        flush_end(disk, stored);
 }
 
 void batches_resend_refused(struct disk *disk)
@@ -101,7 +102,7 @@ static bool is_due(struct disk *disk, uint64_t now, uint64_t *deadline_us)
 void batches_send(struct disk *disk, uint64_t now, uint64_t *deadline_us)
 {
     struct batch *batch = &disk->batch;
-    if (batch->in_flight || !is_due(disk, now, deadline_us))
+    if (batch->in_flight || disk->poll.holds_flush || !is_due(disk, now, deadline_us))
         return;
 
     struct mailbox *mailbox = &disk->link.mailbox;

@@ -69,6 +69,7 @@ struct batch {
 struct poll {
     struct command command;
     bool in_flight;
+    bool holds_flush; /* a batch's, which counts only once we know that the mailbox answered it */
     uint64_t sent_us;
     struct reservation_reply reply;
 };

@@ -14,9 +14,13 @@ static void end_poll(struct disk *disk, struct command *command)
 {
     struct poll *poll = &disk->poll;
     poll->in_flight = false;
-    if (command->order.outcome == OUTCOME_GOOD && disk->link.reserved &&
-        reservation_holder(&poll->reply) != disk->link.claim.key)
-        session_drop(disk->link.session, "the reservation is no longer ours");
+    bool is_ours = command->order.outcome == OUTCOME_GOOD &&
+                   reservation_holder(&poll->reply) == disk->link.claim.key;
+    if (disk->link.reserved && !is_ours)
+        session_drop(disk->link.session, "the target no longer shows our reservation");
+    if (poll->holds_flush)
+        flush_end(disk, true);
+    poll->holds_flush = false;
 }
 
 static void send_if_older(struct disk *disk, uint64_t now, uint64_t interval_us)

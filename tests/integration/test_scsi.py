@@ -225,6 +225,26 @@ def test_a_sync_is_not_answered_by_a_disk_that_has_just_taken_the_mailboxs_numbe
         assert stored(volume.image, BLOCK) == marked(b"later")
 
 
+def test_a_sync_waits_for_a_slow_poll_without_flushing_again_and_doubts_a_failed_one(rig):
+    proxy = ScsiProxy(rig, rig.volume(rig.image(None, 16 * MIB)))
+    with attached(rig, proxy.url) as device:
+        device.write(0, marked(b"proof"))
+        device.sync()
+        proxy.rule = lambda c: scsi_proxy.BUSY if c.opcode == scsi_proxy.RESERVE_IN else None
+        wait_for(lambda: proxy.commands[-1].refusal, "a poll")
+        batches = device.stats()["batches"]
+        device.write(BLOCK, marked(b"later"))
+        syncing = background(device.sync)
+        assert still_waits(syncing) and device.stats()["batches"] - batches <= 2
+
+        errors = [scsi_proxy.MEDIUM_ERROR]
+        proxy.rule = (
+            lambda c: errors.pop() if errors and c.opcode == scsi_proxy.RESERVE_IN else None
+        )
+        syncing.result(PATIENCE)
+        assert device.stats()["replays"] == 1
+
+
 def test_a_disk_that_takes_the_data_luns_number_is_noticed_and_left_alone(rig):
     volume, stranger = rig.volume(small_image(rig), mailbox=False), small_image(rig)
     untouched = stranger.path.read_bytes()
