@@ -42,9 +42,14 @@ static int64_t exact_cookie_for(struct cookies *cookies, int64_t position)
     return cookie;
 }
 
+int64_t cookie_rounding(int64_t position)
+{
+    return MAX(((position >> 32) - 1) | 1, 0) << 32;
+}
+
 int64_t cookie_for(struct cookies *cookies, int64_t previous, int64_t position)
 {
-    int64_t rounded = ((position >> 32) - 1) | 1;
+    int64_t rounded = cookie_rounding(position) >> 32;
     return rounded > previous >> 32 ? rounded : exact_cookie_for(cookies, position);
 }
 

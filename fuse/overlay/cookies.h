@@ -15,6 +15,9 @@ struct cookies {
 
 void cookies_clear(struct cookies *cookies);
 
+/* Where a listing goes on from, if the entry at `position` needs no exact cookie. */
+int64_t cookie_rounding(int64_t position);
+
 /* For the entry at `position`, which follows the one at `previous`. */
 int64_t cookie_for(struct cookies *cookies, int64_t previous, int64_t position);
 

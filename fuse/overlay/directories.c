@@ -18,6 +18,7 @@ struct directory {
     DIR *stream;           /* opened by the first read: the kernel may have them all cached */
     bool is_hashed;        /* its positions are too long to be cookies */
     off_t position;        /* of the next entry to hand out, in the lower directory */
+    bool was_sought;       /* `position` may lie before that entry, which may be a later one */
     off_t cookie;          /* the same, as the kernel knows it */
     struct dirent *unsent; /* that entry, if it has been read but did not fit */
 };
@@ -93,16 +94,30 @@ static int seek_directory(struct directory *directory, off_t cookie)
         directory->position =
             directory->is_hashed ? cookie_position(&directory->node->cookies, cookie) : cookie;
         seekdir(directory->stream, directory->position);
+        directory->was_sought = cookie != 0;
         directory->unsent = NULL;
     }
     return 0;
 }
 
+/* An entry tells only the position of the next. Its own is found by looking from there. */
+static bool unsent_may_lie_at_or_after(const struct directory *directory, off_t position)
+{
+    struct dirent64 first = {0};
+    AUTO_CLOSE int fd = lower_reopen(directory->node->fd, O_RDONLY | O_DIRECTORY);
+    return fd < 0 || lseek(fd, position, SEEK_SET) < 0 ||
+           getdents64(fd, &first, sizeof first) < 0 ||
+           strcmp(first.d_name, directory->unsent->d_name) == 0;
+}
+
 static off_t cookie_after_unsent(struct directory *directory)
 {
-    off_t next = directory->unsent->d_off;
-    return directory->is_hashed ? cookie_for(&directory->node->cookies, directory->position, next)
-                                : next;
+    off_t previous = directory->position, next = directory->unsent->d_off;
+    if (!directory->is_hashed)
+        return next;
+    if (directory->was_sought && unsent_may_lie_at_or_after(directory, cookie_rounding(next)))
+        previous = next;
+    return cookie_for(&directory->node->cookies, previous, next);
 }
 
 /* Returns the room that the entry takes, and adds it only if that is there. */
@@ -143,6 +158,7 @@ static ssize_t list_entries(fuse_req_t request, struct directory *directory, cha
         used += needed;
         directory->position = directory->unsent->d_off;
         directory->cookie = next_cookie;
+        directory->was_sought = false;
         directory->unsent = NULL;
     }
 }

@@ -74,3 +74,20 @@ def test_names_whose_hashes_begin_alike_are_each_listed_once(rig):
             if listing[index][0] not in (".", ".."):
                 (directory / listing[index][0]).unlink()
         check_seeking(directory, listing, [index for index in close if index + 1 not in close])
+
+
+def test_a_listing_that_resumes_at_a_deleted_name_repeats_no_other(rig):
+    stack = Stack(rig, Setup("ext4", "directory"))
+    with stack.image.mounted() as root:
+        (root / "huge").mkdir()
+        fill(root / "huge", 200_000)
+    with stack, opened(directory := stack.root / "huge", os.O_RDONLY) as descriptor:
+        listing = list(entries_of(descriptor))
+        # An even position marks an entry whose hash is too close to that of the next.
+        close = [index for index in range(4, len(listing) - 3) if listing[index][1] % 2 == 0]
+        assert close
+        for index in close[:5]:
+            (directory / listing[index - 1][0]).unlink()
+            os.lseek(descriptor, listing[index - 2][1], os.SEEK_SET)
+            names = [read_entries(descriptor, ROOM_FOR_ONE_ENTRY)[0][0] for _ in range(2)]
+            assert names == [name for name, _ in listing[index : index + 2]]
