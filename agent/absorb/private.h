@@ -1,6 +1,7 @@
 /*
  * What the absorbers and their flusher know of each other.
- * Locks nest in this order: absorber.io, absorber.lock, flusher.lock.
+ * Locks nest in this order: absorber.io, absorber.lock, flusher.lock. absorber.flags_lock stands
+ * alone.
  */
 #pragma once
 

@@ -105,14 +105,15 @@ static int clear_lower(const struct record *record, struct error *error)
     return 0;
 }
 
-/* Threads of a killed bassd that wait for the frozen file system cannot end before it thaws. */
-static void unfreeze(const struct record *record)
+/* Threads of a killed bassd may wait for a page of its own mount, or for a frozen file system. */
+static void free_stuck_threads(const struct record *record)
 {
     struct error ignored;
     g_autoptr(GPtrArray) table = mount_table_read();
     if (mount_is_overlay(mount_table_at(table, record->mountpoint)))
-        detach_mount(record->mountpoint, &ignored);
-    clear_lower(record, &ignored);
+        umount2(record->mountpoint, MNT_FORCE | MNT_DETACH | UMOUNT_NOFOLLOW);
+    if (record->frozen)
+        clear_lower(record, &ignored);
 }
 
 static int wait_for_lock(const char *mountpoint, struct slot *slot, struct error *error)
@@ -122,8 +123,8 @@ static int wait_for_lock(const char *mountpoint, struct slot *slot, struct error
         if (result != -EBUSY)
             return result;
         struct record record;
-        if (slot_read(slot, &record) && record.frozen && process_is_dying(&record.main))
-            unfreeze(&record);
+        if (slot_read(slot, &record) && process_is_dying(&record.main))
+            free_stuck_threads(&record);
         result = refuse_live(mountpoint, slot, error);
         if (result < 0)
             return result;

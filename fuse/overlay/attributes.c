@@ -32,7 +32,8 @@ void attributes_invalidate(struct overlay *overlay, const struct node *node)
 /* Groups beyond the first come from /proc. A caller who cannot be seen there has none. */
 static bool caller_is_in_group(fuse_req_t request, gid_t group)
 {
-    if (caller_of(request).uid == 0 || caller_of(request).gid == group)
+    struct identity caller = caller_of(request);
+    if (caller.uid == 0 || caller.gid == group)
         return true;
     gid_t *groups = g_new(gid_t, NGROUPS_MAX);
     bool found = false;

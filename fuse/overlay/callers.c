@@ -1,5 +1,6 @@
 #include "fuse/overlay/callers.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -20,7 +21,7 @@ static bool parse_fs_id(const char *status, const char *label, unsigned *id)
     return *next == '\n';
 }
 
-/* The thread is waiting for our answer, so it is still the same, with the same credentials. */
+/* Except for asynchronous I/O, the thread is waiting for our answer and cannot change. */
 static struct identity identity_of_thread(pid_t thread)
 {
     char path[32], status[512] = "";
@@ -46,4 +47,20 @@ struct identity creator_of(fuse_req_t request)
     const struct fuse_ctx *context = fuse_req_ctx(request);
     return context->uid == NOT_GIVEN ? caller_of(request)
                                      : (struct identity){context->uid, context->gid};
+}
+
+int callers_check(struct error *error)
+{
+    g_autofree char *shown = g_file_read_link("/proc/self", NULL);
+    if (shown && g_ascii_strtoll(shown, NULL, 10) == getpid())
+        return 0;
+    return fail(error, -EINVAL, "idmap needs the /proc of bassd's own PID namespace: mount that");
+}
+
+/* A thread lets go of its program before its files. */
+bool thread_is_exiting(pid_t thread)
+{
+    char path[32], first;
+    snprintf(path, sizeof path, "/proc/%d/exe", thread);
+    return readlink(path, &first, sizeof first) < 0 && errno == ENOENT;
 }

@@ -86,14 +86,6 @@ static ssize_t write_back(struct overlay *overlay, struct open_file *file, const
     return (ssize_t)size;
 }
 
-static void reply_written(fuse_req_t request, ssize_t written)
-{
-    if (written < 0)
-        reply_result(request, (int)written);
-    else
-        fuse_reply_write(request, written);
-}
-
 /* Only direct writes name a lock owner. What is left of a short one goes through the cache. */
 static bool came_through_cache(const struct fuse_file_info *info)
 {

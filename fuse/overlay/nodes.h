@@ -48,6 +48,7 @@ struct node {
     int fd; /* open, and under the same number, while there are users */
     enum access access;
     unsigned opens;
+    bool writer_has_died; /* since the first of them */
     _Atomic unsigned writing_opens, mappable_opens;
     int backing_id;
     _Atomic enum mode mode;

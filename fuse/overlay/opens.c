@@ -120,6 +120,8 @@ static void leave_opens(struct overlay *overlay, struct node *node)
     if (node->opens > 0)
         return;
 
+    node->cache_is_stale |= node->writer_has_died;
+    node->writer_has_died = false;
     if (node->backing_id)
         kernel_backing_close(&overlay->kernel, node->backing_id);
     node->backing_id = 0;
@@ -127,6 +129,16 @@ static void leave_opens(struct overlay *overlay, struct node *node)
         node->may_be_mapped = false;
     /* Soon, so that the descriptor is free and the next open has its choice of modes. */
     absorber_drain_soon(node->absorber);
+}
+
+/*
+ * The kernel withdraws the write of a process that is killed before we have read the request. Since
+ * Linux 7.3 it keeps those bytes in its cache, where they would pass for written.
+ */
+static bool may_have_left_a_write(const struct open_file *file)
+{
+    return file->writing && !file->direct_io && file->node->mode != MODE_PASSTHROUGH &&
+           thread_is_exiting(file->opening_thread);
 }
 
 static void close_file(struct overlay *overlay, struct open_file *file)
@@ -137,9 +149,11 @@ static void close_file(struct overlay *overlay, struct open_file *file)
     pthread_mutex_unlock(&overlay->opens_lock);
     node->writing_opens -= file->writing;
     node->mappable_opens -= file->mappable;
+    bool died = may_have_left_a_write(file);
     g_free(file);
 
     node_lock(node);
+    node->writer_has_died |= died;
     leave_opens(overlay, node);
     node_release_and_unlock(node);
 }
@@ -182,6 +196,7 @@ static int open_node(fuse_req_t request, struct node **used, int flags, struct o
     file->node = g_steal_pointer(used);
     file->absorber = node_absorber(node, overlay->flusher);
     file->opener = caller_of(request);
+    file->opening_thread = fuse_req_ctx(request)->pid;
     file->writing = is_for_writing(flags);
     file->append_only = file->writing && status.stx_attributes & STATX_ATTR_APPEND;
     file->errors_seen = absorber_errors_seen(file->absorber);

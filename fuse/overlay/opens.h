@@ -8,6 +8,7 @@ struct open_file {
     struct node *node; /* in use */
     struct absorber *absorber;
     struct identity opener;
+    pid_t opening_thread;
     bool writing, append_only;
     bool mappable;        /* stores could be waiting in the kernel's cache above us */
     bool direct_io;       /* the kernel sends us each write, and leaves set-ID and O_SYNC to us */

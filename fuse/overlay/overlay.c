@@ -11,10 +11,12 @@
 #include "common/util.h"
 #include "fuse/connection.h"
 #include "fuse/overlay/attributes.h"
+#include "fuse/overlay/callers.h"
 #include "fuse/overlay/directories.h"
 #include "fuse/overlay/mappings.h"
 #include "fuse/overlay/mounts.h"
 #include "fuse/overlay/opens.h"
+#include "fuse/overlay/refusals.h"
 #include "fuse/overlay/workers.h"
 
 /* Readahead, writeback of mappings and closes in flight. The kernel's default is 12. */
@@ -133,7 +135,7 @@ static rlim_t raise_descriptor_limit(void)
 static int prepare(struct overlay *overlay, struct error *error)
 {
     const struct options *options = overlay->config.options;
-    int result = mounts_open_lower(overlay, error);
+    int result = (options->idmap ? callers_check(error) : 0) ?: mounts_open_lower(overlay, error);
     if (result < 0)
         return result;
     overlay->lower_type = lower_type_of(overlay->lower_fd);
@@ -195,6 +197,7 @@ int overlay_start(const struct overlay_config *config, struct overlay **started,
     overlay->globs = g_strsplit(options->absorb_globs, ":", -1);
     pthread_mutex_init(&overlay->opens_lock, NULL);
     mappings_init(overlay);
+    refusals_init(overlay);
 
     int result = prepare(overlay, error) ?: mounts_attach(overlay, error) ?: serve(overlay, error);
     if (result < 0) {
@@ -295,6 +298,7 @@ int overlay_stop(struct overlay *overlay)
         return 0;
     overlay_resume(overlay);
     mappings_stop(overlay);
+    refusals_stop(overlay);
     workers_stop(overlay->workers);
     opens_close_all(overlay);
     directories_close_all(overlay);

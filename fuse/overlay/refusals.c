@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "common/util.h"
+#include "fuse/overlay/workers.h"
 
 /* A kernel that locks more than we expect must not leave us and the writer waiting for ever. */
 #define PATIENCE_SECONDS 2
@@ -21,10 +22,10 @@
 struct refusal {
     fuse_req_t request;
     ssize_t result;
-    struct fuse_session *session;
+    struct overlay *overlay;
     fuse_ino_t id;
     uint64_t start, end; /* the bytes to take back */
-    uint64_t last_page;  /* where they begin in the last page */
+    uint64_t last_page;  /* where the page of the last of them starts */
 
     /* What the file has from `start` on, if a mapping could have stores in the same pages. */
     char *old_bytes;
@@ -40,14 +41,6 @@ static bool retrieves_only_readable_pages(void)
     return uname(&system) == 0 && strverscmp(system.release, "7.2") >= 0;
 }
 
-static void answer(const struct refusal *refusal)
-{
-    if (refusal->result < 0)
-        reply_result(refusal->request, (int)refusal->result);
-    else
-        fuse_reply_write(refusal->request, refusal->result);
-}
-
 /* Returns NULL unless it has answered. */
 static void *answer_if_stuck(void *argument)
 {
@@ -57,7 +50,7 @@ static void *answer_if_stuck(void *argument)
     deadline.tv_sec += PATIENCE_SECONDS;
     while (sem_clockwait(&refusal->taken_back, CLOCK_MONOTONIC, &deadline) < 0) {
         if (errno != EINTR) {
-            answer(refusal);
+            reply_written(refusal->request, refusal->result);
             return refusal;
         }
     }
@@ -67,8 +60,8 @@ static void *answer_if_stuck(void *argument)
 static void drop_pages(const struct refusal *refusal, uint64_t start)
 {
     if (start < refusal->end)
-        fuse_lowlevel_notify_inval_inode(refusal->session, refusal->id, (off_t)start,
-                                         (off_t)(refusal->end - start));
+        fuse_lowlevel_notify_inval_inode(refusal->overlay->kernel.session, refusal->id,
+                                         (off_t)start, (off_t)(refusal->end - start));
 }
 
 /*
@@ -82,18 +75,20 @@ static uint64_t restore_old_bytes(const struct refusal *refusal)
     size_t length = MIN((size_t)refusal->old_length, refusal->end - refusal->start);
     struct fuse_bufvec bytes = FUSE_BUFVEC_INIT(length);
     bytes.buf[0].mem = refusal->old_bytes;
-    if (length > 0 && fuse_lowlevel_notify_store(refusal->session, refusal->id,
+    if (length > 0 && fuse_lowlevel_notify_store(refusal->overlay->kernel.session, refusal->id,
                                                  (off_t)refusal->start, &bytes, 0) < 0)
         return refusal->start;
-    return round_up(refusal->start + length, getpagesize());
+    /* Refused bytes beyond the file's end would show when it grows. */
+    return refusal->start + length;
 }
 
 static void take_back_and_answer(struct refusal *refusal)
 {
     pthread_t guard;
     void *answered = NULL;
+    bool serving = sem_trywait(&refusal->overlay->refusal_places) == 0;
     sem_init(&refusal->taken_back, 0, 0);
-    if (refusal->start < refusal->end &&
+    if (serving && refusal->start < refusal->end &&
         pthread_create(&guard, NULL, answer_if_stuck, refusal) == 0) {
         drop_pages(refusal, restore_old_bytes(refusal));
         sem_post(&refusal->taken_back);
@@ -103,13 +98,16 @@ static void take_back_and_answer(struct refusal *refusal)
     if (answered)
         drop_pages(refusal, refusal->start);
     else
-        answer(refusal);
+        reply_written(refusal->request, refusal->result);
+    if (serving)
+        sem_post(&refusal->overlay->refusal_places);
     sem_destroy(&refusal->taken_back);
     g_free(refusal->old_bytes);
     g_free(refusal);
 }
 
-/* Nothing is retrieved beyond the file's end either. The kernel clears that when the file grows. */
+/* Nor is a page retrieved that lies wholly beyond the file's end, and that cannot be read either.
+ */
 static void on_retrieved(fuse_req_t request, void *cookie, fuse_ino_t id, off_t offset,
                          struct fuse_bufvec *bytes)
 {
@@ -130,11 +128,11 @@ void refusals_reply(fuse_req_t request, struct open_file *file, uint64_t offset,
     *refusal = (struct refusal){
         .request = request,
         .result = result,
-        .session = overlay_of(request)->kernel.session,
+        .overlay = overlay_of(request),
         .id = node_id(file->node),
         .start = start,
         .end = end,
-        .last_page = MAX(start, last_page),
+        .last_page = last_page,
         .old_length = -1,
     };
     if (file->node->mappable_opens > 0) {
@@ -145,12 +143,23 @@ void refusals_reply(fuse_req_t request, struct open_file *file, uint64_t offset,
 
     bool may_be_locked = offset > last_page || end < last_page + page_size;
     if (may_be_locked && retrieves_only_readable_pages() &&
-        fuse_lowlevel_notify_retrieve(refusal->session, refusal->id, 1, (off_t)refusal->last_page,
-                                      refusal) == 0)
+        fuse_lowlevel_notify_retrieve(refusal->overlay->kernel.session, refusal->id, 1,
+                                      (off_t)refusal->last_page, refusal) == 0)
         return;
     if (may_be_locked)
         refusal->end = refusal->last_page;
     take_back_and_answer(refusal);
+}
+
+void refusals_init(struct overlay *overlay)
+{
+    sem_init(&overlay->refusal_places, 0, WORKERS_MAX_THREADS);
+}
+
+void refusals_stop(struct overlay *overlay)
+{
+    for (int taken = 0; taken < WORKERS_MAX_THREADS;)
+        taken += sem_wait(&overlay->refusal_places) == 0;
 }
 
 void refusals_add_operations(struct fuse_lowlevel_ops *operations)

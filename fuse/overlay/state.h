@@ -22,7 +22,7 @@ struct overlay {
     struct workers *workers;
     struct flusher *flusher;
     struct nodes nodes;
-    sem_t collector_places;
+    sem_t collector_places, refusal_places;
 
     pthread_mutex_t opens_lock;
     GQueue open_files, open_directories;
@@ -45,6 +45,14 @@ static inline int use_node(fuse_req_t request, fuse_ino_t id, struct node **node
 static inline void reply_result(fuse_req_t request, int result)
 {
     fuse_reply_err(request, -result);
+}
+
+static inline void reply_written(fuse_req_t request, ssize_t written)
+{
+    if (written < 0)
+        reply_result(request, (int)written);
+    else
+        fuse_reply_write(request, written);
 }
 
 /* Each adds its part of the table. */

@@ -11,8 +11,6 @@
 #include "common/util.h"
 #include "common/vigil.h"
 
-/* Each blocked request has a thread, so that none waits behind it. The spare ones end in time. */
-#define MAX_THREADS 1024
 #define KEPT_IDLE_THREADS 3
 #define IDLE_TIMEOUT_MS 10000
 #define STACK_SIZE (512 * KIB)
@@ -58,7 +56,7 @@ static void set_armed(struct workers *workers, bool armed)
 static int add_thread(struct workers *workers)
 {
     LOCKED(&workers->lock);
-    if (workers->threads == MAX_THREADS)
+    if (workers->threads == WORKERS_MAX_THREADS)
         return -EAGAIN;
     /* Mapped, so that only the pages that requests reach take memory, and only while it lives. */
     void *buffer =

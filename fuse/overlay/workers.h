@@ -7,6 +7,9 @@
 
 #include "fuse/overlay/kernel.h"
 
+/* Each blocked request has a thread, so that none waits behind it. The spare ones end in time. */
+#define WORKERS_MAX_THREADS 1024
+
 struct workers;
 
 int workers_start(struct kernel *kernel, struct workers **workers);

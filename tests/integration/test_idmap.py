@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from operating import CHANGED, changed, cold_image
 
-from lab import MIB, run
+from lab import BUILD, MIB, run
 from tests.posix import system
 from tests.posix.stack import opened
 
@@ -73,3 +73,10 @@ def test_set_id_bits_and_trusted_names_follow_the_real_caller(mount, shifted):
     assert "trusted.mark" in os.listxattr(shifted / "cold")
     run_as(SHIFT + 7, "echo more >>cold", shifted)
     assert (mount.path / "cold").stat().st_mode & 0o7777 == 0o777
+
+
+def test_another_namespaces_proc_is_not_believed(rig):
+    """There, a user's process could have the number of a thread of root's."""
+    command = (BUILD / "bassctl", "mount", rig.disk(), rig.directory(), "-o", "idmap")
+    result = run("unshare", "--pid", "--fork", *command, env=rig.env, check=False)
+    assert result.returncode == 1 and "own PID namespace" in result.stderr

@@ -3,13 +3,16 @@
 import contextlib
 import fcntl
 import os
+import signal
 import struct
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-from lab import MIB, run
+from lab import MIB, run, wait_for
 from tests.posix import system
 from tests.posix.stack import BOTH_MODES, OLD_KERNEL, PLAIN, Setup, Stack, opened, store
 from tests.posix.system import PAGE, Mapping, outcome
@@ -94,6 +97,49 @@ def test_the_tail_of_a_short_write_cannot_be_read(rig, setup, tail):
             expected = SPARSE if written == "ENOSPC" else OLD[:-10] + b"x" * 10 + SPARSE[PAGE:]
             assert read_all(file) == expected
         check_stored(stack, expected)
+
+
+@pytest.mark.parametrize("access", [os.O_RDWR, os.O_WRONLY], ids=["mappable", "write-only"])
+def test_a_refused_append_does_not_show_when_the_file_grows(rig, access):
+    with Stack(rig, ABSORBING[0]) as stack:
+        path = store(stack.root / "file", OLD[:100])
+        with opened(path, access) as writer, opened(path, os.O_RDONLY) as file:
+            assert read_all(file) == OLD[:100]
+            run("chattr", "+i", path)
+            assert outcome(os.pwrite, writer, b"wrong", 100) == "EPERM"
+            run("chattr", "-i", path)
+            with opened(store(stack.root / "other", OLD), os.O_RDONLY) as other:
+                os.copy_file_range(other, writer, 100, 0, 2 * PAGE)
+            assert read_all(file) == OLD[:100].ljust(2 * PAGE, b"\0") + OLD[:100]
+
+
+def test_what_a_killed_writer_never_got_to_send_is_not_there_for_the_next(rig):
+    with Stack(rig, ABSORBING[0]) as stack:
+        path = store(stack.root / "file", OLD)
+        script = (
+            "import mmap, os; file = os.open('file', os.O_RDWR); mapping = mmap.mmap(file, 4096)\n"
+            "old = os.pread(file, 4096, 0)\n"
+            "for _ in range(3): os.pwrite(file, old[:1], 0)\n"
+            "print(flush=True); input(); os.pwrite(file, b'ghost', 10)"
+        )
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        writer = rig.spawn(sys.executable, "-c", script, cwd=stack.root, **pipes)
+        writer.child.stdout.readline()
+        os.kill(stack.bass.pids[0], signal.SIGSTOP)
+        try:
+            tasks = Path(f"/proc/{stack.bass.pids[0]}/task")
+            wait_for(lambda: all(") T " in f.read_text() for f in tasks.glob("*/stat")), "the stop")
+            writer.child.stdin.write(b"\n")
+            waiting = Path(f"/proc/{writer.pid}/wchan")
+            wait_for(lambda: "request" in waiting.read_text(), "the write to be queued")
+            writer.child.kill()
+            program = Path(f"/proc/{writer.pid}/exe")
+            wait_for(lambda: not program.exists(), "the write to be withdrawn")
+        finally:
+            os.kill(stack.bass.pids[0], signal.SIGCONT)
+        writer.child.communicate()
+        wait_for(lambda: not stack.modes(), "the close")
+        assert path.read_bytes() == OLD
 
 
 @pytest.mark.parametrize("setup", [*PLAIN, *ABSORBING], ids=str)
