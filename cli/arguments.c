@@ -45,6 +45,17 @@ bool parse_arguments(const struct command *command, const GOptionEntry *flags, i
     return true;
 }
 
+bool parse_inquiry_arguments(const struct command *command, int *argc, char **argv, char ***lists,
+                             gboolean *json)
+{
+    const GOptionEntry flags[] = {
+        {"options", 'o', 0, G_OPTION_ARG_FILENAME_ARRAY, lists, NULL, NULL},
+        {"json", 0, 0, G_OPTION_ARG_NONE, json, NULL, NULL},
+        {0},
+    };
+    return parse_arguments(command, flags, 1, 1, argc, argv);
+}
+
 bool argument_is_source(const char *argument)
 {
     if (source_is_url(argument))

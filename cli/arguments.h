@@ -13,6 +13,10 @@
 bool parse_arguments(const struct command *command, const GOptionEntry *flags, int least, int most,
                      int *argc, char **argv);
 
+/* For a command with one operand, -o and --json. */
+bool parse_inquiry_arguments(const struct command *command, int *argc, char **argv, char ***lists,
+                             gboolean *json);
+
 /* As opposed to a configuration file. */
 bool argument_is_source(const char *argument);
 

@@ -49,12 +49,7 @@ static int run(int argc, char **argv)
 {
     g_auto(GStrv) lists = NULL;
     gboolean json = FALSE;
-    const GOptionEntry flags[] = {
-        {"options", 'o', 0, G_OPTION_ARG_FILENAME_ARRAY, &lists, NULL, NULL},
-        {"json", 0, 0, G_OPTION_ARG_NONE, &json, NULL, NULL},
-        {0},
-    };
-    if (!parse_arguments(&check_command, flags, 1, 1, &argc, argv))
+    if (!parse_inquiry_arguments(&check_command, &argc, argv, &lists, &json))
         return EXIT_USAGE;
     struct invocation invocation = {0};
     *(argument_is_source(argv[1]) ? &invocation.source : &invocation.config_path) = argv[1];

@@ -83,12 +83,7 @@ static int run(int argc, char **argv)
 {
     g_auto(GStrv) lists = NULL;
     gboolean json = FALSE;
-    const GOptionEntry flags[] = {
-        {"options", 'o', 0, G_OPTION_ARG_FILENAME_ARRAY, &lists, NULL, NULL},
-        {"json", 0, 0, G_OPTION_ARG_NONE, &json, NULL, NULL},
-        {0},
-    };
-    if (!parse_arguments(&discover_command, flags, 1, 1, &argc, argv))
+    if (!parse_inquiry_arguments(&discover_command, &argc, argv, &lists, &json))
         return EXIT_USAGE;
     g_autoptr(json_object) report = NULL;
     int result = launch_daemon((struct invocation){.host = argv[1]}, lists, NULL, &report);

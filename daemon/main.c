@@ -172,9 +172,8 @@ static int run_inspection(struct instance *instance, const struct arguments *arg
 {
     struct error error, ignored;
     json_object *findings = NULL;
-    int result = arguments->invocation.host
-                     ? instance_discover(instance, &findings, &error)
-                     : check_limits(instance, &error) ?: instance_check(instance, &findings, &error);
+    bool discovers = arguments->invocation.host;
+    int result = (discovers ? instance_discover : instance_check)(instance, &findings, &error);
     instance_stop(instance, &ignored);
     if (result < 0)
         return complain(arguments, &error, EXIT_FAILURE);
@@ -185,7 +184,7 @@ static int run_mount(struct instance *instance, struct arguments *arguments)
 {
     struct error error, ignored;
     AUTO_CLOSE int signal_fd = open_signals(&error);
-    int result = signal_fd < 0 ? signal_fd : check_limits(instance, &error) ?: instance_start(instance, &error);
+    int result = signal_fd < 0 ? signal_fd : instance_start(instance, &error);
     if (result == 0) {
         g_autoptr(json_object) status = instance_status(instance);
         report_log_notes(status);
@@ -206,10 +205,11 @@ static int run(struct instance *instance, struct arguments *arguments)
     struct error error;
     if (options_load(&arguments->invocation, &instance->options, &error) < 0)
         return complain(arguments, &error, EXIT_USAGE);
-    if (prepare(instance, &error) < 0)
-        return complain(arguments, &error, EXIT_FAILURE);
     instance->attach_only = arguments->attach;
     instance->option_list = arguments->invocation.list;
+    if (prepare(instance, &error) < 0 ||
+        (!arguments->invocation.host && check_limits(instance, &error) < 0))
+        return complain(arguments, &error, EXIT_FAILURE);
     bool inspects = arguments->check || arguments->invocation.host;
     return inspects ? run_inspection(instance, arguments) : run_mount(instance, arguments);
 }

@@ -1,4 +1,5 @@
 /* bass-target: applies the batches that arrive in a mailbox LUN to the data LUN's storage. */
+#include <errno.h>
 #include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
@@ -47,9 +48,11 @@ static int run(const char *volume_path, const char *mailbox_path, struct error *
     if (stop_fd < 0)
         return stop_fd;
     limits_lift();
+    if (limit_refuse(RLIMIT_CPU, error) < 0 || limit_refuse(RLIMIT_FSIZE, error) < 0)
+        return -EPERM;
     struct store *store;
-    int result = limit_refuse(RLIMIT_CPU, error) ?: limit_refuse(RLIMIT_FSIZE, error) ?: store_open(volume_path, &store, error);
-    if (result != 0)
+    int result = store_open(volume_path, &store, error);
+    if (result < 0)
         return result;
 
     struct receiver *receiver = receiver_new(store, random_id());
