@@ -45,8 +45,9 @@ struct instance {
     struct lower lower; /* closed with overlay=off, so that umount(8) really unmounts */
     pid_t freezer;
 
-    bool shown_read_only, lower_is_read_only; /* the overlay as last seen; the lower by a remount */
-    _Atomic bool remount_is_partial;          /* the lower could not follow */
+    pthread_mutex_t journal_lock;    /* for changing the next field, as the overlay's threads may */
+    _Atomic bool journal_is_closed;  /* after a remount */
+    _Atomic bool remount_is_partial; /* the lower file system could not follow */
 
     struct loop placeholder;
     dev_t visible_device;         /* of what we mounted at the mount point; 0 before that */
@@ -97,6 +98,7 @@ int freezer_main(void);
 
 /* remount.c: brings the lower file system into line with the visible mount, if that has changed. */
 int instance_follow_remount(struct instance *instance, struct error *error);
+void instance_prepare_change(void *instance);
 
 /* stop.c */
 /* While on, another process's umount(2) of the overlay returns only after instance_stop(). */

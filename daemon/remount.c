@@ -1,10 +1,12 @@
 /*
  * The kernel remounts the overlay read-only, or writable again, without a word to us. We see it in
  * the mount table, and do the same to the lower file system, which closes or opens its journal.
+ * A change that arrives before we have looked opens the journal itself.
  */
 #include <errno.h>
 #include <string.h>
 
+#include "agent/absorb/lock.h"
 #include "agent/mount/table.h"
 #include "common/log.h"
 #include "common/util.h"
@@ -14,62 +16,82 @@
 #define SETTLE_US US_PER_SECOND
 #define RETRY_US (10 * US_PER_MS)
 
+/* False too if the mount is gone. */
+static bool is_shown_as(const struct instance *instance, const char *word)
+{
+    g_autoptr(GPtrArray) table = mount_table_read();
+    return mount_has_super_option(mount_table_of(table, instance->visible_device), word);
+}
+
+/* The flag comes first. While the mount is read-only no change is under way, and later ones wait.
+ */
+static int try_to_close_journal(struct instance *instance)
+{
+    LOCKED(&instance->journal_lock);
+    instance->journal_is_closed = true;
+    bool wanted = is_shown_as(instance, "ro");
+    int result = wanted && instance->volume ? lower_set_read_only(&instance->lower, true) : 0;
+    instance->journal_is_closed = wanted && result == 0;
+    return result;
+}
+
 static int close_journal(struct instance *instance, struct error *error)
 {
     int result = instance_flush(instance, error);
-    if (result < 0 || !instance->volume)
+    if (result < 0)
         return result;
-    for (uint64_t deadline_us = now_us() + SETTLE_US;
-         (result = lower_set_read_only(&instance->lower, true)) == -EBUSY &&
-         now_us() < deadline_us;)
+    uint64_t deadline_us = now_us() + SETTLE_US;
+    while ((result = try_to_close_journal(instance)) == -EBUSY && now_us() < deadline_us)
         g_usleep(RETRY_US);
     if (result < 0)
         return fail(error, result, "cannot close the journal of %s: %s",
                     instance->options.mountpoint,
                     result == -EBUSY ? "a file that was written or deleted is still open"
                                      : strerror(-result));
-    instance->lower_is_read_only = true;
+    log_info("%s is now read-only", instance->options.mountpoint);
     return instance_flush(instance, error);
 }
 
 static int open_journal(struct instance *instance, struct error *error)
 {
-    int result = instance->lower_is_read_only ? lower_set_read_only(&instance->lower, false) : 0;
+    LOCKED(&instance->journal_lock);
+    if (!instance->journal_is_closed)
+        return 0;
+    int result = instance->volume ? lower_set_read_only(&instance->lower, false) : 0;
     if (result < 0)
         return fail(error, result, "cannot make the file system of %s writable again: %s",
                     instance->options.mountpoint, strerror(-result));
-    instance->lower_is_read_only = false;
+    instance->journal_is_closed = false;
+    log_info("%s is now writable", instance->options.mountpoint);
     return 0;
 }
 
-static int follow(struct instance *instance, bool read_only, struct error *error)
+void instance_prepare_change(void *context)
+{
+    struct instance *instance = context;
+    struct error ignored; /* the change fails with EROFS, and the main thread logs why */
+    if (instance->journal_is_closed)
+        open_journal(instance, &ignored);
+}
+
+static int follow(struct instance *instance, struct error *error)
 {
     const char *path = instance->options.mountpoint;
+    bool is_closed = instance->options.read_only || instance->journal_is_closed;
+    if (!is_shown_as(instance, is_closed ? "rw" : "ro"))
+        return 0;
     if (instance->options.read_only)
-        return read_only ? 0 : fail(error, -EROFS, "%s was mounted with ro: mount it anew", path);
+        return fail(error, -EROFS, "%s was mounted with ro: mount it anew", path);
     if (instance->phase == PHASE_FROZEN)
         return fail(error, -EBUSY, "%s was remounted while it is frozen", path);
-    return (read_only ? close_journal : open_journal)(instance, error);
+    return (is_closed ? open_journal : close_journal)(instance, error);
 }
 
 int instance_follow_remount(struct instance *instance, struct error *error)
 {
-    g_autoptr(GPtrArray) table = mount_table_read();
-    const struct mount_entry *mount = mount_table_of(table, instance->visible_device);
-    if (!instance->overlay || !mount)
-        return 0;
-    bool read_only = mount_has_super_option(mount, "ro");
-    if (read_only == instance->shown_read_only && !instance->remount_is_partial)
-        return 0;
-
-    bool is_news = read_only != instance->shown_read_only;
-    int result = follow(instance, read_only, error);
-    instance->shown_read_only = read_only;
-    instance->remount_is_partial = result < 0;
-    if (is_news && result < 0)
+    int result = instance->overlay ? follow(instance, error) : 0;
+    if (result < 0 && !instance->remount_is_partial)
         log_warning("%s", error->text);
-    else if (result == 0)
-        log_info("%s is now %s", instance->options.mountpoint,
-                 read_only ? "read-only" : "writable");
+    instance->remount_is_partial = result < 0;
     return result;
 }

@@ -25,6 +25,7 @@ void instance_init(struct instance *instance)
         .directory_fd = -1,
         .lower = LOWER_NONE,
         .placeholder = LOOP_NONE,
+        .journal_lock = PTHREAD_MUTEX_INITIALIZER,
         .overlay_lock = PTHREAD_MUTEX_INITIALIZER,
     };
 }
@@ -176,6 +177,8 @@ static int show_overlay(struct instance *instance, struct error *error)
         .volume = instance->volume,
         .block_device = have_device ? instance->placeholder.path : NULL,
         .mount_attributes = instance->lower.attributes,
+        .prepare_change = instance_prepare_change,
+        .context = instance,
     };
     int result = overlay_start(&config, &instance->overlay, error);
     if (result < 0)
@@ -185,7 +188,6 @@ static int show_overlay(struct instance *instance, struct error *error)
     if (!mount_is_overlay(mount))
         return fail(error, -ENOENT, "the new mount is missing from " MOUNT_TABLE_PATH);
     instance->visible_device = mount->device;
-    instance->shown_read_only = instance->options.read_only;
     instance_defer_unmount(instance, true);
     return 0;
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
+#include <linux/fs.h>
 #include <linux/fuse.h>
 #include <stdlib.h>
 #include <string.h>
@@ -221,6 +222,36 @@ static bool read_drops_set_id(const struct fuse_in_header *request)
     }
 }
 
+/* Whether the kernel sends it only through a writable mount. Writes need an open for writing. */
+static bool is_change(const struct fuse_in_header *request)
+{
+    const void *body = request + 1;
+    switch (request->opcode) {
+    case FUSE_OPEN:
+        return (((const struct fuse_open_in *)body)->flags & O_ACCMODE) != O_RDONLY;
+    case FUSE_IOCTL: {
+        uint32_t command = ((const struct fuse_ioctl_in *)body)->cmd;
+        return command == FS_IOC_SETFLAGS || command == FS_IOC_FSSETXATTR;
+    }
+    case FUSE_CREATE:
+    case FUSE_TMPFILE:
+    case FUSE_MKNOD:
+    case FUSE_MKDIR:
+    case FUSE_SYMLINK:
+    case FUSE_LINK:
+    case FUSE_UNLINK:
+    case FUSE_RMDIR:
+    case FUSE_RENAME:
+    case FUSE_RENAME2:
+    case FUSE_SETATTR:
+    case FUSE_SETXATTR:
+    case FUSE_REMOVEXATTR:
+        return true;
+    default:
+        return false;
+    }
+}
+
 /* libfuse expects the name right after the first two fields. */
 static void shorten_setxattr(struct fuse_in_header *request)
 {
@@ -240,6 +271,8 @@ void kernel_process(struct kernel *kernel, void *buffer, size_t length)
     if (opcode != FUSE_WRITE && opcode != FUSE_RELEASE && opcode != FUSE_FORGET &&
         opcode != FUSE_BATCH_FORGET)
         kernel->hooks->may_block();
+    if (is_change(request))
+        kernel->hooks->prepare_change(kernel->userdata);
 
     switch (opcode) {
     case FUSE_SYNCFS:

@@ -20,6 +20,7 @@ struct kernel_hooks {
     bool (*unmount)(void *userdata); /* returns whether to answer, which lets umount(2) return */
     int (*birth_time)(void *userdata, fuse_ino_t id, struct stat *status, double *timeout,
                       struct timespec *birth);
+    void (*prepare_change)(void *userdata);
     void (*may_block)(void);
     void (*before_reply)(void);
 };

@@ -61,12 +61,19 @@ static bool on_unmount(void *userdata)
     return false;
 }
 
+static void on_change(void *userdata)
+{
+    const struct overlay_config *config = &((struct overlay *)userdata)->config;
+    config->prepare_change(config->context);
+}
+
 static int open_connection(struct kernel *kernel, struct overlay *overlay, struct error *error)
 {
     static const struct kernel_hooks hooks = {
         .syncfs = on_syncfs,
         .unmount = on_unmount,
         .birth_time = attributes_with_birth_time,
+        .prepare_change = on_change,
         .may_block = workers_step_aside,
         .before_reply = workers_step_back,
     };

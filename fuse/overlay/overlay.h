@@ -18,6 +18,10 @@ struct overlay_config {
     struct volume_client *volume; /* NULL over a directory */
     const char *block_device;     /* an unused one, as fuseblk's source; NULL for plain fuse */
     unsigned mount_attributes;    /* MOUNT_ATTR_* for the visible mount */
+
+    /* Runs before a request that needs the mount to be writable, and has no file open for that. */
+    void (*prepare_change)(void *context);
+    void *context;
 };
 
 /*

@@ -188,6 +188,30 @@ def test_a_remount_without_the_helper_is_followed_too(rig, volume):
         wait_for(lambda: not needs_recovery(volume.image), "the journal to close")
 
 
+def test_a_change_right_after_a_bare_remount_finds_the_journal_open(rig, volume):
+    remount, read_only = 0x20, 0x1
+    changes = [
+        lambda path: path.write_bytes(b"new"),
+        lambda path: path.write_bytes(b"again"),
+        lambda path: path.chmod(0o600),
+        lambda path: os.setxattr(path, "user.mark", b"1"),
+        lambda path: path.rename(path.with_name("moved")),
+        lambda path: path.mkdir(),
+        lambda path: path.rmdir(),
+        lambda path: path.symlink_to("moved"),
+        lambda path: path.unlink(),
+    ]
+    with rig.mount(volume) as mount:
+        volume.link.shape(5_000)
+        for wait in (True, False):
+            for change in changes:
+                assert libc.mount(None, bytes(mount.path), None, remount | read_only, None) == 0
+                wait_for(lambda wait=wait: not (wait and needs_recovery(volume.image)), "the close")
+                assert libc.mount(None, bytes(mount.path), None, remount, None) == 0
+                change(mount.path / "file")
+    assert volume.image.read_file("moved") == b"again"
+
+
 def test_a_remount_that_cannot_be_done_is_refused_and_undone(rig, mount8):
     volume = rig.volume(cold_image(rig))
     with rig.mount(volume) as mount:
