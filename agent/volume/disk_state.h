@@ -120,7 +120,7 @@ struct disk {
     struct error trouble;
     unsigned failures; /* replays since something last became durable */
     unsigned proof_tries;
-    uint64_t writes_resume_us, connect_due_us, search_due_us;
+    uint64_t writes_resume_us, connect_due_us, errand_ended_us;
     uint64_t down_since_us; /* 0 while the link is up */
     bool fenced, timed_out;
     bool writers_failed; /* since something last became durable; their data is still queued */

@@ -203,7 +203,8 @@ static void recheck(void *context)
     struct link *link = context;
     struct lun lun;
     struct error error = {"the target's LUNs have changed"};
-    link->luns_changed = true;
+    if (link->options->mailbox != MAILBOX_OFF)
+        link->searches_left = LINK_SEARCHES_AFTER_CHANGE;
     if (!link->reserved || find_lun(link, &lun, &error) < 0 ||
         check_witnesses(link, &lun, &error) < 0 || !link_holds_lun(link) ||
         !link_mailbox_is_in_place(link))

@@ -12,6 +12,9 @@
 
 #define LINK_MAX_REJECTED 16
 
+/* After a change of LUNs. tgt says nothing when a new one is later given its product ID. */
+#define LINK_SEARCHES_AFTER_CHANGE 9
+
 enum mailbox_state {
     MAILBOX_ABSENT,
     MAILBOX_BROKEN,   /* there should be one: look again from time to time */
@@ -36,7 +39,7 @@ struct link {
 
     enum mailbox_state mailbox_state;
     struct mailbox mailbox;
-    bool luns_changed;        /* since the last search for a mailbox */
+    unsigned searches_left;   /* since the last change of LUNs */
     uint64_t opened_instance; /* the bass-target that may have a batch of ours */
     uint64_t rejected[LINK_MAX_REJECTED];
     unsigned rejected_count, garbled_batches;

@@ -65,7 +65,7 @@ static GArray *list_mailboxes(struct link *link, bool all, struct error *doubt)
 {
     GArray *numbers = g_array_new(false, false, sizeof(int));
     lun_scan(link->session, doubt);
-    link->luns_changed = false;
+    link->searches_left -= link->searches_left > 0;
 
     /* The one that we had comes first: its old batches must be shut out. */
     int wanted = link->options->mailbox;

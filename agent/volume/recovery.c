@@ -77,6 +77,20 @@ static struct piece *find_fresh_piece(struct disk *disk)
     return NULL;
 }
 
+/* After a change of LUNs: at once, and then ever more rarely, for some minutes. */
+static uint64_t next_search_us(const struct disk *disk)
+{
+    const struct link *link = &disk->link;
+    unsigned done = LINK_SEARCHES_AFTER_CHANGE - link->searches_left;
+    if (done == 0)
+        return 0;
+    if (link->mailbox_state == MAILBOX_BROKEN)
+        return disk->errand_ended_us + SEARCH_INTERVAL_US;
+    if (link->mailbox_state == MAILBOX_ABSENT && link->searches_left > 0)
+        return disk->errand_ended_us + (SEARCH_INTERVAL_US << (done - 1));
+    return UINT64_MAX;
+}
+
 static enum errand_kind choose_errand(struct disk *disk, uint64_t now, uint64_t *deadline_us)
 {
     const struct link *link = &disk->link;
@@ -91,10 +105,10 @@ static enum errand_kind choose_errand(struct disk *disk, uint64_t now, uint64_t 
     if (disk->ending || disk->config.inspecting || link->mailbox_state == MAILBOX_READY)
         return ERRAND_NONE;
 
-    if (link->luns_changed || (link->mailbox_state == MAILBOX_BROKEN && now >= disk->search_due_us))
+    uint64_t search_due_us = next_search_us(disk);
+    if (now >= search_due_us)
         return ERRAND_SEARCH;
-    if (link->mailbox_state == MAILBOX_BROKEN)
-        wake_by(deadline_us, disk->search_due_us);
+    wake_by(deadline_us, search_due_us);
     if (link->mailbox_state == MAILBOX_UNPROVEN && disk->proof_tries < PROOF_TRIES_PER_FLUSH &&
         now >= disk->writes_resume_us && find_fresh_piece(disk))
         return ERRAND_PROVE;
@@ -217,7 +231,7 @@ void recovery_finish_errand(struct disk *disk)
     const struct errand *errand = &disk->errand;
     struct link *link = &disk->link;
     disk->lun = link->lun;
-    disk->search_due_us = now_us() + SEARCH_INTERVAL_US;
+    disk->errand_ended_us = now_us();
 
     switch (errand->kind) {
     case ERRAND_CONNECT:

@@ -195,6 +195,18 @@ def test_a_mailbox_that_is_added_later_is_found(rig):
         assert mount.stats()["reconnects"] == 0
 
 
+def test_a_lun_that_gets_the_mailboxs_product_id_only_later_is_found(rig):
+    """tgt takes two commands for it, and announces only the first."""
+    volume = rig.volume(small_image(rig), mailbox=False)
+    proxy = ScsiProxy(rig, volume)
+    with rig.mount(proxy.url) as mount:
+        volume.target.add_lun(MAILBOX_LUN, rig.mailbox(volume.image.path).path)
+        wait_for(lambda: any(c.lun == MAILBOX_LUN for c in proxy.commands), "the first look")
+        write_synced(mount, "file", marked(b"file"))
+        volume.target.update_lun(MAILBOX_LUN, product_id="BASS-MAILBOX")
+        wait_for(lambda: feature(mount, "mailbox") != "off", "the mailbox")
+
+
 def replace_lun(volume, number, image):
     remove_when_idle(volume.target, number)
     volume.target.add_lun(number, image.path)
