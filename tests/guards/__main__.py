@@ -56,7 +56,8 @@ def run_tests(tests: list[str], log: Path) -> str | None:
     """Returns pytest's words for the first failure, if there is one."""
     report = WORK / "report.xml"
     report.unlink(missing_ok=True)
-    pytest = [sys.executable, "-m", "pytest", "-x", f"--junitxml={report}"]
+    # With CI set, pytest would spend minutes on the difference between two files' contents.
+    pytest = [sys.executable, "-m", "pytest", "-x", "--assert=plain", f"--junitxml={report}"]
     paths = [f"tests/{test}" for test in tests]
     status = run_logged([*pytest, *paths], log, BASS_BUILD=str(TREE / "build"))
     results = ElementTree.parse(report) if report.exists() else None
