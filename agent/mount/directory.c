@@ -97,8 +97,7 @@ void directory_add_warnings(int directory_fd, const char *path, GPtrArray *warni
 {
     g_autoptr(GPtrArray) table = mount_table_read();
     const struct mount_entry *mount = mount_of(table, directory_fd);
-    g_auto(GStrv) words = g_strsplit(mount ? mount->super_options : "", ",", -1);
-    if (g_strv_contains((const char *const *)words, "nobarrier"))
+    if (mount_has_super_option(mount, "nobarrier"))
         g_ptr_array_add(warnings, g_strdup("the source is mounted with nobarrier: fsync does not "
                                            "flush the disk's cache"));
 
