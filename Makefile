@@ -1,4 +1,5 @@
-# `make` builds the programs into build/. The other targets are in mk/; `make help` lists them.
+# `make` builds the programs into build/. `make help` lists the other targets, which stand
+# beside what they run.
 
 VERSION := 0.1.0
 
@@ -27,9 +28,10 @@ BASS_CFLAGS = -Wall -Wextra -Werror -Wshadow -Wmissing-prototypes -pthread \
 LDLIBS = -Wl,--as-needed $(shell pkg-config --libs $(LIBRARIES)) -laio -lm
 LINK = $(CC) $(BASS_CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
-SOURCES := $(sort $(shell find agent cli common daemon fuse target -name '*.c' 2>/dev/null))
+SOURCES := $(sort $(shell find agent cli common fuse target -name '*.c' 2>/dev/null))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
+RULES := $(wildcard packaging/*.mk tests/*.mk tests/*/*.mk)
 REQUIREMENTS := $(BUILD)/requirements-met
 ARCHIVE := $(BUILD)/libbass.a
 PROGRAMS := $(BUILD)/bassd $(BUILD)/bassctl $(BUILD)/bass-target
@@ -40,7 +42,7 @@ PROGRAMS := $(BUILD)/bassd $(BUILD)/bassctl $(BUILD)/bass-target
 
 all: $(PROGRAMS) ## build bassd, bassctl and bass-target
 
-$(BUILD)/bassd: $(BUILD)/daemon/main.o $(ARCHIVE)
+$(BUILD)/bassd: $(BUILD)/agent/main.o $(ARCHIVE)
 	$(LINK)
 $(BUILD)/bassctl: $(BUILD)/cli/main.o $(ARCHIVE)
 	$(LINK)
@@ -58,7 +60,7 @@ $(BUILD)/%.o: %.c | $(REQUIREMENTS) $(SKELETONS)
 
 BPF_FLAGS = -target bpf -mcpu=v3 -O2 -g -Wall -Wextra -Werror -I. \
 	-idirafter /usr/include/$(shell uname -m)-linux-gnu -ffile-prefix-map=$(CURDIR)=.
-BPFTOOL ?= $(shell scripts/find-bpftool)
+BPFTOOL ?= $(shell packaging/find-bpftool)
 
 $(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) | $(REQUIREMENTS)
 	@mkdir -p $(@D)
@@ -68,19 +70,19 @@ $(BUILD)/bpf/%.skel.h: $(BUILD)/bpf/%.bpf.o
 	@$(BPFTOOL) gen skeleton $< name $*_bpf > $@
 
 deps: ## install what the build needs (Debian or Ubuntu, as root)
-	@scripts/install-deps build
+	@packaging/install-deps build
 
 # Everything that is compiled waits for this, and this for `deps` if that is asked for too.
-$(REQUIREMENTS): scripts/check-requirements $(filter deps,$(MAKECMDGOALS))
+$(REQUIREMENTS): packaging/check-requirements $(filter deps,$(MAKECMDGOALS))
 	@CC='$(CC)' CLANG='$(CLANG)' BPFTOOL='$(BPFTOOL)' CPPFLAGS='$(CPPFLAGS)' \
-		scripts/check-requirements
+		packaging/check-requirements
 	@mkdir -p $(@D) && touch $@
 
 clean: ## remove build/
 	rm -rf build
 
 help:
-	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1\t\2/p' Makefile mk/*.mk | expand -t 18
+	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1\t\2/p' Makefile $(RULES) | expand -t 18
 
-include $(wildcard mk/*.mk)
--include $(shell find $(BUILD) -maxdepth 4 -type f -name '*.d' 2>/dev/null)
+include $(RULES)
+-include $(shell find $(BUILD) -maxdepth 5 -type f -name '*.d' 2>/dev/null)

@@ -1,4 +1,4 @@
-/* The memory that hints.bpf.c shares with agent/hints.c: 5.2 MiB. */
+/* The memory that hints.bpf.c shares with agent/volume/hints.c: 5.2 MiB. */
 #pragma once
 
 #include "bpf/page_table.h"

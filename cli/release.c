@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "agent/control/client.h"
-#include "agent/control/remains.h"
+#include "agent/control/stale_mount.h"
 #include "agent/mount/table.h"
 #include "cli/command.h"
 #include "common/log.h"
@@ -19,7 +19,7 @@ static int clear_dead(const char *mountpoint, struct error *error)
 {
     AUTO_SLOT struct slot slot = SLOT_NONE;
     int result = slot_open(mountpoint, &slot, error);
-    return result < 0 ? result : remains_clear(mountpoint, &slot, error);
+    return result < 0 ? result : stale_mount_clear(mountpoint, &slot, error);
 }
 
 /* Whether data has moved since `*earlier`. Sending the same writes again does not count. */

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "agent/stats.h"
 #include "cli/format.h"
+#include "common/stats.h"
 #include "common/util.h"
 
 #define RATES_FORMAT "%11s %11s %7s %11s %9s %11s %8s %7s %9s %8s %8s %10s\n"

@@ -11,9 +11,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "common/busy_poll.h"
 #include "common/inherited.h"
 #include "common/log.h"
-#include "common/vigil.h"
 #include "fuse/connection.h"
 #include "fuse/volume_files.h"
 
@@ -33,7 +33,7 @@ struct volume_process {
     struct channel *channel;
     struct fuse_session *session;
     struct fuse_buf buffer;
-    struct vigil vigil;
+    struct busy_poll busy_poll;
     int orphaned_fd;
     bool watching, ending;
     uint64_t end_us; /* when to start ending, and then when to give up */
@@ -68,12 +68,12 @@ static void serve_requests(struct volume_process *process)
     }
 }
 
-static void await_event(struct vigil *vigil, struct pollfd *watched, size_t count,
+static void await_event(struct busy_poll *busy_poll, struct pollfd *watched, size_t count,
                         uint64_t deadline_us)
 {
     uint64_t awake_until_us = MIN(now_us() + STAY_AWAKE_US, deadline_us);
     while (poll_until(watched, count, 0) == 0)
-        if (!vigil_keep(vigil, awake_until_us)) {
+        if (!busy_poll_yield(busy_poll, awake_until_us)) {
             poll_until(watched, count, deadline_us);
             return;
         }
@@ -90,7 +90,7 @@ static void wait_and_work(struct volume_process *process)
     };
     if (disk_takes_requests(disk) && !fuse_session_exited(process->session))
         watched[1].fd = fuse_session_fd(process->session);
-    await_event(&process->vigil, watched, G_N_ELEMENTS(watched),
+    await_event(&process->busy_poll, watched, G_N_ELEMENTS(watched),
                 disk_has_ended(disk) ? 0 : deadline_us);
 
     disk_service(disk, watched[0].revents);

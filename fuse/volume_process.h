@@ -1,9 +1,9 @@
 #pragma once
 
 #include "agent/config/options.h"
-#include "agent/stats.h"
 #include "agent/volume/client.h"
 #include "common/error.h"
+#include "common/stats.h"
 
 enum volume_purpose {
     VOLUME_SERVE,   /* take the local lock and the reservation */

@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from lab import run
-from lab.processes import Argument, Result
+from tests.lab import run
+from tests.lab.processes import Argument, Result
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 # What the make that runs the tests would hand down to another.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from lab import Rig, Volume, host
+from tests.lab import Rig, Volume, host
 
 isolate_mounts_once = functools.cache(host.isolate_mounts)
 

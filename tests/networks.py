@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 from collections.abc import Iterator
 
-from lab import run
+from tests.lab import run
 
 CLONE_NEWNET = 0x40000000
 STORAGE_HOST = "192.0.2.10"

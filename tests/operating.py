@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lab import BUILD, MIB, Image, Process, Rig
-from lab.host import mounts_under
-from lab.processes import Argument, wait_for_exit
+from tests.lab import BUILD, MIB, Image, Process, Rig
+from tests.lab.host import mounts_under
+from tests.lab.processes import Argument, wait_for_exit
 
 COLD = random.Random(1).randbytes(MIB)
 CHANGE = b"changed" * 10

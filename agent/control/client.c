@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "agent/control/remains.h"
 #include "agent/control/report.h"
+#include "agent/control/stale_mount.h"
 #include "agent/mount/table.h"
 #include "common/util.h"
 

@@ -3,7 +3,7 @@
 
 #include "agent/control/protocol.h"
 #include "agent/control/registry.h"
-#include "agent/stats.h"
+#include "common/stats.h"
 
 /* What the record alone tells, with no features and no warnings yet. */
 json_object *report_status(const struct record *record, const char *state, const char *reason);

@@ -9,7 +9,7 @@
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
-#include "agent/tracing.h"
+#include "common/tracing.h"
 #include "common/util.h"
 
 #include "bpf/probe.skel.h"

@@ -7,8 +7,8 @@
 #include <poll.h>
 
 #include "agent/config/options.h"
-#include "agent/stats.h"
 #include "agent/volume/channel.h"
+#include "common/stats.h"
 
 enum request_kind {
     REQUEST_READ,

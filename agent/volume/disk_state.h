@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "agent/iscsi/reservation.h"
+#include "agent/transport/iscsi/reservation.h"
 #include "agent/volume/disk.h"
 #include "agent/volume/link.h"
 #include "agent/volume/trim.h"

@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "agent/iscsi/login.h"
-#include "agent/iscsi/reservation.h"
-#include "agent/iscsi/suggest.h"
+#include "agent/transport/iscsi/login.h"
+#include "agent/transport/iscsi/reservation.h"
+#include "agent/transport/iscsi/suggest.h"
 #include "common/log.h"
 
 #define SHARED_ISID_TRIES 5

@@ -4,11 +4,11 @@
  */
 #pragma once
 
-#include "agent/iscsi/mailbox.h"
-#include "agent/iscsi/portal.h"
-#include "agent/stats.h"
+#include "agent/transport/iscsi/mailbox.h"
+#include "agent/transport/iscsi/portal.h"
 #include "agent/volume/claim.h"
 #include "agent/volume/witness.h"
+#include "common/stats.h"
 
 #define LINK_MAX_REJECTED 16
 

@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "agent/hints.h"
+#include "agent/volume/hints.h"
 
 #define VOLUME_BLOCK 4096
 

@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "agent/absorb/lower.h"
+#include "agent/files/lower.h"
 #include "fuse/connection.h"
 #include "fuse/overlay/callers.h"
 #include "fuse/overlay/mappings.h"

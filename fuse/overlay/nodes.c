@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/absorb/lock.h"
-#include "agent/absorb/lower.h"
+#include "agent/files/lock.h"
+#include "agent/files/lower.h"
 #include "common/util.h"
 #include "fuse/overlay/workers.h"
 

@@ -9,7 +9,7 @@
 #include <glib.h>
 #include <pthread.h>
 
-#include "agent/absorb/absorber.h"
+#include "agent/files/absorber.h"
 #include "fuse/overlay/cookies.h"
 
 /* What a descriptor allows; each level includes those before it. */

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "agent/absorb/lock.h"
-#include "agent/absorb/lower.h"
+#include "agent/files/lock.h"
+#include "agent/files/lower.h"
 #include "common/util.h"
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/callers.h"

@@ -6,8 +6,8 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 
-#include "agent/absorb/lock.h"
-#include "agent/absorb/lower.h"
+#include "agent/files/lock.h"
+#include "agent/files/lower.h"
 #include "common/util.h"
 #include "fuse/connection.h"
 #include "fuse/overlay/attributes.h"

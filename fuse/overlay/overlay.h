@@ -5,9 +5,9 @@
 #include <stdint.h>
 
 #include "agent/config/options.h"
-#include "agent/stats.h"
 #include "agent/volume/client.h"
 #include "common/error.h"
+#include "common/stats.h"
 
 struct overlay;
 

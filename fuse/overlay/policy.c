@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "agent/absorb/lower.h"
+#include "agent/files/lower.h"
 
 /* A glob without a slash is for the name. Any other is for the path, from either root. */
 static bool glob_matches(const char *glob, const char *mountpoint, const char *path)

@@ -3,7 +3,7 @@
 
 #include <semaphore.h>
 
-#include "agent/absorb/stoppage.h"
+#include "agent/files/stoppage.h"
 #include "fuse/overlay/kernel.h"
 #include "fuse/overlay/nodes.h"
 #include "fuse/overlay/overlay.h"

@@ -7,9 +7,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "agent/absorb/lock.h"
+#include "agent/files/lock.h"
+#include "common/busy_poll.h"
 #include "common/util.h"
-#include "common/vigil.h"
 
 #define KEPT_IDLE_THREADS 3
 #define IDLE_TIMEOUT_MS 10000
@@ -30,7 +30,7 @@ struct workers {
     /* The listener's. */
     uint64_t quiet_since_us; /* 0 while requests are waiting */
     unsigned long_pauses;
-    struct vigil vigil;
+    struct busy_poll busy_poll;
 
     pthread_mutex_t lock; /* for starting and ending threads */
     pthread_cond_t all_ended;
@@ -128,7 +128,7 @@ static bool stay_awake(struct workers *workers)
 {
     workers->quiet_since_us = workers->quiet_since_us ?: now_us();
     return workers->long_pauses < MAX_LONG_PAUSES &&
-           vigil_keep(&workers->vigil, workers->quiet_since_us + POLL_US);
+           busy_poll_yield(&workers->busy_poll, workers->quiet_since_us + POLL_US);
 }
 
 static void note_arrival(struct workers *workers)

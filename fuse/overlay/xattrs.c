@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/xattr.h>
 
-#include "agent/absorb/lower.h"
+#include "agent/files/lower.h"
 #include "fuse/overlay/callers.h"
 
 #define MAX_XATTR_BYTES 65536

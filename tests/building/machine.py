@@ -8,8 +8,8 @@ from pathlib import Path
 
 from checkout import CHECKOUT, copy_checkout
 
-from lab import Process, Rig, run
-from lab.processes import Argument, Result
+from tests.lab import Process, Rig, run
+from tests.lab.processes import Argument, Result
 
 ARCHIVE = CHECKOUT / "build/fresh-root.tar"
 CLONE = "root/bass"

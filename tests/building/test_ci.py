@@ -3,7 +3,7 @@
 import pytest
 from checkout import copy_checkout, make
 
-from lab import run
+from tests.lab import run
 
 # The project's own way to call pytest, on one sample; every other step does nothing.
 MAKEFILE = """
@@ -44,7 +44,7 @@ def tree(tmp_path):
 
 
 def run_ci(tree, *modules, workers="", env=None):
-    lines = (tree / "mk/test.mk").read_text().splitlines()
+    lines = (tree / "tests/rules.mk").read_text().splitlines()
     (definition,) = (line for line in lines if line.startswith("PYTEST ="))
     (tree / "Makefile").write_text(MAKEFILE.format(pytest=definition, workers=workers))
     (tree / "tests/sample").mkdir()

@@ -6,7 +6,7 @@ import re
 import pytest
 from building.machine import FreshMachine
 
-from lab import run
+from tests.lab import run
 
 REAL_BPFTOOL = "usr/lib/linux-tools/6.8.0-31-generic/bpftool"
 # Each has one relation and one script. There is no package named bpftool.
@@ -47,7 +47,7 @@ def ubuntu(rig, request):
 
 
 def test_make_deps_gets_a_bpftool_that_runs(ubuntu):
-    packages = ubuntu.clone / "scripts/packages/build"
+    packages = ubuntu.clone / "packaging/packages/build"
     packages.write_text(re.search(r".*bpftool.*\n", packages.read_text())[0])
     ubuntu.run("make deps")
     chosen = ubuntu.run("make --eval='chosen: ; @echo $(BPFTOOL)' chosen").stdout

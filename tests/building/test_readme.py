@@ -6,8 +6,8 @@ import pytest
 from building.machine import FreshMachine, readme_blocks
 from networks import STORAGE_HOST, as_storage_host
 
-from lab import Target, run
-from lab.host import Port
+from tests.lab import Target, run
+from tests.lab.host import Port
 
 
 def export_example_lun(rig, image):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from checkout import CHECKOUT, copy_checkout, make
 
-from lab import run
+from tests.lab import run
 
 # The library, its name in pkg-config, a version that is too old, and the least that will do.
 LIBRARIES = [
@@ -101,7 +101,7 @@ def test_every_reason_is_given_at_once(host):
 def test_a_parallel_build_waits_for_deps(host, goals):
     packed = host.modules.rename(host.modules.with_name("packed"))
     installer = f"#!/bin/sh\nsleep 1\nmv {packed} {host.modules}\n"
-    (host.tree / "scripts/install-deps").write_text(installer)
+    (host.tree / "packaging/install-deps").write_text(installer)
     result = host.make("-j", *goals)
     assert result.returncode == 0, result.stderr
     assert (host.tree / AN_OBJECT).exists()

@@ -5,7 +5,7 @@ import re
 import pytest
 from compat.versions import NEW
 
-from lab import run
+from tests.lab import run
 
 NO_SUCH_FLAG = "--no-such-flag"
 # No command takes so many, so that none gets as far as doing anything.

@@ -6,7 +6,7 @@ import pytest
 from checkout import CHECKOUT, make
 from compat.versions import NEW
 
-from lab import run
+from tests.lab import run
 
 
 def installed(version, target, stage):
@@ -48,7 +48,7 @@ def test_make_targets(old):
 @pytest.mark.parametrize(
     ("pattern", "files"),
     [
-        (r"^(\w+) \?=", "Makefile mk/*.mk"),
+        (r"^(\w+) \?=", "Makefile */*.mk tests/*/*.mk"),
         (r"^Package: (.*)", "debian/control"),
         (r"^\S.*", "debian/*.install"),
         (r"^\S.*", "debian/*.dirs"),

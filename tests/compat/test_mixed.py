@@ -5,8 +5,8 @@ from compat.versions import NEW, program_of
 from faults.support import feature, small_image, wait_for_feature
 from scribble import ORIGINAL, WRITE_SIZE, WRITES, expected, scribble
 
-from lab.rig import MAILBOX_LUN
-from lab.workload import OPTIONS, Workload
+from tests.lab.rig import MAILBOX_LUN
+from tests.lab.workload import OPTIONS, Workload
 
 EVERY_KIND = ("compressed_batches", "whole_blocks", "diff_hits", "zero_hits", "copy_hits")
 

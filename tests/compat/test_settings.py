@@ -10,7 +10,7 @@ import pytest
 from compat.versions import NEW
 from faults.support import small_image
 
-from lab import Chap, run
+from tests.lab import Chap, run
 
 EXIT_FAILURE = 1  # a setting that is not understood gives 2
 CHAP = Chap("guest", "the guest's secret", "host", "the host's secret")

@@ -10,8 +10,8 @@ from faults.support import feature, small_image
 from operating import CHANGED, assert_released, changed, cold_image
 from scribble import ORIGINAL, expected, scribble
 
-from lab import Rig
-from lab.host import mounts_under
+from tests.lab import Rig
+from tests.lab.host import mounts_under
 
 
 def scribbled_mount(rig, version, fs="ext4"):

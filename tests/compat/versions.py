@@ -6,8 +6,8 @@ from pathlib import Path
 
 from checkout import CHECKOUT
 
-from lab import BUILD, Mount, Rig
-from lab.bass import Bassctl
+from tests.lab import BUILD, Mount, Rig
+from tests.lab.bass import Bassctl
 
 
 @dataclass(frozen=True)

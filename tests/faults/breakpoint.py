@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from lab import Mount, wait_for
+from tests.lab import Mount, wait_for
 
 PTRACE_DETACH, PTRACE_SYSCALL = 17, 24
 PTRACE_SEIZE, PTRACE_INTERRUPT, PTRACE_GET_SYSCALL_INFO = 0x4206, 0x4207, 0x420E

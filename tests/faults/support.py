@@ -13,10 +13,10 @@ from concurrent.futures import Future, wait
 
 import pytest
 
-from lab import KIB, MIB, Image, Mount, Rig, Target, wait_for
-from lab.host import mounts_under
-from lab.processes import wait_for_exit
-from lab.workload import OPTIONS, Workload
+from tests.lab import KIB, MIB, Image, Mount, Rig, Target, wait_for
+from tests.lab.host import mounts_under
+from tests.lab.processes import wait_for_exit
+from tests.lab.workload import OPTIONS, Workload
 
 BLOCK = 4 * KIB
 AT = MIB

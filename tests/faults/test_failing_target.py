@@ -15,9 +15,9 @@ from faults.support import (
     write_synced,
 )
 
-from lab import MIB, run
-from lab.store import FLUSHES, READS, WRITES, StorageHost
-from lab.workload import Workload
+from tests.lab import MIB, run
+from tests.lab.store import FLUSHES, READS, WRITES, StorageHost
+from tests.lab.workload import Workload
 
 
 @on_both_targets

@@ -24,11 +24,11 @@ from faults.support import (
     write_synced,
 )
 
-from lab import LabError, wait_for
-from lab.host import mounts_under
-from lab.processes import wait_for_exit
-from lab.store import StorageHost
-from lab.workload import Workload
+from tests.lab import LabError, wait_for
+from tests.lab.host import mounts_under
+from tests.lab.processes import wait_for_exit
+from tests.lab.store import StorageHost
+from tests.lab.workload import Workload
 
 VICTIMS = {"overlay": slice(0, 1), "volume": slice(1, 2), "both": slice(0, 2)}
 

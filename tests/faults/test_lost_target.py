@@ -28,11 +28,11 @@ from faults.support import (
     write_synced,
 )
 
-from lab import MIB, scsi_proxy, wait_for
-from lab.rig import DATA_LUN
-from lab.scsi_proxy import ScsiProxy
-from lab.store import StorageHost
-from lab.workload import Workload
+from tests.lab import MIB, scsi_proxy, wait_for
+from tests.lab.rig import DATA_LUN
+from tests.lab.scsi_proxy import ScsiProxy
+from tests.lab.store import StorageHost
+from tests.lab.workload import Workload
 
 
 def cut(volume):

@@ -21,11 +21,11 @@ from faults.support import (
     write_synced,
 )
 
-from lab import wait_for
-from lab.rig import DATA_LUN, MAILBOX_LUN
-from lab.scsi_proxy import MEDIUM_ERROR, ScsiProxy
-from lab.store import FLUSHES, StorageHost
-from lab.workload import Workload
+from tests.lab import wait_for
+from tests.lab.rig import DATA_LUN, MAILBOX_LUN
+from tests.lab.scsi_proxy import MEDIUM_ERROR, ScsiProxy
+from tests.lab.store import FLUSHES, StorageHost
+from tests.lab.workload import Workload
 
 FLAGS_OFFSET, FLUSH_FLAG = 11, 1  # in a message's header
 

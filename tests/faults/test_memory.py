@@ -12,8 +12,8 @@ from faults.support import (
     stored,
 )
 
-from lab import MIB, wait_for
-from lab.scsi_proxy import BUSY, ScsiProxy
+from tests.lab import MIB, wait_for
+from tests.lab.scsi_proxy import BUSY, ScsiProxy
 
 
 def test_writers_wait_at_the_memory_limit(rig):

@@ -27,12 +27,12 @@ from faults.support import (
     stored,
 )
 
-from lab import MIB, wait_for
-from lab.bass import kill_all
-from lab.image import loop_device
-from lab.rig import DATA_LUN, MAILBOX_LUN, Volume
-from lab.scsi_proxy import LUNS_CHANGED, MEDIUM_ERROR, POWER_ON_RESET, READ, ScsiProxy
-from lab.store import FLUSHES, READS, WRITES, StorageHost, VolatileStore
+from tests.lab import MIB, wait_for
+from tests.lab.bass import kill_all
+from tests.lab.image import loop_device
+from tests.lab.rig import DATA_LUN, MAILBOX_LUN, Volume
+from tests.lab.scsi_proxy import LUNS_CHANGED, MEDIUM_ERROR, POWER_ON_RESET, READ, ScsiProxy
+from tests.lab.store import FLUSHES, READS, WRITES, StorageHost, VolatileStore
 
 
 @pytest.fixture

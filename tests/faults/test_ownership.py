@@ -15,10 +15,10 @@ from faults.support import (
     write_synced,
 )
 
-from lab import MIB, Rig, run, scsi_proxy, wait_for
-from lab.host import mounts_under
-from lab.rig import MAILBOX_LUN
-from lab.scsi_proxy import ScsiProxy
+from tests.lab import MIB, Rig, run, scsi_proxy, wait_for
+from tests.lab.host import mounts_under
+from tests.lab.rig import MAILBOX_LUN
+from tests.lab.scsi_proxy import ScsiProxy
 
 OTHER_NAME = "initiator-name=iqn.2016-10.example.bass:other-host"
 

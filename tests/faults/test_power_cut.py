@@ -23,11 +23,11 @@ from faults.support import (
     write_synced,
 )
 
-from lab import Image, wait_for
-from lab.crash import choose_cuts, crash_states
-from lab.ledger import Ledger
-from lab.store import FLUSHES, WRITES, StorageHost, VolatileStore
-from lab.workload import Workload
+from tests.lab import Image, wait_for
+from tests.lab.crash import choose_cuts, crash_states
+from tests.lab.ledger import Ledger
+from tests.lab.store import FLUSHES, WRITES, StorageHost, VolatileStore
+from tests.lab.workload import Workload
 from tests.posix.stack import opened
 
 SEED = int(os.environ.get("BASS_SEED", 1))

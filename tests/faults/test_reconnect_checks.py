@@ -18,10 +18,10 @@ from faults.support import (
     stored,
 )
 
-from lab import Rig, wait_for
-from lab.rig import DATA_LUN
-from lab.scsi_proxy import LUNS_CHANGED, ScsiProxy
-from lab.store import READS, StorageHost
+from tests.lab import Rig, wait_for
+from tests.lab.rig import DATA_LUN
+from tests.lab.scsi_proxy import LUNS_CHANGED, ScsiProxy
+from tests.lab.store import READS, StorageHost
 from tests.posix.system import outcome
 
 UUID_OFFSET = 1128  # in ext4

@@ -15,9 +15,9 @@ from faults.support import (
     stored,
 )
 
-from lab import MIB
-from lab.scsi_proxy import ScsiProxy
-from lab.store import StorageHost
+from tests.lab import MIB
+from tests.lab.scsi_proxy import ScsiProxy
+from tests.lab.store import StorageHost
 
 
 @on_both_targets

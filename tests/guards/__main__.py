@@ -12,10 +12,15 @@ from tests.guards.table import ROOT, Guard, StaleGuard, load
 
 WORK = ROOT / "build" / "guards"
 TREE = WORK / "tree"
-BUILD_INPUTS = ("Makefile", "mk/*", "scripts/*", "[a-z]*/**/*.[ch]")
+BUILD_INPUTS = ("Makefile", "packaging/**/*", "tests/lab/*.mk", "tests/*.mk", "[a-z]*/**/*.[ch]")
 
 # How pytest words a check that failed. Any other exception, or a time-out, may be the test's fault.
-FAILED_CHECKS = ("assert ", "AssertionError", "Failed: DID NOT RAISE", "lab.processes.LabError")
+FAILED_CHECKS = (
+    "assert ",
+    "AssertionError",
+    "Failed: DID NOT RAISE",
+    "tests.lab.processes.LabError",
+)
 
 
 class Unproven(Exception):

@@ -8,7 +8,7 @@ import random
 from collections.abc import Iterator
 from pathlib import Path
 
-from lab import Mount, Rig, wait_for
+from tests.lab import Mount, Rig, wait_for
 from tests.posix.stack import opened
 
 PAGE = 4096

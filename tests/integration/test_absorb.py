@@ -14,7 +14,7 @@ from integration.support import (
     twin,
 )
 
-from lab import KIB, MIB, run, wait_for
+from tests.lab import KIB, MIB, run, wait_for
 from tests.posix.stack import opened
 
 OLD = noise(256 * PAGE + 1000)

@@ -28,7 +28,7 @@ from integration.support import (
     wait_until_settled,
 )
 
-from lab import MIB, LabError, run, wait_for
+from tests.lab import MIB, LabError, run, wait_for
 from tests.posix.stack import opened
 from tests.posix.system import fallocate
 

@@ -1,10 +1,10 @@
 """From samples to the published page."""
 
-from bench import tables
-from bench.experiment import Case, Experiment, bytes_each, faster
-from bench.results import Results
-from bench.runner import schedule
-from bench.workload import Workload
+from tests.bench import tables
+from tests.bench.experiment import Case, Experiment, bytes_each, faster
+from tests.bench.results import Results
+from tests.bench.runner import schedule
+from tests.bench.workload import Workload
 
 CASE = Case("case", "Title", Workload(count=1), once=("bass-stock",))
 

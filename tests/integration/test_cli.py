@@ -19,9 +19,9 @@ from operating import (
     write_config,
 )
 
-from lab import BUILD, MIB, run
-from lab.bass import Bassctl, kill_all
-from lab.image import mounted
+from tests.lab import BUILD, MIB, run
+from tests.lab.bass import Bassctl, kill_all
+from tests.lab.image import mounted
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
 

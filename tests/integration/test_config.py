@@ -4,7 +4,7 @@ import json
 
 from operating import refusal, status_of, write_config
 
-from lab import BUILD, Chap, run
+from tests.lab import BUILD, Chap, run
 
 
 def test_a_file_from_windows_mounts_like_a_clean_one(rig):

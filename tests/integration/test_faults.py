@@ -13,9 +13,9 @@ from faults.support import (
     wait_for_feature,
 )
 
-from lab import LabError
-from lab.store import FLUSHES, StorageHost
-from lab.workload import Workload
+from tests.lab import LabError
+from tests.lab.store import FLUSHES, StorageHost
+from tests.lab.workload import Workload
 
 
 @on_both_targets

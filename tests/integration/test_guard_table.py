@@ -2,8 +2,8 @@
 
 import sys
 
-from lab import run
 from tests.guards.table import ROOT, StaleGuard, load
+from tests.lab import run
 
 
 def test_every_guard_is_still_in_the_sources_and_has_its_test():

@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from lab import MIB
+from tests.lab import MIB
 
 PAGE = 4096
 WRITES = 2000

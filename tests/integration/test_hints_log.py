@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from lab import MIB, run, tool
-from lab.image import loop_device, mounted
+from tests.lab import MIB, run, tool
+from tests.lab.image import loop_device, mounted
 
 PAGE = 4096
 FILE_SIZE = 4 * MIB

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from operating import CHANGED, changed, cold_image
 
-from lab import BUILD, MIB, run
+from tests.lab import BUILD, MIB, run
 from tests.posix import system
 from tests.posix.stack import opened
 

@@ -8,8 +8,8 @@ import pytest
 from faults.support import feature, marked, write_synced
 from operating import cold_image, start_daemon, status_of
 
-from lab import BUILD, MIB, Mount, run, wait_for
-from lab.bass import Bassctl
+from tests.lab import BUILD, MIB, Mount, run, wait_for
+from tests.lab.bass import Bassctl
 
 STRAY = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP, signal.SIGXFSZ)
 UNPRIVILEGED = ("setpriv", "--bounding-set=-sys_resource")

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import pytest
 
-from bench.contenders import contender_named
-from bench.experiment import Case
-from bench.measure import Bench
-from bench.workloads.blocks import DATA, Load
-from lab import MIB, LabError, Rig, Traffic, run
-from lab.host import mounts_under
+from tests.bench.contenders import contender_named
+from tests.bench.experiment import Case
+from tests.bench.measure import Bench
+from tests.bench.workloads.blocks import DATA, Load
+from tests.lab import MIB, LabError, Rig, Traffic, run
+from tests.lab.host import mounts_under
 
 
 @pytest.fixture

@@ -24,10 +24,10 @@ from operating import (
     write_config,
 )
 
-from lab import BUILD, MIB, Process, run, wait_for
-from lab.bass import kill_all
-from lab.host import mounts_under
-from lab.processes import wait_for_exit
+from tests.lab import BUILD, MIB, Process, run, wait_for
+from tests.lab.bass import kill_all
+from tests.lab.host import mounts_under
+from tests.lab.processes import wait_for_exit
 
 HOLD = "max-age=1h"
 both_modes = pytest.mark.parametrize("overlay", ["overlay=on", "overlay=off"])

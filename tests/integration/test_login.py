@@ -8,7 +8,7 @@ import pytest
 from faults.support import marked, remove_when_idle, small_image, write_synced
 from operating import credentials_file, refusal, refused_mount
 
-from lab import MIB, Chap, Rig, run
+from tests.lab import MIB, Chap, Rig, run
 
 ME = "iqn.2016-10.example.bass:me"
 CHAP = Chap("alice", "secret-of-alice")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from faults.support import feature, small_image
 
-from lab import run
+from tests.lab import run
 
 HOOK = Path(__file__).parents[2] / "packaging/mailbox-lun"
 

@@ -8,8 +8,8 @@ from concurrent.futures import wait
 import pytest
 from faults.support import background
 
-from lab import MIB, run, wait_for
-from lab.processes import wait_for_exit
+from tests.lab import MIB, run, wait_for
+from tests.lab.processes import wait_for_exit
 from tests.posix import system
 from tests.posix.stack import Setup, Stack, opened, store
 from tests.posix.system import PAGE, Mapping, User, outcome

@@ -28,11 +28,11 @@ from operating import (
     write_config,
 )
 
-from lab import BUILD, MIB, run, wait_for
-from lab.host import mounts_under
-from lab.image import loop_device
-from lab.processes import wait_for_exit
-from lab.store import StorageHost
+from tests.lab import BUILD, MIB, run, wait_for
+from tests.lab.host import mounts_under
+from tests.lab.image import loop_device
+from tests.lab.processes import wait_for_exit
+from tests.lab.store import StorageHost
 
 HELPER = Path(__file__).parents[2] / "packaging/mount.bass"
 

@@ -18,8 +18,8 @@ from integration.support import (
     wait_until_settled,
 )
 
-from lab import BUILD, run, wait_for
-from lab.processes import wait_for_exit
+from tests.lab import BUILD, run, wait_for
+from tests.lab.processes import wait_for_exit
 from tests.posix.stack import opened
 
 OLD = noise(64 * PAGE + 100)

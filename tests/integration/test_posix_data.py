@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from lab import MIB, run, wait_for
+from tests.lab import MIB, run, wait_for
 from tests.posix import system
 from tests.posix.stack import BOTH_MODES, OLD_KERNEL, PLAIN, opened, stack_fixture, store
 from tests.posix.system import PAGE, Child, Mapping, outcome

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import run
+from tests.lab import run
 from tests.posix import system
 from tests.posix.stack import opened, stack_fixture, store
 from tests.posix.system import PAGE, outcome

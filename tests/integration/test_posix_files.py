@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import MIB, run, wait_for
+from tests.lab import MIB, run, wait_for
 from tests.posix import system
 from tests.posix.stack import Stack, opened, stack_fixture, store
 from tests.posix.system import PAGE, Child, Mapping, outcome

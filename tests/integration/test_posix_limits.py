@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from lab import MIB, run, wait_for
-from lab.bass import Bassctl
+from tests.lab import MIB, run, wait_for
+from tests.lab.bass import Bassctl
 from tests.posix import system
 from tests.posix.stack import BOTH_MODES, PLAIN, Setup, Stack, opened, store
 from tests.posix.system import PAGE, Mapping, User, outcome

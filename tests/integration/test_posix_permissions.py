@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import run
+from tests.lab import run
 from tests.posix import system
 from tests.posix.stack import BOTH_MODES, Setup, Stack, opened, stack_fixture, store
 from tests.posix.system import PAGE, User, outcome

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import MIB, run, wait_for
+from tests.lab import MIB, run, wait_for
 from tests.posix import system
 from tests.posix.stack import BOTH_MODES, OLD_KERNEL, PLAIN, Setup, Stack, opened, store
 from tests.posix.system import PAGE, Mapping, outcome

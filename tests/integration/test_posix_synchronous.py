@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import run, wait_for
+from tests.lab import run, wait_for
 from tests.posix.stack import BOTH_MODES, OLD_KERNEL, PLAIN, Setup, Stack, opened, store
 from tests.posix.system import PAGE
 

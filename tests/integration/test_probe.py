@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from lab import BUILD, KIB, MIB, run
-from lab.probe import probing, probing_to_file
+from tests.lab import BUILD, KIB, MIB, run
+from tests.lab.probe import probing, probing_to_file
 
 PAGE = 4096
 

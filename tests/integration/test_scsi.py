@@ -20,10 +20,10 @@ from faults.support import (
 )
 from operating import refusal, refused_mount
 
-from lab import MIB, run, scsi_proxy, wait_for
-from lab.rig import DATA_LUN, MAILBOX_LUN
-from lab.scsi_proxy import Refusal, ScsiProxy
-from lab.store import StorageHost
+from tests.lab import MIB, run, scsi_proxy, wait_for
+from tests.lab.rig import DATA_LUN, MAILBOX_LUN
+from tests.lab.scsi_proxy import Refusal, ScsiProxy
+from tests.lab.store import StorageHost
 
 
 def once(kind, answer):

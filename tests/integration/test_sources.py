@@ -20,9 +20,9 @@ from operating import (
     status_of,
 )
 
-from lab import BUILD, MIB, Chap, Image, run
-from lab.host import mounts_under
-from lab.image import loop_device
+from tests.lab import BUILD, MIB, Chap, Image, run
+from tests.lab.host import mounts_under
+from tests.lab.image import loop_device
 
 UUIDS = ["11111111-aaaa-4aaa-8aaa-111111111111", "22222222-bbbb-4bbb-8bbb-222222222222"]
 PARTITION_SIZE = 32 * MIB

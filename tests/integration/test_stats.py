@@ -8,7 +8,7 @@ import signal
 import pytest
 from operating import CHANGE, changed, cold_image, refusal
 
-from lab import BUILD, run, wait_for
+from tests.lab import BUILD, run, wait_for
 
 SAMPLE = re.compile(r'(\w+)\{mountpoint="((?:[^"\\\n]|\\[\\"n])*)"((?:,\w+="[^"]*")*)\} ([\d.]+)')
 

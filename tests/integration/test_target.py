@@ -13,8 +13,8 @@ import lz4.block
 import pytest
 import xxhash
 
-from lab import BUILD, MIB, run
-from lab.image import loop_device
+from tests.lab import BUILD, MIB, run
+from tests.lab.image import loop_device
 
 OPEN, BATCH, PROOF = 1, 2, 3
 FLUSH, COMPRESSED, CONTINUES = 1, 2, 4

@@ -7,9 +7,9 @@ import random
 
 import pytest
 
-from lab import MIB, run
-from lab.image import loop_device
-from lab.scsi_proxy import DATA_IN, Refusal, ScsiProxy
+from tests.lab import MIB, run
+from tests.lab.image import loop_device
+from tests.lab.scsi_proxy import DATA_IN, Refusal, ScsiProxy
 
 PAGE = 4096
 INVALID_FIELD = Refusal(0x02, 0x05, 0x2400)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from package.steps import packages
 
-from lab import Rig, run
+from tests.lab import Rig, run
 
 
 @pytest.fixture

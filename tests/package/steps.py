@@ -6,7 +6,7 @@ from pathlib import Path
 from checkout import CHECKOUT
 from scribble import ORIGINAL, WRITE_SIZE, WRITES, expected, scribble
 
-from lab import Rig, run, wait_for
+from tests.lab import Rig, run, wait_for
 
 
 def packages() -> list[Path]:

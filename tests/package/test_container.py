@@ -14,8 +14,8 @@ from checkout import CHECKOUT
 from networks import STORAGE_HOST, as_storage_host
 from scribble import ORIGINAL, WRITES, expected, scribble
 
-from lab import Process, Rig, Volume, run, wait_for
-from lab.host import mounts_under
+from tests.lab import Process, Rig, Volume, run, wait_for
+from tests.lab.host import mounts_under
 
 
 def documented_capabilities() -> set[str]:

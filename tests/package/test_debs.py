@@ -6,7 +6,7 @@ import pytest
 from checkout import CHECKOUT
 from package.steps import assert_main_job_runs, packages
 
-from lab import Rig, run
+from tests.lab import Rig, run
 
 
 @pytest.mark.timeout(600)
@@ -28,8 +28,8 @@ def test_main_job_runs_without_the_checkout(rig: Rig, unpacked: Path) -> None:
 
 
 def test_shell_scripts_pass_shellcheck() -> None:
-    search = ("grep", "-rlE", "^#!/(usr/bin/env |bin/)(ba)?sh")
-    places = (".ci", "debian", "packaging", "scripts", "tests/package/container", "tests/vm")
+    search = ("grep", "-rlE", "--exclude=*.py*", "^#!/(usr/bin/env |bin/)(ba)?sh")
+    places = (".ci", "debian", "packaging", "tests")
     scripts = run(*search, *places, cwd=CHECKOUT).stdout.split()
     assert "packaging/mount.bass" in scripts
     run("shellcheck", *scripts, cwd=CHECKOUT)

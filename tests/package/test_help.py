@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from checkout import CHECKOUT
 
-from lab import Rig, run
+from tests.lab import Rig, run
 
 OPTIONS = set(
     re.findall(

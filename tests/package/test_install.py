@@ -7,7 +7,7 @@ import pytest
 from checkout import CHECKOUT
 from package.steps import assert_main_job_runs, files_under
 
-from lab import Rig, run
+from tests.lab import Rig, run
 
 
 @pytest.mark.timeout(900)

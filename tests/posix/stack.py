@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from lab import Image, Mount, Rig, run, wait_for
-from lab.image import mounted
+from tests.lab import Image, Mount, Rig, run, wait_for
+from tests.lab.image import mounted
 
 
 @dataclass(frozen=True)

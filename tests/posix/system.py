@@ -15,7 +15,7 @@ from ctypes import c_int, c_long, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
-from lab.processes import wait_for_exit
+from tests.lab.processes import wait_for_exit
 
 KERNEL = tuple(int(part) for part in re.findall(r"\d+", os.uname().release)[:2])
 PAGE = 4096

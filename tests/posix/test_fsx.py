@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import run
+from tests.lab import run
 from tests.posix.stack import BOTH_MODES, OLD_KERNEL, PLAIN, Setup, Stack
 
 WEIGHTS = """

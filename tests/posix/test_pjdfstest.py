@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from lab import run
+from tests.lab import run
 from tests.posix.stack import BOTH_MODES, Setup, Stack
 
 CONFIGURATION = """

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import MIB, run
+from tests.lab import MIB, run
 from tests.posix.stack import BOTH_MODES, PLAIN, Setup, Stack
 from tests.posix.system import Child
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "agent/absorb/ranges.h"
+#include "agent/files/ranges.h"
 
 #define PAGE RANGE_PAGE_SIZE
 #define SPAN (6 * PAGE)

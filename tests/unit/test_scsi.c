@@ -5,8 +5,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "agent/iscsi/lun_table.h"
-#include "agent/iscsi/order.h"
+#include "agent/transport/iscsi/lun_table.h"
+#include "agent/transport/iscsi/order.h"
 
 #define SCSI_RESPONSE 0x21
 #define DATA_IN 0x25

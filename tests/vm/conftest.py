@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from vm.guest import BUILD, KERNELS, SHARED, Guest
 
-from lab import Rig
+from tests.lab import Rig
 
 TESTS = Path(__file__).parents[1]
 

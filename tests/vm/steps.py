@@ -9,7 +9,7 @@ from typing import Any
 from scribble import ORIGINAL, expected
 from vm.guest import HOST_ADDRESS, Guest
 
-from lab import Rig, Volume, wait_for
+from tests.lab import Rig, Volume, wait_for
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -14,7 +14,7 @@ from vm.steps import (
     volume_with_file,
 )
 
-from lab import Rig, Volume, run
+from tests.lab import Rig, Volume, run
 
 
 def add_to_fstab(guest: Guest, source: str, name: str, fs: str, options: str) -> None:

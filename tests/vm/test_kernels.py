@@ -5,7 +5,7 @@ from scribble import PAGE_SIZE, WRITE_SIZE, WRITES, expected
 from vm.guest import Guest
 from vm.steps import assert_scribbled, await_mailbox, stats, status, url, volume_with_file
 
-from lab import Rig
+from tests.lab import Rig
 
 MISSING = {"6.1": {"passthrough", "patch", "syncfs"}, "6.12": {"syncfs"}}
 

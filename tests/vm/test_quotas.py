@@ -2,7 +2,7 @@
 
 from vm.guest import BUILD, SHARED, Guest
 
-from lab import MIB, Rig
+from tests.lab import MIB, Rig
 
 MKFS = ("mkfs.ext4 -qF -b4096 -O quota", "mkfs.xfs -qf")
 USER = "setpriv --reuid=5001 --regid=5001 --clear-groups"

@@ -13,7 +13,7 @@ from vm.steps import (
     volume_with_file,
 )
 
-from lab import Rig, wait_for
+from tests.lab import Rig, wait_for
 
 
 def is_mounted(guest: Guest, path: str) -> bool:

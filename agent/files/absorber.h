@@ -1,0 +1,63 @@
+/*
+ * The data of one lower file, with the writes that are held for it on top. Calls may come from any
+ * thread, but a write must not run beside a truncation, or a read or write of the same bytes.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+#include "agent/files/flusher.h"
+#include "agent/files/identity.h"
+
+struct absorber;
+
+/* The owner keeps `*fd` open on the file during any call that does I/O, and while it is pinned. */
+struct absorber *absorber_new(struct flusher *flusher, void *owner, const int *fd);
+void absorber_free(struct absorber *absorber);
+
+/*
+ * Unless holding, every write goes straight to the lower file. While holding, all I/O on the file
+ * must go through the absorber, and no mapping of the lower file may exist.
+ */
+void absorber_set_holding(struct absorber *absorber, bool holding);
+
+/* Holds the write if that takes no waiting at all. Otherwise absorber_write() has to do it. */
+bool absorber_try_hold(struct absorber *absorber, const void *data, size_t length, uint64_t offset);
+
+/* These return the bytes transferred. With `direct`, O_DIRECT's rules of alignment apply. */
+ssize_t absorber_write(struct absorber *absorber, const void *data, size_t length, uint64_t offset,
+                       struct identity writer, bool direct);
+ssize_t absorber_read(struct absorber *absorber, void *buffer, size_t length, uint64_t offset,
+                      bool direct);
+
+int absorber_truncate(struct absorber *absorber, uint64_t size);
+
+/* As if the held writes had been made on the lower file. */
+int absorber_stat(struct absorber *absorber, struct stat *status);
+
+/* Hands everything held so far to the lower file or the volume. The next sync reports failures. */
+void absorber_drain(struct absorber *absorber);
+
+/* Has the flusher do so within some milliseconds, for a file that has been closed. */
+void absorber_drain_soon(struct absorber *absorber);
+
+/*
+ * These bracket any other operation that reads or changes the lower file's data, blocks or times:
+ * it comes after all earlier writes, and no drain runs meanwhile. They accept NULL. With two
+ * files, begin with the one at the lower address.
+ */
+void absorber_begin(struct absorber *absorber);
+void absorber_end(struct absorber *absorber);
+
+/* Where an open of the file starts in its errors: it is told of any that nobody has been yet. */
+uint64_t absorber_errors_seen(struct absorber *absorber);
+
+/* Makes the file durable. Fails if a write was lost since `*errors_seen`, and updates that. */
+int absorber_sync(struct absorber *absorber, bool data_only, uint64_t *errors_seen);
+
+/* Whether it has something that the lower file lacks: held writes, or an error to report. */
+bool absorber_is_busy(struct absorber *absorber);
+
+uint64_t absorber_held_bytes(struct absorber *absorber);

@@ -1,0 +1,55 @@
+/*
+ * What the absorbing files of one mount share: the bound on their memory, and the threads that
+ * drain them in the background. Calls may come from any thread.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "agent/volume/client.h"
+#include "common/stats.h"
+
+struct flusher;
+
+struct flusher_config {
+    int lower_fd;                 /* the lower root; borrowed */
+    struct volume_client *volume; /* NULL over a directory */
+    struct stats *stats;
+    uint64_t memory_bytes;
+    uint64_t max_age_us;
+    unsigned max_files; /* with held bytes; each keeps a descriptor open */
+
+    /*
+     * Keep an absorber and its descriptor alive, for its owner, while it holds bytes. `pin` is only
+     * called on what is pinned or open already, and must not block. `unpin` runs with no locks.
+     */
+    void (*pin)(void *owner);
+    void (*unpin)(void *owner);
+};
+
+int flusher_start(const struct flusher_config *config, struct flusher **flusher);
+
+/* Ends the threads and frees the flusher. Nothing may be held any more. */
+void flusher_stop(struct flusher *flusher);
+
+/*
+ * Makes everything written so far durable. Fails if any write has been lost since `*errors_seen`,
+ * which starts at 0 and is brought up to date.
+ */
+int flusher_sync(struct flusher *flusher, _Atomic uint64_t *errors_seen);
+
+/* Says that a write was lost. */
+void flusher_note_error(struct flusher *flusher, int error);
+
+/* The end of every fsync: makes a lower file or directory durable, and all patches so far. */
+int flusher_sync_lower(struct flusher *flusher, int fd, bool data_only);
+
+/* While paused, writers wait. What was held before is left to the next sync. */
+void flusher_set_paused(struct flusher *flusher, bool paused);
+
+/* Call before what may take this much space, and with no locks: held writes get theirs first. */
+void flusher_make_way(struct flusher *flusher, uint64_t bytes);
+
+/* Whether the file system is nearly full for ordinary users. */
+bool flusher_space_is_short(struct flusher *flusher);

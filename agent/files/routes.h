@@ -1,0 +1,27 @@
+/* Writes held ranges to the lower file, each page by the cheapest route that is safe for it. */
+#pragma once
+
+#include "agent/files/ranges.h"
+#include "agent/files/sectors.h"
+#include "agent/files/space.h"
+#include "agent/files/stoppage.h"
+#include "agent/volume/client.h"
+#include "common/stats.h"
+
+/* Enough to fill the network, and few enough that a reader of the file soon gets its turn. */
+#define ROUTES_MAX_RANGES 512
+#define ROUTES_MAX_BYTES ((uint64_t)256 * 1024)
+
+struct routes {
+    struct volume_client *volume; /* NULL over a directory */
+    struct sector_writer *sectors;
+    struct space *space;
+    struct stats *stats;
+    enum lower_type lower_type;
+};
+
+/*
+ * Takes ascending ranges. Until it returns, nothing else may bring the file's pages into the cache
+ * or free, move or share its blocks. Tries them all and returns the first error.
+ */
+int routes_write(const struct routes *routes, int fd, struct range *const *ranges, size_t count);

@@ -1,0 +1,231 @@
+/* bassd: one mount. This process is the overlay, and starts the volume as a second one. */
+#include <errno.h>
+#include <fcntl.h>
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "agent/config/load.h"
+#include "agent/config/values.h"
+#include "agent/control/report.h"
+#include "agent/instance.h"
+#include "common/inherited.h"
+#include "common/log.h"
+#include "common/page_size.h"
+#include "common/util.h"
+
+#define EXIT_USAGE 2
+
+static const char usage[] =
+    "Usage: bassd --config CONFIG\n"
+    "\n"
+    "Mounts the volume that CONFIG describes and serves it in the foreground, for systemd and\n"
+    "containers. SIGTERM makes everything durable and unmounts. From a shell, use 'bassctl "
+    "mount'.\n"
+    "\n"
+    "  -c, --config CONFIG  an INI file; 'bassctl help mount' lists the options\n"
+    "  -h, --help           show this text\n"
+    "  -V, --version        show the version\n"
+    "\n"
+    "Example of CONFIG:\n"
+    "  [volume]\n"
+    "  source = iscsi://192.0.2.7/iqn.2016-10.com.example:data/1\n"
+    "  mountpoint = /srv/data\n"
+    "  memory = 512M\n";
+
+/* All but --config are how bassctl starts us, and no interface for anyone else. */
+struct arguments {
+    struct invocation invocation;
+    int reply_fd; /* gets the outcome of starting; negative in the foreground */
+    bool attach, check;
+};
+
+static void parse_arguments(int argc, char **argv, struct arguments *arguments)
+{
+    static const struct option known[] = {
+        {"config", required_argument, NULL, 'c'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {"host", required_argument, NULL, 'H'},
+        {"source", required_argument, NULL, 's'},
+        {"mountpoint", required_argument, NULL, 'm'},
+        {"options", required_argument, NULL, 'o'},
+        {"reply-fd", required_argument, NULL, 'r'},
+        {"attach", no_argument, NULL, 'a'},
+        {"check", no_argument, NULL, 'k'},
+        {"freezer", no_argument, NULL, 'f'},
+        {"syncer", required_argument, NULL, 'y'},
+        {0},
+    };
+    struct invocation *invocation = &arguments->invocation;
+    uint64_t fd;
+    for (int code; (code = getopt_long(argc, argv, "c:hV", known, NULL)) != -1;) {
+        if (code == 'h' || code == 'V') {
+            fputs(code == 'h' ? usage : "bassd " BASS_VERSION "\n", stdout);
+            exit(EXIT_SUCCESS);
+        }
+        if (code == 'f')
+            _exit(freezer_main());
+        if (code == 'y')
+            _exit(syncer_main(optarg));
+        if (code == '?')
+            exit(EXIT_USAGE);
+        if (code == 'c')
+            invocation->config_path = optarg;
+        if (code == 'H')
+            invocation->host = optarg;
+        if (code == 's')
+            invocation->source = optarg;
+        if (code == 'm')
+            invocation->mountpoint = optarg;
+        if (code == 'o')
+            invocation->list = optarg;
+        if (code == 'r' && parse_number(optarg, STDERR_FILENO + 1, INT_MAX, &fd))
+            arguments->reply_fd = (int)fd;
+        arguments->attach |= code == 'a';
+        arguments->check |= code == 'k';
+    }
+    bool from_bassctl = (invocation->source || invocation->host) && arguments->reply_fd >= 0;
+    if (optind < argc || !(invocation->config_path || from_bassctl)) {
+        log_error("usage: bassd --config CONFIG (see 'bassd --help')");
+        exit(EXIT_USAGE);
+    }
+}
+
+/* Each is tried, and we go on without it. The volume inherits them. */
+static void prepare_process(void)
+{
+    limits_lift();
+    /* Our memory is bounded, and our death takes a file system from every program on it. */
+    AUTO_CLOSE int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    if (fd >= 0)
+        dprintf(fd, "-1000\n");
+    signals_ignore_stray();
+    signal(SIGCHLD, SIG_DFL);
+    signal(SIGALRM, SIG_DFL);
+}
+
+static int check_limits(struct instance *instance, struct error *error)
+{
+    if (limit_remains(RLIMIT_AS) || limit_remains(RLIMIT_DATA))
+        g_ptr_array_add(instance->warnings,
+                        g_strdup("bassd has a hard limit on its memory (ulimit -v or -d), and "
+                                 "the mount dies if it reaches that"));
+    const struct options *options = &instance->options;
+    bool writes_files = options->overlay && !options->read_only && !instance->attach_only;
+    return limit_refuse(RLIMIT_CPU, error) ?: writes_files ? limit_refuse(RLIMIT_FSIZE, error) : 0;
+}
+
+/* The caller's directory may be on something that is to be unmounted. */
+static int leave_directory(struct error *error)
+{
+    const char *variables[] = {"BASS_RUN_DIR", "BASS_STATE_DIR"};
+    for (size_t i = 0; i < G_N_ELEMENTS(variables); i++) {
+        const char *path = getenv(variables[i]);
+        if (path && *path) {
+            g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+            setenv(variables[i], absolute, 1);
+        }
+    }
+    return chdir("/") < 0 ? fail_errno(error, "cannot change to the root directory") : 0;
+}
+
+static int open_signals(struct error *error)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    sigprocmask(SIG_SETMASK, &signals, NULL);
+    int fd = signalfd(-1, &signals, SFD_CLOEXEC);
+    return fd < 0 ? fail_errno(error, "cannot watch for signals") : fd;
+}
+
+static int prepare(struct instance *instance, struct error *error)
+{
+    if (geteuid() != 0)
+        return fail(error, -EPERM, "this needs root: use sudo");
+    if (!instance->stats)
+        return fail(error, -ENOMEM, "out of memory");
+    prepare_process();
+    int result = page_size_check(error) ?: options_complete(&instance->options, error);
+    if (result == 0)
+        result = instance_resolve_paths(instance, error);
+    return result < 0 ? result : leave_directory(error);
+}
+
+static int complain(const struct arguments *arguments, const struct error *error, int status)
+{
+    if (arguments->reply_fd >= 0)
+        reply_send_error(arguments->reply_fd, error);
+    else
+        log_error("%s", error->text);
+    return status;
+}
+
+static int run_inspection(struct instance *instance, const struct arguments *arguments)
+{
+    struct error error, ignored;
+    json_object *findings = NULL;
+    bool discovers = arguments->invocation.host;
+    int result = (discovers ? instance_discover : instance_check)(instance, &findings, &error);
+    instance_stop(instance, &ignored);
+    if (result < 0)
+        return complain(arguments, &error, EXIT_FAILURE);
+    return reply_send(arguments->reply_fd, findings) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int run_mount(struct instance *instance, struct arguments *arguments)
+{
+    struct error error, ignored;
+    AUTO_CLOSE int signal_fd = open_signals(&error);
+    int result = signal_fd < 0 ? signal_fd : instance_start(instance, &error);
+    if (result == 0) {
+        g_autoptr(json_object) status = instance_status(instance);
+        report_log_notes(status);
+        /* If bassctl was interrupted, its user does not expect a mount. */
+        if (arguments->reply_fd >= 0 && !reply_send(arguments->reply_fd, json_object_get(status)))
+            result = fail(&error, -EINTR, "interrupted");
+    }
+    if (result < 0) {
+        instance_stop(instance, &ignored);
+        return complain(arguments, &error, EXIT_FAILURE);
+    }
+    close_fd(&arguments->reply_fd);
+    return instance_serve(instance, signal_fd);
+}
+
+static int run(struct instance *instance, struct arguments *arguments)
+{
+    struct error error;
+    if (options_load(&arguments->invocation, &instance->options, &error) < 0)
+        return complain(arguments, &error, EXIT_USAGE);
+    instance->attach_only = arguments->attach;
+    instance->option_list = arguments->invocation.list;
+    if (prepare(instance, &error) < 0 ||
+        (!arguments->invocation.host && check_limits(instance, &error) < 0))
+        return complain(arguments, &error, EXIT_FAILURE);
+    bool inspects = arguments->check || arguments->invocation.host;
+    return inspects ? run_inspection(instance, arguments) : run_mount(instance, arguments);
+}
+
+int main(int argc, char **argv)
+{
+    struct arguments arguments = {.reply_fd = -1};
+    parse_arguments(argc, argv, &arguments);
+    if (arguments.reply_fd >= 0) {
+        fcntl(arguments.reply_fd, F_SETFD, FD_CLOEXEC);
+        if (!getenv("BASS_LOG_FILE"))
+            log_to_syslog();
+    }
+    struct instance instance;
+    instance_init(&instance);
+    int status = run(&instance, &arguments);
+    instance_free(&instance);
+    return status;
+}

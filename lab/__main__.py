@@ -1,8 +1,0 @@
-"""Fails, with the reason, if this machine cannot run the lab."""
-
-import sys
-
-from lab.host import why_unusable
-
-if reason := why_unusable():
-    sys.exit(f"The lab cannot run here: {reason}.")

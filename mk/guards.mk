@@ -1,5 +1,0 @@
-.PHONY: test-guards
-
-test-guards: ## remove each safety guard and see its test fail; GUARDS="6 NAME" for some
-	@scripts/install-deps build test
-	$(PYTHON) -m tests.guards $(GUARDS)

@@ -1,0 +1,80 @@
+"""The storage stacks that are compared.
+
+A contender is named STACK[,OPTION...], where the options are those of `bassctl mount`.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tests.lab import Rig, Volume, run
+
+
+@dataclass(frozen=True)
+class Contender:
+    title: str
+    disk: str | None = None  # "legacy" or "local", unless BASS is the initiator
+    bass: bool = False
+    mailbox: bool = False
+    fs: str = "ext4"
+    mkfs: tuple[str, ...] = ()
+    direct_depth: int = 0
+    options: tuple[str, ...] = ()
+
+    @property
+    def waits_on_partial_writes(self) -> bool:
+        return not self.bass or bool({"absorb=never", "overlay=off"} & set(self.options))
+
+
+STACKS = {
+    "legacy": Contender("Legacy", disk="legacy"),
+    "legacy-1k": Contender("Legacy, 1 KiB blocks", disk="legacy", mkfs=("-b1024",)),
+    "legacy-xfs": Contender("Legacy on XFS", disk="legacy", fs="xfs"),
+    "direct-1": Contender("O_DIRECT, depth 1", disk="legacy", direct_depth=1),
+    "direct-32": Contender("O_DIRECT, depth 32", disk="legacy", direct_depth=32),
+    "local": Contender("Local disk", disk="local"),
+    "local-xfs": Contender("Local disk, XFS", disk="local", fs="xfs"),
+    "bass": Contender("BASS", bass=True, mailbox=True),
+    "bass-xfs": Contender("BASS on XFS", bass=True, mailbox=True, fs="xfs"),
+    "bass-stock": Contender("BASS, stock target", bass=True),
+    "bass-directory": Contender("BASS over a directory", disk="legacy", bass=True),
+}
+
+
+def contender_named(name: str) -> Contender:
+    stack, *options = name.split(",")
+    if stack not in STACKS:
+        raise ValueError(f"no stack is called {stack!r}; there are {', '.join(STACKS)}")
+    if options and not STACKS[stack].bass:
+        raise ValueError(f"{stack} takes no options")
+    title = ", ".join([STACKS[stack].title, *(f"`{option}`" for option in options)])
+    return replace(STACKS[stack], title=title, options=tuple(options))
+
+
+@dataclass(frozen=True)
+class Mounted:
+    root: Path
+    pids: list[int]
+    flush: Callable[[], object]
+    counters: Callable[[], dict[str, object]] = dict
+
+
+@contextlib.contextmanager
+def mount(
+    rig: Rig, volume: Volume, contender: Contender, options: tuple[str, ...]
+) -> Iterator[Mounted]:
+    """`options` are for BASS, beside the contender's own."""
+    with contextlib.ExitStack() as stack:
+        root, pids = None, []
+        if contender.disk == "legacy":
+            legacy = stack.enter_context(rig.legacy(volume))
+            root, pids = legacy.path, legacy.pids
+        elif contender.disk == "local":
+            root = stack.enter_context(volume.image.mounted())
+
+        if root and not contender.bass:
+            yield Mounted(root, pids, lambda: run("sync", "--file-system", root))
+        else:
+            bass = stack.enter_context(rig.mount(root or volume, *options, *contender.options))
+            yield Mounted(bass.path, bass.pids, bass.flush, bass.stats)

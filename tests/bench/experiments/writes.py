@@ -1,0 +1,169 @@
+"""The paper's micro-benchmarks, the rivals, and the work that BASS must not harm."""
+
+from tests.bench.experiment import Case, Experiment, Goal, bytes_each, faster
+from tests.bench.workloads.blocks import PAGE, Load
+from tests.lab import KIB, MIB
+
+SHORT_COUNT = 3000
+EBPF_ALONE = "bass,diff=off,compress=off"
+UNTRIMMED = "bass,bpf=off,diff=off,compress=off"
+
+
+def cold_writes(size: int, count: int = 100_000, align: int = 1) -> Load:
+    return Load(count=count, size=size, align=align, short_count=SHORT_COUNT)
+
+
+def unaligned(size: int, times: float, wire_bytes: float, *once: str) -> Case:
+    return Case(
+        str(size),
+        f"100,000 cold unaligned writes of {size:,} bytes",
+        cold_writes(size),
+        once=once,
+        goals=(faster(times), bytes_each(round(wire_bytes, 1))),
+        paper="8×; 11× from the target's cache" if size >= 512 else "",
+    )
+
+
+SECTOR_WRITES = cold_writes(512, count=50_000, align=512)
+
+COLD = Experiment(
+    "cold",
+    [
+        unaligned(100, 30, 130, "bass,absorb=never"),
+        unaligned(512, 30, 1.06 * 512),
+        unaligned(1024, 25, 1.06 * 1024),
+        unaligned(2048, 15, 1.06 * 2048),
+    ],
+)
+
+RIVALS = Experiment(
+    "rivals",
+    [
+        Case(
+            "512",
+            "50,000 cold aligned writes of 512 bytes",
+            SECTOR_WRITES,
+            contenders=("legacy", "bass", "bass-stock", "bass-directory"),
+            once=("legacy-1k", "direct-1", "direct-32", "bass-xfs"),
+            goals=(
+                *(faster(15), bytes_each(600)),
+                *(faster(2.5, "bass-stock"), bytes_each(750, "bass-stock")),
+                *(faster(2.5, "bass-directory"), bytes_each(750, "bass-directory")),
+            ),
+        ),
+        Case(
+            "1024",
+            "50,000 cold aligned writes of 1,024 bytes",
+            cold_writes(KIB, count=50_000, align=KIB),
+            once=("legacy-1k", "direct-32"),
+            runs=1,
+        ),
+        Case(
+            "100",
+            "15,000 cold unaligned writes of 100 bytes",
+            Load(count=15_000, size=100, file_bytes=128 * MIB, short_count=SHORT_COUNT),
+            once=("legacy-1k", "bass-stock", "bass-directory"),
+            runs=1,
+        ),
+    ],
+)
+
+ROUND_TRIPS = Experiment(
+    "round-trips",
+    [
+        Case(
+            str(rtt_us),
+            f"50,000 cold aligned writes of 512 bytes, at {rtt_us:,} µs",
+            SECTOR_WRITES,
+            once=("bass-stock", "direct-32"),
+            runs=1,
+            rtt_us=rtt_us,
+        )
+        for rtt_us in (0, 1000)
+    ],
+)
+
+PATTERNS = Experiment(
+    "patterns",
+    [
+        Case(
+            "holes",
+            "The first 1,024 bytes of 100,000 cold pages, in order",
+            Load(count=100_000, size=KIB, align=PAGE, sequential=True, short_count=SHORT_COUNT),
+            paper="5.4×; 10× from the target's cache",
+            runs=1,
+        ),
+        Case(
+            "read-back",
+            "2,000 cold writes of 2,048 bytes, then a read of each page",
+            Load(count=2000, size=2 * KIB, align=512, read=True, file_bytes=128 * MIB),
+            goals=(faster(1),),
+            paper="1.4×",
+        ),
+        Case(
+            "cached",
+            "2,000 cached writes of 100 bytes",
+            Load(count=2000, size=100, file_bytes=64 * MIB, cached=True),
+            contenders=("legacy", "bass", EBPF_ALONE),
+            once=("bass,bpf=off", UNTRIMMED, "bass-stock"),
+            goals=(bytes_each(250, EBPF_ALONE), Goal("bytes", "at least", PAGE, UNTRIMMED)),
+            paper="1.57× at 256 bytes",
+        ),
+    ],
+)
+
+CACHED_CALLS = Experiment(
+    "cached-calls",
+    [
+        Case(
+            name,
+            f"300,000 cached {name} of 512 bytes",
+            Load(
+                count=300_000,
+                size=512,
+                file_bytes=64 * MIB,
+                cached=True,
+                write=name == "writes",
+                read=name == "reads",
+            ),
+            once=("bass,absorb=always",),
+            goals=(Goal("mean_us", "at most", times, versus="legacy"),),
+        )
+        for name, times in (("reads", 1.3), ("writes", 2))
+    ],
+    figures=("mean_us", "p99_us"),
+)
+
+
+def no_harm(name: str, title: str, workload: Load, paper: str = "") -> Case:
+    return Case(name, title, workload, goals=(faster(0.9),), paper=paper)
+
+
+WHOLE_PAGES = Experiment(
+    "whole-pages",
+    [
+        no_harm(
+            "random",
+            "25,000 cold aligned writes of 4 KiB",
+            Load(count=25_000, size=PAGE, file_bytes=256 * MIB),
+            "1×",
+        ),
+        no_harm(
+            "write",
+            "A new file of 512 MiB, 1 MiB at a time",
+            Load(count=512, size=MIB, sequential=True, exists=False),
+        ),
+        no_harm(
+            "overwrite",
+            "A cold file of 512 MiB overwritten, 1 MiB at a time",
+            Load(count=512, size=MIB, sequential=True),
+        ),
+        no_harm(
+            "read",
+            "A cold file of 512 MiB read, 1 MiB at a time",
+            Load(count=512, size=MIB, sequential=True, write=False, read=True),
+        ),
+    ],
+)
+
+EXPERIMENTS = (COLD, RIVALS, ROUND_TRIPS, PATTERNS, CACHED_CALLS, WHOLE_PAGES)

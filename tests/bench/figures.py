@@ -1,0 +1,70 @@
+"""The figures that are drawn from samples, and their medians."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tests.bench.results import Sample
+
+TITLES = {
+    "rate": "Operations a second",
+    "bytes": "Wire bytes each",
+    "cpu_us": "CPU each, µs",
+    "mean_us": "Mean call, µs",
+    "p99_us": "p99, µs",
+    "seconds": "Seconds",
+    "peak_mib": "Peak memory, MiB",
+    "read_median_ms": "Median cold read, ms",
+    "read_slowest_ms": "Slowest cold read, ms",
+    "descriptor_growth": "Descriptors gained",
+    "memory_growth_mib": "Memory gained, MiB",
+    "idle_cpu_percent": "Idle CPU, % of a core",
+    "probe_us": "Added by the probe, µs",
+}
+# The other figures stand in the sample as they are.
+DERIVED: dict[str, Callable[[Sample], float]] = {
+    "rate": lambda sample: sample["operations"] / sample["seconds"],
+    "bytes": lambda sample: sample["wire_bytes"] / sample["operations"],
+    "cpu_us": lambda sample: max(sample["cpu_seconds"], 0) * 1e6 / sample["operations"],
+}
+
+
+def number(value: float) -> str:
+    """Three significant digits, or all those before the point."""
+    if value == round(value) or abs(value) >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.{min(2 - math.floor(math.log10(abs(value))), 3)}f}"
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One value from each run; false if there are none."""
+
+    values: Sequence[float]
+
+    def __bool__(self) -> bool:
+        return bool(self.values)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.values)
+
+    def text(self, unit: str = "", with_range: bool = False) -> str:
+        if not self:
+            return ""
+        low, high = number(min(self.values)), number(max(self.values))
+        extremes = f" ({low}–{high})" if with_range and low != high else ""
+        return f"{number(self.median)}{unit}{extremes}"
+
+
+def figure(name: str, samples: Sequence[Sample]) -> Spread:
+    if name in DERIVED:
+        return Spread([DERIVED[name](sample) for sample in samples])
+    return Spread([sample[name] for sample in samples if name in sample])
+
+
+def ratio(name: str, samples: Sequence[Sample], baseline: Sequence[Sample]) -> Spread:
+    """Each sample against the baseline of its own run."""
+    pairs = zip(figure(name, samples).values, figure(name, baseline).values, strict=False)
+    return Spread([value / base for value, base in pairs if base])

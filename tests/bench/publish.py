@@ -1,0 +1,38 @@
+"""Writes the tables and plots of docs/performance.md from the samples kept beside it."""
+
+import re
+from pathlib import Path
+
+from tests.bench import plots, tables
+from tests.bench.experiments import EXPERIMENTS
+from tests.bench.results import Results
+
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = DOCS / "performance.md"
+ASSETS = DOCS / "performance"
+GENERATED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def merge(published: Results, new: Results) -> Results:
+    """Samples from different machines are never mixed."""
+    if not new.cases:
+        return published
+    cases = (published.cases if published.machine == new.machine else {}) | new.cases
+    keys = [experiment.key(case) for experiment in EXPERIMENTS for case in experiment.cases]
+    return Results(new.machine, {key: cases[key] for key in keys if key in cases})
+
+
+def fill_in(page: str, results: Results) -> str:
+    parts = {each.name: tables.experiment_table(each, results) for each in EXPERIMENTS}
+    parts["goals"] = tables.goals_table(EXPERIMENTS, results)
+    parts["machine"] = f"The figures are from {results.machine}.\n"
+    if mismatched := set(parts) ^ {name for _, name, _ in GENERATED.findall(page)}:
+        raise ValueError(f"{PAGE.name} and the experiments disagree about {sorted(mismatched)}")
+    return GENERATED.sub(lambda match: f"{match[1]}\n{parts[match[2]]}\n{match[3]}", page)
+
+
+def publish(new_results: Path) -> None:
+    results = merge(Results.load(ASSETS / "results.json"), Results.load(new_results))
+    PAGE.write_text(fill_in(PAGE.read_text(), results))
+    results.save(ASSETS / "results.json")
+    plots.draw_all(results, ASSETS)

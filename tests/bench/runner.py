@@ -1,0 +1,73 @@
+"""Running experiments, with a line of progress for each sample."""
+
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from tests.bench.contenders import contender_named
+from tests.bench.experiment import Case, Experiment
+from tests.bench.figures import figure
+from tests.bench.measure import Bench
+from tests.bench.results import Results, Sample, Samples
+from tests.lab import Rig
+
+
+def schedule(case: Case) -> list[str]:
+    """Every other run is reversed, so that a drift in the machine's speed favours nobody."""
+    order = [*case.contenders, *case.once]
+    for run in range(1, case.runs):
+        order += reversed(case.contenders) if run % 2 else case.contenders
+    return order
+
+
+def summary(sample: Sample) -> str:
+    rate, each = (figure(name, [sample]).text() for name in ("rate", "bytes"))
+    return f"{sample['operations']:,.0f} in {sample['seconds']:.2f} s: {rate}/s, {each} bytes each"
+
+
+class Runner:
+    def __init__(self, experiments: Sequence[Experiment], scale: float, verbose: bool) -> None:
+        self._cases = {each.key(case): case for each in experiments for case in each.cases}
+        self._scale = scale
+        self._verbose = verbose
+        self._total = sum(len(schedule(case)) for case in self._cases.values())
+        self._done = 0
+        self._started = time.monotonic()
+        self.failures: list[str] = []
+
+    def run(self, results: Results, path: Path | None) -> None:
+        """Saves after each case. A case that fails leaves no figures, and the rest go on."""
+        for key, case in self._cases.items():
+            done_after = self._done + len(schedule(case))
+            try:
+                results.cases[key] = self._run_case(key, case)
+            except Exception as error:
+                print(f"FAILED\n{key}: {type(error).__name__}: {error}", file=sys.stderr)
+                results.cases.pop(key, None)
+                self.failures.append(key)
+            self._done = done_after
+            if path:
+                results.save(path)
+
+    def _run_case(self, key: str, case: Case) -> Samples:
+        samples: Samples = {}
+        with Rig(huge_pages=True) as rig:
+            bench = Bench(rig, case, self._scale)
+            for name in schedule(case):
+                self._announce(f"{key} on {name}")
+                sample = bench.sample(contender_named(name))
+                samples.setdefault(name, []).append(sample)
+                print(summary(sample), file=sys.stderr)
+                if self._verbose and bench.counters:
+                    counted = [
+                        f"{k}={v}" for k, v in bench.counters.items() if type(v) is int and v
+                    ]
+                    print("   ", *counted, file=sys.stderr)
+        return samples
+
+    def _announce(self, what: str) -> None:
+        self._done += 1
+        minutes, seconds = divmod(round(time.monotonic() - self._started), 60)
+        progress = f"[{self._done}/{self._total} {minutes}:{seconds:02}]"
+        print(progress, what, end=": ", file=sys.stderr, flush=True)

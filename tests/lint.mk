@@ -1,0 +1,28 @@
+.PHONY: lint format tidy
+
+C_FILES = $(shell find agent bpf cli common fuse target tests -name '*.[ch]' 2>/dev/null)
+LINTERS := build/linters/bin
+
+lint: ## clang-format, clang-tidy, ruff and mypy
+	@packaging/install-deps build test lint
+	@$(MAKE) --no-print-directory $(LINTERS)/ruff
+	@clang-format --dry-run --Werror $(C_FILES)
+	$(LINTERS)/ruff check .
+	$(LINTERS)/ruff format --check .
+	$(LINTERS)/mypy
+	@$(MAKE) --no-print-directory -k -j$(JOBS) tidy
+
+format: $(LINTERS)/ruff ## rewrite the sources in the project's format
+	@clang-format -i $(C_FILES)
+	$(LINTERS)/ruff format .
+
+tidy: $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.c,$(C_FILES)))
+
+$(BUILD)/bpf/%.bpf.tidy: bpf/%.bpf.c $(BUILD)/bpf/%.bpf.o .clang-tidy
+	@clang-tidy --quiet $< -- $(BPF_FLAGS) 2>/dev/null && touch $@
+$(BUILD)/%.tidy: %.c $(BUILD)/%.o .clang-tidy
+	@clang-tidy --quiet $< -- $(BASS_CPPFLAGS) 2>/dev/null && touch $@
+
+$(LINTERS)/ruff:
+	$(PYTHON) -m venv build/linters
+	$(LINTERS)/pip install --quiet ruff==0.12.12 mypy==1.17.1

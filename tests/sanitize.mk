@@ -1,0 +1,15 @@
+.PHONY: test-sanitize test-threads
+
+# ThreadSanitizer is slow, so it gets the tests in which many threads meet.
+THREADED_TESTS := tests/faults/test_mailbox.py \
+	$(addprefix tests/integration/,test_faults.py test_absorb_safety.py test_stats.py \
+	test_posix_data.py::test_threads_that_share_pages_lose_nothing)
+
+test-sanitize: ## the integration tests under ASan and UBSan, and the threaded ones under TSan
+	@packaging/install-deps build test
+	@G_SLICE=always-malloc $(MAKE) --no-print-directory SANITIZE=address test-integration
+	@$(MAKE) --no-print-directory SANITIZE=thread test-threads
+
+test-threads:
+	@$(MAKE) --no-print-directory -j$(JOBS) all lab-tools
+	G_SLICE=always-malloc $(PYTEST) -n 3 $(THREADED_TESTS)
