@@ -12,6 +12,7 @@
 
 #include "common/text.h"
 
+bool log_debug_enabled;
 static atomic_bool use_syslog;
 
 void log_to_syslog(void)

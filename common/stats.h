@@ -84,9 +84,15 @@ struct stats {
     STATS_COUNTERS(X)
     STATS_GAUGES(X)
 #undef X
-    _Atomic uint64_t oldest_held_us; /* now_us() of the oldest held write; 0 with none */
-    struct latency fsync_latency;    /* as programs see it, in the overlay */
-    struct latency flush_latency;    /* of the volume's flushes */
+    /* Moments on the clock of now_us(); 0 stands for none. */
+    _Atomic uint64_t oldest_held_us;    /* when the oldest held write arrived */
+    _Atomic uint64_t oldest_command_us; /* when the oldest unanswered command was sent */
+    _Atomic uint64_t volume_alive_us;   /* the volume's loop last turned; at least once a second */
+    _Atomic uint64_t thin_warning_us;   /* the target last said that its thin pool is running out */
+
+    struct latency fsync_latency; /* as programs see it, in the overlay */
+    struct latency flush_latency; /* of the volume's flushes */
+    struct latency read_latency;  /* of the volume's reads */
     struct {
 #define X(name) struct feature name;
         STATS_FEATURES(X)

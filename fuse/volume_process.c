@@ -31,6 +31,7 @@
 struct volume_process {
     struct volume_files files;
     struct channel *channel;
+    struct stats *stats;
     struct fuse_session *session;
     struct fuse_buf buffer;
     struct busy_poll busy_poll;
@@ -82,7 +83,8 @@ static void await_event(struct busy_poll *busy_poll, struct pollfd *watched, siz
 static void wait_and_work(struct volume_process *process)
 {
     struct disk *disk = process->files.disk;
-    uint64_t deadline_us = process->end_us;
+    uint64_t deadline_us = MIN(process->end_us, now_us() + US_PER_SECOND);
+    stats_set(&process->stats->volume_alive_us, now_us());
     struct pollfd watched[] = {
         disk_prepare_wait(disk, &deadline_us),
         {-1, POLLIN, 0},
@@ -156,6 +158,7 @@ static int run(const struct disk_config *config, int fuse_fd, struct error *erro
     process = (struct volume_process){
         .files.channel = config->channel,
         .channel = config->channel,
+        .stats = config->stats,
         .orphaned_fd = eventfd(0, EFD_CLOEXEC),
         .end_us = UINT64_MAX,
     };

@@ -109,7 +109,7 @@ def choose_guards() -> list[Guard]:
     parser.add_argument("guard", nargs="*", help="a guard's name or a rule's number (default: all)")
     wanted, guards = set(parser.parse_args().guard), load()
     if unknown := wanted - {word for guard in guards for word in (guard.name, str(guard.rule))}:
-        parser.error(f"tests/guards/guards.toml has no {', '.join(sorted(unknown))}")
+        parser.error(f"tests/guards/ has no {', '.join(sorted(unknown))}")
     return [guard for guard in guards if not wanted or wanted & {guard.name, str(guard.rule)}]
 
 

@@ -1,4 +1,8 @@
-"""The guards in guards.toml, and the sources as they are without one."""
+"""The code that enforces each safety rule of docs/architecture.md, and the sources without it.
+
+Each entry of the .toml files here is a guard. With `old` replaced by `new` in `file`, and any edits
+under `also` made too, `test` must fail. `make test-guards` tries that.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +11,7 @@ from typing import Any
 import tomllib
 
 ROOT = Path(__file__).resolve().parents[2]
-TABLE = Path(__file__).with_name("guards.toml")
+TABLES = sorted(Path(__file__).parent.glob("*.toml"))
 
 
 class StaleGuard(Exception):
@@ -38,7 +42,7 @@ class Guard:
             if (count := text.count(edit.old)) != 1:
                 raise StaleGuard(
                     f"{self.name}: {edit.old!r} occurs {count} times in {edit.file}, not once; "
-                    f"make its entry in {TABLE.relative_to(ROOT)} remove {self.removes}"
+                    f"make its entry in tests/guards/ remove {self.removes}"
                 )
             sources[edit.file] = text.replace(edit.old, edit.new)
         return sources
@@ -53,4 +57,5 @@ def _parse(name: str, entry: dict[str, Any]) -> Guard:
 
 
 def load() -> list[Guard]:
-    return [_parse(name, entry) for name, entry in tomllib.loads(TABLE.read_text()).items()]
+    entries = [each for path in TABLES for each in tomllib.loads(path.read_text()).items()]
+    return sorted((_parse(*each) for each in entries), key=lambda guard: guard.rule)

@@ -1,4 +1,4 @@
-"""tests/guards/guards.toml keeps up with the code. `make test-guards` is what runs it."""
+"""The table in tests/guards/ keeps up with the code. `make test-guards` runs it."""
 
 import sys
 
