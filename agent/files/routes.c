@@ -165,7 +165,7 @@ static int write_patches(const struct routes *routes, const struct plan *plan)
     if (list->count == 0)
         return 0;
     return account(routes, &routes->stats->patch_route_bytes, list->bytes, list->count,
-                   volume_patch(routes->volume, plan->patches, list->count));
+                   volume_patch(routes->volume, 0, plan->patches, list->count));
 }
 
 static int write_direct(const struct routes *routes, const struct plan *plan)

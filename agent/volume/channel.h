@@ -23,6 +23,7 @@
 /* Followed by its bytes, and at once by the next. */
 struct __attribute__((packed)) patch_header {
     uint64_t offset; /* in the LUN */
+    uint64_t owner;
     uint32_t length;
 };
 
@@ -36,6 +37,8 @@ struct binding {
 #define CHANNEL_GROW _IO(0xba, 3)
 #define CHANNEL_STOP _IO(0xba, 4)
 
+#define CHANNEL_LOST_PATCHES 1024
+
 /* In shared memory; the volume writes it. */
 struct channel {
     /*
@@ -46,6 +49,9 @@ struct channel {
     _Atomic uint64_t size;
     _Atomic uint32_t sector_size;
     _Atomic uint64_t queued_sequence, durable_sequence;
+    _Atomic uint64_t patch_rate;
+    /* A ring. The n-th owner is stored at n % CHANNEL_LOST_PATCHES before the count goes up. */
+    _Atomic uint64_t lost_patch_count, lost_patch_owners[CHANNEL_LOST_PATCHES];
     struct error grow_error;
     struct error exit_error; /* to be read once the process has ended */
 };

@@ -138,13 +138,13 @@ static int send_patches(const struct volume_client *client, const uint8_t *messa
     return written < 0 ? -errno : (size_t)written == length ? 0 : -EIO;
 }
 
-static int pack_and_send(const struct volume_client *client, const struct patch *patches,
-                         size_t count, uint8_t *message)
+static int pack_and_send(const struct volume_client *client, uint64_t owner,
+                         const struct patch *patches, size_t count, uint8_t *message)
 {
     size_t used = 0;
     for (const struct patch *patch = patches; patch < patches + count; patch++) {
         for (uint32_t done = 0; done < patch->length;) {
-            struct patch_header header = {client->start_offset + patch->device_offset + done,
+            struct patch_header header = {client->start_offset + patch->device_offset + done, owner,
                                           patch->length - done};
             /* A long patch is cut between blocks, so that none of them is sent in two parts. */
             if (sizeof header + header.length > CHANNEL_MAX_PATCHES)
@@ -167,12 +167,33 @@ static int pack_and_send(const struct volume_client *client, const struct patch 
     return send_patches(client, message, used);
 }
 
-int volume_patch(struct volume_client *client, const struct patch *patches, size_t count)
+int volume_patch(struct volume_client *client, uint64_t owner, const struct patch *patches,
+                 size_t count)
 {
     uint8_t *message = g_malloc(CHANNEL_MAX_PATCHES);
-    int result = pack_and_send(client, patches, count, message);
+    int result = pack_and_send(client, owner, patches, count, message);
     g_free(message);
     return result;
+}
+
+uint64_t volume_patch_rate(const struct volume_client *client)
+{
+    return client->channel->patch_rate;
+}
+
+bool volume_next_lost_patch(const struct volume_client *client, uint64_t *cursor, uint64_t *owner)
+{
+    const struct channel *channel = client->channel;
+    if (*cursor == channel->lost_patch_count)
+        return false;
+    *owner = channel->lost_patch_owners[*cursor % CHANNEL_LOST_PATCHES];
+    /* Read again: the volume may have come round to this place meanwhile. */
+    uint64_t count = channel->lost_patch_count;
+    bool overwritten = count - *cursor >= CHANNEL_LOST_PATCHES;
+    if (overwritten)
+        *owner = VOLUME_ANY_OWNER;
+    *cursor = overwritten ? count : *cursor + 1;
+    return true;
 }
 
 int volume_flush(struct volume_client *client)

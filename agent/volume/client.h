@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -40,9 +41,23 @@ struct patch {
  * Queues bytes of any alignment, length and number, ordered with the loop device's writes. On
  * return, reads of the device see them and the next flush covers them. Waits at the memory limit.
  * With no mailbox they go as sectors, and the volume reads a partly covered sector first.
- * Ascending offsets pack best.
+ * Ascending offsets pack best. It also waits while the queue has as many patches as the target can
+ * store in half a second. `owner` is the caller's name for the file, and is not VOLUME_ANY_OWNER.
  */
-int volume_patch(struct volume_client *client, const struct patch *patches, size_t count);
+int volume_patch(struct volume_client *client, uint64_t owner, const struct patch *patches,
+                 size_t count);
+
+/* How many patches a second the target has shown that it can store. Starts low; never zero. */
+uint64_t volume_patch_rate(const struct volume_client *client);
+
+#define VOLUME_ANY_OWNER UINT64_MAX
+
+/*
+ * A patch to a block that the target cannot read is given up, so that flushes can go on. Its owner
+ * is listed before any flush that covers it is answered. This gives the next owner after *cursor,
+ * which starts at 0, or VOLUME_ANY_OWNER if so many were listed that some were overwritten.
+ */
+bool volume_next_lost_patch(const struct volume_client *client, uint64_t *cursor, uint64_t *owner);
 
 /* Makes all earlier writes and patches durable. Costs no system call if they already are. */
 int volume_flush(struct volume_client *client);

@@ -61,6 +61,7 @@ int disk_open(const struct disk_config *config, struct disk **opened, struct err
     disk->copy_search.sources = (struct copy_sources){&disk->known, &disk->queue};
     disk->packer = packer_new(options->compress);
     disk->batch.pieces = g_ptr_array_new();
+    config->channel->patch_rate = 100000;
     config->channel->size = disk->lun.size;
     config->channel->sector_size = disk->lun.sector_size;
     describe_features(disk);
