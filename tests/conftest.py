@@ -6,7 +6,10 @@ from collections.abc import Iterator
 
 import pytest
 
-from tests.lab import Rig, Volume, host
+# So that a failed assertion in a helper shows its values, as one in a test does.
+pytest.register_assert_rewrite("tests.lab")
+
+from tests.lab import Rig, Volume, host  # noqa: E402
 
 isolate_mounts_once = functools.cache(host.isolate_mounts)
 

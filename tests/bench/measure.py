@@ -11,7 +11,7 @@ from tests.bench.contenders import Contender, Mounted
 from tests.bench.experiment import Case
 from tests.bench.results import Sample
 from tests.bench.workload import Site, Work
-from tests.lab import GIB, Image, Link, Rig, run
+from tests.lab import GIB, Image, Network, Rig, run
 from tests.lab.bass import kill_all
 
 LUN_BYTES = 2 * GIB
@@ -52,18 +52,18 @@ class Bench:
                 site = Site(rig, mounted.root, count, contender.direct_depth, mounted.pids)
                 with workload.session(site):
                     mounted.flush()
-                    work, sample = self._measure(site, mounted, volume.link)
+                    work, sample = self._measure(site, mounted, volume.network)
             image.fsck()
             with image.mounted() as root:
                 workload.verify(Site(rig, root, work.operations), work, self._prepared)
         return {name: round(value, 6) for name, value in (sample | site.notes).items()}
 
-    def _measure(self, site: Site, mounted: Mounted, link: Link) -> tuple[Work, Sample]:
+    def _measure(self, site: Site, mounted: Mounted, network: Network) -> tuple[Work, Sample]:
         def cpu_seconds() -> float:
-            return usage.machine_cpu_seconds() - usage.cpu_seconds([link.process.pid])
+            return usage.machine_cpu_seconds() - usage.cpu_seconds([network.process.pid])
 
-        link.shape(self._case.rtt_us, self._case.bytes_per_second)
-        traffic_before, cpu_before = link.traffic(), cpu_seconds()
+        network.shape(self._case.rtt_us, self._case.bytes_per_second)
+        traffic_before, cpu_before = network.traffic(), cpu_seconds()
         work = self._case.workload.run(site)
         flush_started = time.perf_counter()
         mounted.flush()
@@ -71,12 +71,12 @@ class Bench:
             "operations": work.operations,
             "seconds": work.seconds + time.perf_counter() - flush_started,
             "cpu_seconds": cpu_seconds() - cpu_before,
-            "wire_bytes": (link.traffic() - traffic_before).total,
+            "wire_bytes": (network.traffic() - traffic_before).total,
             "peak_mib": usage.memory_mib(mounted.pids, "VmHWM"),
             "mean_us": work.mean_us,
             "p99_us": work.p99_us,
         }
-        link.shape(0)
+        network.shape(0)
         self.counters = mounted.counters()
         return work, {name: value for name, value in sample.items() if value is not None}
 

@@ -4,7 +4,9 @@ import os
 import shlex
 
 import pytest
-from building.machine import FreshMachine, readme_blocks
+
+from tests.lab.fresh_machine import FreshMachine
+from tests.lab.manual import readme_blocks
 
 TIME_LIMIT = 3600
 

@@ -1,9 +1,9 @@
 """.ci/run passes only if every test ran, whatever its caller's environment says."""
 
 import pytest
-from checkout import copy_checkout, make
 
 from tests.lab import run
+from tests.lab.checkout import copy_checkout, make
 
 # The project's own way to call pytest, on one sample; every other step does nothing.
 MAKEFILE = """

@@ -4,9 +4,9 @@ import hashlib
 import re
 
 import pytest
-from building.machine import FreshMachine
 
 from tests.lab import run
+from tests.lab.fresh_machine import FreshMachine
 
 REAL_BPFTOOL = "usr/lib/linux-tools/6.8.0-31-generic/bpftool"
 # Each has one relation and one script. There is no package named bpftool.

@@ -3,11 +3,11 @@
 import signal
 
 import pytest
-from building.machine import FreshMachine, readme_blocks
-from networks import STORAGE_HOST, as_storage_host
 
 from tests.lab import Target, run
+from tests.lab.fresh_machine import FreshMachine
 from tests.lab.host import Port
+from tests.lab.manual import STORAGE_HOST, as_storage_host, readme_blocks
 
 
 def export_example_lun(rig, image):

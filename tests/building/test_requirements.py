@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from checkout import CHECKOUT, copy_checkout, make
 
 from tests.lab import run
+from tests.lab.checkout import CHECKOUT, copy_checkout, make
 
 # The library, its name in pkg-config, a version that is too old, and the least that will do.
 LIBRARIES = [

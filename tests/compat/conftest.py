@@ -1,5 +1,6 @@
 import pytest
-from compat.versions import NEW, RELEASES, Version
+
+from tests.lab.versions import NEW, RELEASES, Version
 
 
 @pytest.fixture(params=RELEASES, ids=lambda release: release.name)

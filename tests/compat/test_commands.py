@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from compat.versions import NEW
 
 from tests.lab import run
+from tests.lab.versions import NEW
 
 NO_SUCH_FLAG = "--no-such-flag"
 # No command takes so many, so that none gets as far as doing anything.

@@ -3,10 +3,10 @@
 import re
 
 import pytest
-from checkout import CHECKOUT, make
-from compat.versions import NEW
 
 from tests.lab import run
+from tests.lab.checkout import CHECKOUT, make
+from tests.lab.versions import NEW
 
 
 def installed(version, target, stage):

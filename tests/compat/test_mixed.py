@@ -1,11 +1,11 @@
 """An agent and a bass-target of different releases work together."""
 
 import pytest
-from compat.versions import NEW, program_of
-from faults.support import feature, small_image, wait_for_feature
-from scribble import ORIGINAL, WRITE_SIZE, WRITES, expected, scribble
 
+from tests.lab.contents import small_image
 from tests.lab.rig import MAILBOX_LUN
+from tests.lab.scribble import ORIGINAL, WRITE_SIZE, WRITES, expected, scribble
+from tests.lab.versions import NEW, program_of
 from tests.lab.workload import OPTIONS, Workload
 
 EVERY_KIND = ("compressed_batches", "whole_blocks", "diff_hits", "zero_hits", "copy_hits")
@@ -21,11 +21,11 @@ def serve(rig, image, version):
 
 def scribble_in_batches(volume, mount, seed):
     """Sectors would cost several times as much."""
-    wait_for_feature(mount, "mailbox", "on")
-    batches, traffic = mount.stats()["batches"], volume.link.traffic()
+    mount.wait_for_feature("mailbox", "on")
+    batches, traffic = mount.stats()["batches"], volume.network.traffic()
     scribble(mount.path / "f", seed)
     assert mount.stats()["batches"] > batches
-    assert (volume.link.traffic() - traffic).total < 4 * WRITE_SIZE * WRITES
+    assert (volume.network.traffic() - traffic).total < 4 * WRITE_SIZE * WRITES
 
 
 @pytest.mark.parametrize(("fs", "bpf"), [("ext4", "on"), ("ext4", "off"), ("xfs", "off")])
@@ -35,10 +35,10 @@ def test_every_kind_of_record_arrives(rig, old, old_side, fs, bpf):
     workload = Workload(small_image(rig, fs), seed=7)
     volume, _ = serve(rig, workload.image, target)
     with agent.mount(rig, volume, *OPTIONS, f"bpf={bpf}") as mount:
-        wait_for_feature(mount, "mailbox", "on")
+        mount.wait_for_feature("mailbox", "on")
         workload.run(mount, 72)
         mount.flush()
-        assert feature(mount, "mailbox") == "on"
+        assert mount.feature("mailbox") == "on"
         stats = mount.stats()
     workload.verify()
     assert [name for name in EVERY_KIND if stats[name] == 0] == []

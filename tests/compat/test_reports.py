@@ -4,8 +4,9 @@ import json
 import re
 import signal
 
-from compat.versions import NEW
-from operating import changed, cold_image, write_config
+from tests.lab.cold_file import cold_image, held_change
+from tests.lab.commands import write_config
+from tests.lab.versions import NEW
 
 JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "text", dict: "object"}
 
@@ -29,7 +30,7 @@ def probe(rig, version):
     with report.open("w") as output:
         probing = rig.spawn(version.build / "bassctl", "probe", disk, "--json", stdout=output)
     probing.wait_until(lambda: "Watching" in probing.output(), "the probe", timeout=90)
-    with changed(disk):
+    with held_change(disk):
         pass
     probing.child.send_signal(signal.SIGINT)
     assert probing.wait() == 0
@@ -47,7 +48,7 @@ def reports(rig, version):
     for kind, source in (("LUN", lun), ("directory", rig.disk(cold_image(rig)))):
         yield f"check {kind}", ask("check", write_config(rig, source, rig.directory()))
         mount = version.mount(rig, source)
-        with changed(mount.path):
+        with held_change(mount.path):
             yield f"status {kind}", ask("status", mount.path)
             yield f"status of all {kind}", ask("status")
             yield f"stats {kind}", ask("stats", mount.path)

@@ -7,10 +7,10 @@ import itertools
 import re
 
 import pytest
-from compat.versions import NEW
-from faults.support import small_image
 
 from tests.lab import Chap, run
+from tests.lab.contents import small_image
+from tests.lab.versions import NEW
 
 EXIT_FAILURE = 1  # a setting that is not understood gives 2
 CHAP = Chap("guest", "the guest's secret", "host", "the host's secret")

@@ -5,13 +5,14 @@ import shutil
 from pathlib import Path
 
 import pytest
-from compat.versions import NEW
-from faults.support import feature, small_image
-from operating import CHANGED, assert_released, changed, cold_image
-from scribble import ORIGINAL, expected, scribble
 
 from tests.lab import Rig
+from tests.lab.cold_file import CHANGED, cold_image, held_change
+from tests.lab.commands import assert_released
+from tests.lab.contents import small_image
 from tests.lab.host import mounts_under
+from tests.lab.scribble import ORIGINAL, expected, scribble
+from tests.lab.versions import NEW
 
 
 def scribbled_mount(rig, version, fs="ext4"):
@@ -19,7 +20,7 @@ def scribbled_mount(rig, version, fs="ext4"):
     image.write_files({"f": ORIGINAL})
     volume = rig.volume(image)
     mount = version.mount(rig, volume)
-    assert feature(mount, "reservation") == "on"
+    assert mount.feature("reservation") == "on"
     scribble(mount.path / "f", seed=1)
     return volume, mount
 
@@ -38,17 +39,17 @@ def assert_holds(image, *seeds):
 
 
 @pytest.mark.parametrize("fs", ["ext4", "xfs"])
-@pytest.mark.parametrize("remains", ["left", "cleared", "gone in a reboot"])
-def test_a_mount_after_an_old_agent_was_killed(rig, old, fs, remains):
+@pytest.mark.parametrize("stale_mount", ["left", "cleared", "gone in a reboot"])
+def test_a_mount_after_an_old_agent_was_killed(rig, old, fs, stale_mount):
     volume, dead = scribbled_mount(rig, old, fs)
     dead.kill()
     dead.mounted = False
     # The reservation is still there, so that only the old agent's state can let a mount in.
     with Rig() as other_host:
         assert_refused(other_host, NEW, volume.url, "rw")
-    if remains == "cleared":
+    if stale_mount == "cleared":
         rig.bassctl("umount", "--force", dead.path)
-    if remains == "gone in a reboot":
+    if stale_mount == "gone in a reboot":
         dead.umount(force=True)
         shutil.rmtree(rig.env["BASS_RUN_DIR"])
 
@@ -89,7 +90,7 @@ def test_the_new_bassctl_runs_an_old_mount(rig, old, options):
     image = cold_image(rig)
     volume = rig.volume(image)
     mount = old.mount(rig, volume, "max-age=3600", *options)
-    with changed(mount.path):
+    with held_change(mount.path):
         (status,) = json.loads(rig.bassctl("status", "--json").stdout)["mounts"]
         assert (status["state"], status["source"]) == ("ok", volume.url)
         assert status["pids"] == mount.pids
@@ -112,7 +113,7 @@ def test_the_new_bassctl_runs_an_old_mount(rig, old, options):
 def test_the_new_bassctl_unmounts_an_old_directory_mount(rig, old):
     disk = rig.disk(cold_image(rig))
     mount = old.mount(rig, disk, "max-age=3600")
-    with changed(mount.path):
+    with held_change(mount.path):
         assert json.loads(rig.bassctl("stats", mount.path, "--json").stdout)["held_bytes"] > 0
     rig.bassctl("umount", mount.path)
     assert_released(rig, mount.path, mount.pids)

@@ -5,17 +5,13 @@ import os
 import random
 
 import pytest
-from faults.support import (
-    BLOCK,
-    abandon,
-    marked,
-    mount_for_workload,
-    on_both_targets,
-    small_image,
-    write_synced,
-)
 
 from tests.lab import MIB, run
+from tests.lab.commands import abandon
+from tests.lab.contents import BLOCK, marked, small_image
+from tests.lab.files import write_synced
+from tests.lab.load import mount_for_workload
+from tests.lab.stack import on_both_targets
 from tests.lab.store import FLUSHES, READS, WRITES, StorageHost
 from tests.lab.workload import Workload
 

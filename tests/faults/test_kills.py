@@ -7,25 +7,14 @@ import time
 from concurrent.futures import wait
 
 import pytest
-from faults.support import (
-    AT,
-    GRACE,
-    PATIENCE,
-    Load,
-    assert_every_path_was_taken,
-    background,
-    blank,
-    in_use,
-    marked,
-    mount_for_workload,
-    small_image,
-    still_waits,
-    stored,
-    write_synced,
-)
 
 from tests.lab import LabError, wait_for
+from tests.lab.background import GRACE, PATIENCE, background, still_waits
+from tests.lab.contents import blank, marked, small_image, stored
+from tests.lab.device import AT, in_use
+from tests.lab.files import write_synced
 from tests.lab.host import mounts_under
+from tests.lab.load import Load, assert_every_path_was_taken, mount_for_workload
 from tests.lab.processes import wait_for_exit
 from tests.lab.store import StorageHost
 from tests.lab.workload import Workload
@@ -65,8 +54,8 @@ def test_a_kill_under_load_loses_nothing_that_was_synced(rig, fs, mailbox, victi
 def test_a_kill_while_the_target_is_lost_leaves_nothing_stuck(rig, volume, victims):
     mount = rig.mount(volume, "timeout=infinity")
     write_synced(mount, "early", marked(b"early"))
-    volume.link.refuse()
-    volume.link.cut()
+    volume.network.refuse()
+    volume.network.cut()
     writer = background(write_synced, mount, "late", marked(b"late"))
     assert still_waits(writer)
 
@@ -114,7 +103,7 @@ def test_no_mount_starts_while_the_old_volume_lives(rig, volume):
 
 def test_the_volume_stores_its_queue_when_the_other_process_dies(rig):
     host = StorageHost(rig, blank(rig))
-    with in_use(rig, host.volume.url, detach=False) as device, host.volume.link.stalled():
+    with in_use(rig, host.volume.url, detach=False) as device, host.volume.network.stalled():
         main, volume = device.pids()
         device.write(AT, marked(b"queued"))
         os.kill(main, signal.SIGKILL)
@@ -128,7 +117,7 @@ def test_no_mount_starts_while_the_old_volume_is_ending(rig):
     volume = rig.volume(blank(rig))
     with in_use(rig, volume.url, detach=False) as device:
         main, old_volume = device.pids()
-        with volume.link.stalled():
+        with volume.network.stalled():
             device.write(AT, marked(b"queued"))
             os.kill(main, signal.SIGKILL)
             time.sleep(GRACE)

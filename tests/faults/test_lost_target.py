@@ -8,49 +8,38 @@ import os
 import time
 
 import pytest
-from faults.support import (
-    BLOCK,
-    PATIENCE,
-    Load,
-    abandon,
-    assert_every_path_was_taken,
-    attached,
-    background,
-    feature,
-    marked,
-    mount_for_workload,
-    on_both_targets,
-    remove_when_idle,
-    small_image,
-    still_waits,
-    stored,
-    wait_for_feature,
-    write_synced,
-)
 
 from tests.lab import MIB, scsi_proxy, wait_for
+from tests.lab.background import PATIENCE, background, still_waits
+from tests.lab.commands import abandon
+from tests.lab.contents import BLOCK, marked, small_image, stored
+from tests.lab.device import attached
+from tests.lab.files import write_synced
+from tests.lab.load import Load, assert_every_path_was_taken, mount_for_workload
 from tests.lab.rig import DATA_LUN
 from tests.lab.scsi_proxy import ScsiProxy
+from tests.lab.stack import on_both_targets
 from tests.lab.store import StorageHost
+from tests.lab.target import remove_when_idle
 from tests.lab.workload import Workload
 
 
 def cut(volume):
-    volume.link.cut()
+    volume.network.cut()
 
 
 def lose_the_replies(volume):
-    volume.link.stall(requests=False)
+    volume.network.stall(requests=False)
     time.sleep(0.05)
-    volume.link.cut()
-    volume.link.resume()
+    volume.network.cut()
+    volume.network.resume()
 
 
 def go_down_for_a_while(volume):
-    volume.link.refuse()
-    volume.link.cut()
+    volume.network.refuse()
+    volume.network.cut()
     time.sleep(0.2)
-    volume.link.resume()
+    volume.network.resume()
 
 
 def restart_tgtd(volume):
@@ -78,9 +67,9 @@ def test_programs_see_no_error_when_the_connection_breaks(rig, fs, mailbox):
     workload.verify()
 
 
-def test_a_silent_link_is_noticed_and_replaced(rig, volume):
+def test_a_silent_connection_is_noticed_and_replaced(rig, volume):
     with rig.mount(volume) as mount:
-        with volume.link.stalled():
+        with volume.network.stalled():
             writer = background(write_synced, mount, "file", marked(b"file"))
             wait_for(lambda: mount.status()["state"] == "degraded", "the silence to be noticed")
             assert not writer.done()
@@ -124,12 +113,12 @@ def test_programs_see_no_error_when_commands_are_turned_down(rig, kind, mailbox)
 
 
 def lose_to_refusal(volume, proxy):
-    volume.link.refuse()
-    volume.link.cut()
+    volume.network.refuse()
+    volume.network.cut()
 
 
 def lose_to_silence(volume, proxy):
-    volume.link.stall()
+    volume.network.stall()
 
 
 def lose_to_endless_busy(volume, proxy):
@@ -154,7 +143,7 @@ def test_past_the_timeout_programs_get_eio_and_nothing_hangs(rig, lose):
     assert rig.bassctl("flush", mount.path, check=False).returncode == 1
     abandon(rig, mount)
 
-    volume.link.resume()
+    volume.network.resume()
     proxy.rule = lambda _: None
     with rig.mount(proxy.url) as mount:
         assert (mount.path / "early").read_bytes()[:BLOCK] == marked(b"early")
@@ -187,11 +176,11 @@ def test_a_discard_is_not_sent_to_a_lun_that_came_back_without_discards(rig):
     volume = rig.volume(rig.image(None, 16 * MIB), mailbox=False, thin_provisioning=1)
     proxy = ScsiProxy(rig, volume)
     with attached(rig, proxy.url, detach=False) as device:
-        with volume.link.stalled():
+        with volume.network.stalled():
             discard = background(device.discard, MIB, BLOCK)
             wait_for(lambda: proxy.commands[-1].opcode == scsi_proxy.WRITE_SAME, "the discard")
             volume.target.update_lun(DATA_LUN, thin_provisioning=0)
-            volume.link.cut()
+            volume.network.cut()
         assert isinstance(discard.exception(PATIENCE), OSError)
     assert [len(c.sectors) for c in proxy.commands if c.opcode == scsi_proxy.WRITE_SAME] == [8]
 
@@ -231,13 +220,13 @@ def test_another_lun_behind_the_same_name_is_never_written(rig, make_impostor, m
     untouched = impostor.path.read_bytes()
 
     mount.flush()
-    volume.link.refuse()
+    volume.network.refuse()
     volume.target.restart()
     swap_data_lun(volume, impostor)
-    volume.link.resume()
+    volume.network.resume()
     with pytest.raises(OSError):
         write_synced(mount, "late", marked(b"late", 16 * BLOCK))
-    assert feature(mount, "target") == "failed"
+    assert mount.feature("target") == "failed"
     abandon(rig, mount)
     assert impostor.path.read_bytes() == untouched
     assert volume.image.read_file("early") == marked(b"early")
@@ -249,7 +238,7 @@ def test_a_lun_swapped_within_a_session_is_checked_when_the_target_says_so(rig):
     proxy = ScsiProxy(rig, volume)
     with attached(rig, proxy.url, "timeout=2", detach=False) as device:
         clone = volume.image.copy(volume.image.path.with_name("clone.img"))
-        with volume.link.stalled():
+        with volume.network.stalled():
             device.write(MIB, marked(b"data"))
             device.write(0, marked(b"header"))
         device.sync()
@@ -266,15 +255,15 @@ def test_io_waits_while_the_lun_is_not_exported(rig):
     """A restarted target accepts logins before it has all of its LUNs."""
     volume = rig.volume(small_image(rig))
     with rig.mount(volume) as mount:
-        volume.link.refuse()
+        volume.network.refuse()
         volume.target.restart()
         volume.target.remove_lun(DATA_LUN)
-        volume.link.resume()
+        volume.network.resume()
         writer = background(write_synced, mount, "file", marked(b"file"))
         assert still_waits(writer)
         volume.target.add_lun(DATA_LUN, volume.image.path)
         writer.result(PATIENCE)
-        wait_for_feature(mount, "mailbox", "on")
+        mount.wait_for_feature("mailbox", "on")
     assert volume.image.read_file("file") == marked(b"file")
 
 
@@ -282,7 +271,7 @@ def test_an_idle_mount_reconnects_by_itself(rig, volume):
     with rig.mount(volume) as mount:
         os.listdir(mount.path)
         volume.target.kill()
-        wait_for_feature(mount, "target", "failed")
+        mount.wait_for_feature("target", "failed")
         volume.target.start()
-        wait_for_feature(mount, "target", "on")
-        assert feature(mount, "reservation") == "on"
+        mount.wait_for_feature("target", "on")
+        assert mount.feature("reservation") == "on"

@@ -1,30 +1,17 @@
 """bass-target dies, or serves something other than the data LUN."""
 
 import pytest
-from faults.support import (
-    AT,
-    BLOCK,
-    PATIENCE,
-    Load,
-    attached,
-    background,
-    blank,
-    feature,
-    in_use,
-    marked,
-    mount_for_workload,
-    remove_when_idle,
-    small_image,
-    store_directly,
-    stored,
-    wait_for_feature,
-    write_synced,
-)
 
 from tests.lab import wait_for
+from tests.lab.background import PATIENCE, background
+from tests.lab.contents import BLOCK, blank, marked, small_image, store_directly, stored
+from tests.lab.device import AT, attached, in_use
+from tests.lab.files import write_synced
+from tests.lab.load import Load, mount_for_workload
 from tests.lab.rig import DATA_LUN, MAILBOX_LUN
 from tests.lab.scsi_proxy import MEDIUM_ERROR, ScsiProxy
 from tests.lab.store import FLUSHES, StorageHost
+from tests.lab.target import remove_when_idle
 from tests.lab.workload import Workload
 
 FLAGS_OFFSET, FLUSH_FLAG = 11, 1  # in a message's header
@@ -37,7 +24,7 @@ def export_again(target, mailbox):
 
 
 def run_until_mailbox_is(state, load, mount):
-    wait_for_feature(mount, "mailbox", state)
+    mount.wait_for_feature("mailbox", state)
     load.advance(24)
 
 
@@ -81,7 +68,7 @@ def test_patches_that_bass_target_took_but_never_synced_are_repaired(rig):
     host.store.start()
     del host.volume.target.luns[MAILBOX_LUN]
     host.volume.target.start()
-    host.volume.link.resume()
+    host.volume.network.resume()
     writer.result(PATIENCE)
     assert mount.stats()["patch_route_bytes"] > 0
     host.power_off()
@@ -114,7 +101,7 @@ def test_one_error_during_the_proof_does_not_cost_the_mailbox(rig):
     proxy.rule = lambda c: errors.pop() if errors and c.data and c.lun == MAILBOX_LUN else None
     with rig.mount(proxy.url) as mount:
         write_synced(mount, "file", b"content")
-        assert not errors and feature(mount, "mailbox") == "on"
+        assert not errors and mount.feature("mailbox") == "on"
 
 
 def another_volume(rig, image):
@@ -137,7 +124,7 @@ def test_a_mailbox_of_other_storage_gets_no_batch(rig, elsewhere, option):
     proxy = ScsiProxy(rig, volume)
     with mount_for_workload(rig, proxy.url, option) as mount:
         workload.run(mount, 36)
-        assert feature(mount, "mailbox") != "on"
+        assert mount.feature("mailbox") != "on"
     assert not proxy.seen("batch")
     assert other.path.read_bytes() == untouched
     workload.ledger.synced()
@@ -153,7 +140,7 @@ def test_a_mailbox_that_comes_back_on_a_fresh_clone_gets_no_batch(rig, reconnect
     with mount_for_workload(rig, volume) as mount:
         workload.run(mount, 24)
         mount.flush()
-        assert feature(mount, "mailbox") == "on"
+        assert mount.feature("mailbox") == "on"
         volume.mailbox.kill()
         clone = image.copy(image.path.with_name("clone.img"))
         untouched = clone.path.read_bytes()
@@ -161,7 +148,7 @@ def test_a_mailbox_that_comes_back_on_a_fresh_clone_gets_no_batch(rig, reconnect
         if reconnect:
             volume.target.restart()
         workload.run(mount, 48)
-        assert feature(mount, "mailbox") != "on"
+        assert mount.feature("mailbox") != "on"
     assert clone.path.read_bytes() == untouched
     workload.ledger.synced()
     workload.verify()
@@ -182,13 +169,13 @@ def test_a_mailbox_left_on_the_old_copy_of_a_moved_lun_gets_no_batch(rig):
     """It is the same bass-target that was proved before, and the copy lacks nothing."""
     volume = rig.volume(blank(rig))
     with in_use(rig, volume.url) as device:
-        volume.link.refuse()
+        volume.network.refuse()
         volume.target.kill()
         moved = volume.image.copy(volume.image.path.with_name("moved.img"))
         del volume.target.luns[DATA_LUN]
         volume.target.start()
         volume.target.add_lun(DATA_LUN, moved.path)
-        volume.link.resume()
+        volume.network.resume()
         device.write(AT, marked(b"fresh"))
     assert stored(moved, AT) == marked(b"fresh")
     assert stored(volume.image, AT) == bytes(BLOCK)

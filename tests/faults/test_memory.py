@@ -1,18 +1,9 @@
 """The volume's queue stays within its memory while the target takes nothing (safety rule 10)."""
 
-from faults.support import (
-    AT,
-    LARGE,
-    PATIENCE,
-    attached,
-    background,
-    blank,
-    marked,
-    still_waits,
-    stored,
-)
-
 from tests.lab import MIB, wait_for
+from tests.lab.background import PATIENCE, background, still_waits
+from tests.lab.contents import blank, marked, stored
+from tests.lab.device import AT, LARGE, attached
 from tests.lab.scsi_proxy import BUSY, ScsiProxy
 
 
@@ -24,7 +15,7 @@ def test_writers_wait_at_the_memory_limit(rig):
             device.write(offset, data[offset : offset + LARGE])
 
     with attached(rig, volume.url, "memory=8M") as device:
-        with volume.link.stalled():
+        with volume.network.stalled():
             writer = background(write_all, device)
             wait_for(lambda: writer.done() or device.stats()["memory_waits"], "the limit")
             assert still_waits(writer) and device.stats()["queued_bytes"] < 8 * MIB
@@ -60,7 +51,7 @@ def test_a_huge_write_is_not_taken_in_all_at_once(rig):
     """The kernel sends its parts side by side, and each is in memory while it waits for room."""
     volume, data = rig.volume(rig.image(None, 128 * MIB)), marked(b"huge", MIB) * 96
     with attached(rig, volume.url, "memory=8M") as device:
-        with volume.link.stalled():
+        with volume.network.stalled():
             writer = background(device.write, 0, data)
             wait_for(lambda: device.stats()["memory_waits"], "the limit")
             assert still_waits(writer) and device.stats()["queued_bytes"] < 48 * MIB

@@ -9,29 +9,16 @@ import time
 from concurrent.futures import wait
 
 import pytest
-from faults.support import (
-    AT,
-    BLOCK,
-    GRACE,
-    LARGE,
-    PATIENCE,
-    attached,
-    background,
-    blank,
-    changed,
-    in_use,
-    marked,
-    on_both_targets,
-    still_waits,
-    store_directly,
-    stored,
-)
 
 from tests.lab import MIB, wait_for
+from tests.lab.background import GRACE, PATIENCE, background, still_waits
 from tests.lab.bass import kill_all
+from tests.lab.contents import BLOCK, blank, changed, marked, store_directly, stored
+from tests.lab.device import AT, LARGE, attached, in_use
 from tests.lab.image import loop_device
 from tests.lab.rig import DATA_LUN, MAILBOX_LUN, Volume
 from tests.lab.scsi_proxy import LUNS_CHANGED, MEDIUM_ERROR, POWER_ON_RESET, READ, ScsiProxy
+from tests.lab.stack import on_both_targets
 from tests.lab.store import FLUSHES, READS, WRITES, StorageHost, VolatileStore
 
 
@@ -51,7 +38,7 @@ def overtaking(rig, mailbox):
     if served:
         target.add_mailbox(MAILBOX_LUN, served)
     rig.defer(store.kill)
-    return store, Volume(store.image, target, rig.link(target.port), served)
+    return store, Volume(store.image, target, rig.network(target.port), served)
 
 
 @on_both_targets
@@ -77,13 +64,13 @@ def test_a_flush_under_way_does_not_answer_a_later_sync(rig, overtaking):
         store.hold(FLUSHES)
         device.write(AT, marked(b"early"))
         store.wait_until_caught()
-        with volume.link.stalled():
+        with volume.network.stalled():
             device.write(3 * AT, marked(b"late"))
             sync = background(device.sync)
             store.release()
             time.sleep(GRACE)
             # Only the answer to the first flush gets through.
-            volume.link.stall(replies=False)
+            volume.network.stall(replies=False)
             assert still_waits(sync)
         sync.result(PATIENCE)
         assert stored(store.image, 3 * AT) == marked(b"late")
@@ -144,7 +131,7 @@ def test_a_batch_has_the_other_sectors_of_its_blocks_to_itself(rig, overtaking):
 
 @pytest.mark.parametrize("mailbox", [False])
 def test_a_read_waits_for_a_write_in_flight(rig, overtaking):
-    """Or it would bring back the old zeros as known content, and the next write leave them out."""
+    """Or it would bring back the old zeros into the block cache, and a delta leave them out."""
     store, volume = overtaking
     with in_use(rig, volume.url) as device:
         store.hold(WRITES, b"slow")
@@ -195,7 +182,7 @@ def test_a_refused_batch_goes_again_before_any_later_write(rig):
 
 
 def overwrite_in_a_new_session(store, volume, device, length):
-    volume.link.cut()
+    volume.network.cut()
     device.write(AT, marked(b"newer", length))
     sync = background(device.sync)
     time.sleep(3 * GRACE)
@@ -293,20 +280,20 @@ def answer_a_flush_after(rig, overtaking, unit_attention):
     """A read takes the unit attention, and the volume finds both answers at once."""
     store, volume = overtaking
     proxy, news = ScsiProxy(rig, volume), [unit_attention]
-    link = rig.link(proxy.port)
-    with in_use(rig, volume.target.url(DATA_LUN, through=link.port)) as device:
+    network = rig.network(proxy.port)
+    with in_use(rig, volume.target.url(DATA_LUN, through=network.port)) as device:
         volume_pid = device.pids()[1]
         store.hold(FLUSHES)
         device.write(AT, marked(b"cached"))
         store.wait_until_caught()
-        link.stall(requests=False)
+        network.stall(requests=False)
         proxy.rule = lambda command: news.pop() if news and command.kind == "read" else None
         read = background(device.read, 3 * AT)
         wait_for(lambda: not news, "the read")
         time.sleep(GRACE)
         store.release()
         os.kill(volume_pid, signal.SIGSTOP)
-        link.resume()
+        network.resume()
         time.sleep(GRACE)
         os.kill(volume_pid, signal.SIGCONT)
         read.result(PATIENCE)
@@ -344,7 +331,7 @@ def test_a_flush_that_is_answered_after_a_failed_write_counts_for_nothing(rig, o
     assert sum(command.data.startswith(b"cached") for command in proxy.seen("write")) == 2
 
 
-def test_known_content_is_forgotten_after_a_reconnect(rig):
+def test_the_block_cache_is_emptied_after_a_reconnect(rig):
     volume = rig.volume(blank(rig), mailbox=False)
     with attached(rig, volume.url) as device:
         assert device.read(AT) == bytes(BLOCK)
@@ -370,11 +357,11 @@ def test_a_batch_from_an_older_connection_is_refused(rig):
         for number in range(20):
             device.write(2 * AT, marked(b"raises the sequence number %d" % number))
             device.sync()
-        volume.link.stall()
+        volume.network.stall()
         device.write(AT, marked(b"older"))
         [late] = wait_for(lambda: [c for c in proxy.seen("batch") if b"older" in c.data], "it")
-        volume.link.cut()
-        volume.link.resume()
+        volume.network.cut()
+        volume.network.resume()
         # First while the new connection has only replayed, then once it has proved the mailbox.
         device.sync()
         assert_refused(late)

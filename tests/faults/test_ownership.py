@@ -3,19 +3,13 @@
 import shutil
 
 import pytest
-from faults.support import (
-    PATIENCE,
-    abandon,
-    attached,
-    background,
-    feature,
-    marked,
-    small_image,
-    stored,
-    write_synced,
-)
 
 from tests.lab import MIB, Rig, run, scsi_proxy, wait_for
+from tests.lab.background import PATIENCE, background
+from tests.lab.commands import abandon
+from tests.lab.contents import marked, small_image, stored
+from tests.lab.device import attached
+from tests.lab.files import write_synced
 from tests.lab.host import mounts_under
 from tests.lab.rig import MAILBOX_LUN
 from tests.lab.scsi_proxy import ScsiProxy
@@ -66,11 +60,11 @@ def test_a_second_spelling_is_refused_where_there_is_no_reservation_to_see(rig, 
         assert_refused(rig, proxy.url.replace("127.0.0.1", "localhost"), "takeover")
 
     with rig.mount(volume) as mount:
-        volume.link.refuse()
+        volume.network.refuse()
         volume.target.restart()
         wait_for(lambda: "cannot connect" in mount.status()["reason"], "the loss")
         assert_refused(rig, volume.target.url(), "takeover")
-        volume.link.resume()
+        volume.network.resume()
         write_synced(mount, "file", b"still mine")
 
 
@@ -112,7 +106,7 @@ def start_holder(rig, mailbox, fs="ext4"):
     # Both hosts are this kernel, which mounts no two XFS with one UUID.
     holder = rig.mount(volume, "timeout=3", *(["fs-options=nouuid"] if fs == "xfs" else []))
     write_synced(holder, "file", marked(b"first"))
-    assert (feature(holder, "mailbox") == "on") == mailbox
+    assert (holder.feature("mailbox") == "on") == mailbox
     return volume, holder
 
 
@@ -130,11 +124,11 @@ def assert_fenced(rig, volume, holder, ghost):
 def test_takeover_fences_a_holder_that_comes_back(rig, other_host, mailbox, heir_option, connected):
     volume, holder = start_holder(rig, mailbox)
     if not connected:
-        volume.link.refuse()
-        volume.link.cut()
+        volume.network.refuse()
+        volume.network.cut()
     with other_host.mount(volume.target.url(), OTHER_NAME, "takeover", heir_option) as heir:
         ghost = background(write_synced, holder, "file", marked(b"ghost"))
-        volume.link.resume()
+        volume.network.resume()
         assert_fenced(rig, volume, holder, ghost)
         write_synced(heir, "file", marked(b"heir"))
         assert heir.status()["state"] == "ok"
@@ -171,13 +165,13 @@ def test_no_takeover_while_the_holder_may_keep_the_mailbox(rig, other_host, ques
 def test_a_holder_stays_fenced_when_the_heir_has_left(rig, other_host, fs, mailbox, restart):
     """The LUN is free by now, but what the holder has cached of it is out of date."""
     volume, holder = start_holder(rig, mailbox, fs)
-    volume.link.refuse()
-    volume.link.cut()
+    volume.network.refuse()
+    volume.network.cut()
     with other_host.mount(volume.target.url(), OTHER_NAME, "takeover") as heir:
         write_synced(heir, "another", marked(b"heir"))
     if restart:
         volume.target.restart()
-    volume.link.resume()
+    volume.network.resume()
     ghost = background(write_synced, holder, "file", marked(b"ghost"))
     assert_fenced(rig, volume, holder, ghost)
     assert volume.image.read_file("another") == marked(b"heir")

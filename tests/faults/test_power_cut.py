@@ -7,28 +7,17 @@ import random
 import time
 
 import pytest
-from faults.support import (
-    AT,
-    BLOCK,
-    Load,
-    assert_every_path_was_taken,
-    blank,
-    feature,
-    in_use,
-    marked,
-    mount_for_workload,
-    on_both_targets,
-    small_image,
-    stored,
-    write_synced,
-)
 
 from tests.lab import Image, wait_for
+from tests.lab.contents import BLOCK, blank, marked, small_image, stored
 from tests.lab.crash import choose_cuts, crash_states
+from tests.lab.device import AT, in_use
+from tests.lab.files import opened, write_synced
 from tests.lab.ledger import Ledger
+from tests.lab.load import Load, assert_every_path_was_taken, mount_for_workload
+from tests.lab.stack import on_both_targets
 from tests.lab.store import FLUSHES, WRITES, StorageHost, VolatileStore
 from tests.lab.workload import Workload
-from tests.posix.stack import opened
 
 SEED = int(os.environ.get("BASS_SEED", 1))
 STEPS = 96
@@ -130,7 +119,7 @@ def test_an_agent_that_outlives_the_cuts_repairs_the_target(rig, fs, mailbox):
             # And once more, in the middle of the replay.
             host.power_on(reachable=False)
             host.store.hold(WRITES, after=rng.randrange(1, 4))
-            host.volume.link.resume()
+            host.volume.network.resume()
             host.store.wait_until_caught()
             host.power_off(rng)
             host.power_on()
@@ -219,7 +208,7 @@ def test_a_sync_covers_patches_that_the_file_system_knows_nothing_of(rig, fs, ho
     image.write_files({"file": (before := marked(b"file", 4 * BLOCK))})
     host = StorageHost(rig, image)
     mount = rig.mount(host.volume, "absorb=always")
-    if how == "syncfs" and feature(mount, "syncfs") != "on":
+    if how == "syncfs" and mount.feature("syncfs") != "on":
         how = "flush"
     syncs = {
         "fdatasync": os.fdatasync,

@@ -2,38 +2,26 @@
 
 import time
 
-from faults.support import (
-    AT,
-    BLOCK,
-    GRACE,
-    PATIENCE,
-    abandon,
-    attached,
-    background,
-    blank,
-    in_use,
-    marked,
-    small_image,
-    store_directly,
-    stored,
-)
-
 from tests.lab import Rig, wait_for
+from tests.lab.background import GRACE, PATIENCE, background
+from tests.lab.commands import abandon
+from tests.lab.contents import BLOCK, blank, marked, small_image, store_directly, stored
+from tests.lab.device import AT, attached, in_use
 from tests.lab.rig import DATA_LUN
 from tests.lab.scsi_proxy import LUNS_CHANGED, ScsiProxy
 from tests.lab.store import READS, StorageHost
-from tests.posix.system import outcome
+from tests.lab.system import outcome
 
 UUID_OFFSET = 1128  # in ext4
 
 
 def disconnect(volume):
-    volume.link.refuse()
-    volume.link.cut()
+    volume.network.refuse()
+    volume.network.cut()
 
 
 def assert_writes_no_more(volume, device):
-    volume.link.resume()
+    volume.network.resume()
     outcome(device.write, AT, marked(b"ghost"))
     assert outcome(device.sync) == "EIO"
     assert stored(volume.image, AT) == bytes(BLOCK)
@@ -56,7 +44,7 @@ def test_a_lun_with_another_uuid_is_never_written(rig):
     thaw = background(lambda: rig.bassctl("thaw", mount.path, check=False))
     wait_for(lambda: mount.stats()["queued_bytes"], "the thaw to write the superblock")
     store_directly(volume.image, UUID_OFFSET, b"another")
-    volume.link.resume()
+    volume.network.resume()
     thaw.result(PATIENCE)
     wait_for(lambda: "different LUN" in rig.logs() or mount.stats()["reconnects"], "the verdict")
     assert mount.stats()["reconnects"] == 0

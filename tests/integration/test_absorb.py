@@ -3,19 +3,13 @@
 import os
 
 import pytest
-from faults.support import background
-from integration.support import (
-    KEEP,
-    METADATA,
-    PAGE,
-    has_feature,
-    noise,
-    routes,
-    twin,
-)
 
 from tests.lab import KIB, MIB, run, wait_for
-from tests.posix.stack import opened
+from tests.lab.absorbing import KEEP, METADATA, checked_file, routes
+from tests.lab.background import background
+from tests.lab.contents import noise
+from tests.lab.files import opened
+from tests.lab.system import PAGE
 
 OLD = noise(256 * PAGE + 1000)
 
@@ -29,7 +23,7 @@ def cold_volume(rig, fs="ext4", **options):
 @pytest.mark.parametrize("mailbox", [True, False], ids=["mailbox", "stock"])
 def test_cold_writes_return_while_the_target_is_stalled(rig, mailbox):
     volume = cold_volume(rig, mailbox=mailbox)
-    with rig.mount(volume, KEEP) as mount, twin(mount.path / "file", OLD) as file:
+    with rig.mount(volume, KEEP) as mount, checked_file(mount.path / "file", OLD) as file:
 
         def write_and_look():
             file.scatter(range(200))
@@ -38,7 +32,7 @@ def test_cold_writes_return_while_the_target_is_stalled(rig, mailbox):
             return os.fstat(file.descriptor).st_size
 
         file.write(b"first", 1)  # the kernel reads the file's capabilities once
-        with volume.link.stalled():
+        with volume.network.stalled():
             assert background(write_and_look).result(timeout=30) == len(OLD) + 8
         assert mount.stats()["held_bytes"] == 5 + 200 * 100 + 3000 + 8
         file.check()
@@ -48,9 +42,9 @@ def test_cold_writes_return_while_the_target_is_stalled(rig, mailbox):
 
 def test_the_same_write_waits_without_absorbing(rig):
     volume = cold_volume(rig)
-    with rig.mount(volume, "absorb=never") as mount, twin(mount.path / "file", OLD) as file:
+    with rig.mount(volume, "absorb=never") as mount, checked_file(mount.path / "file", OLD) as file:
         file.write(b"first", 1)
-        with volume.link.stalled():
+        with volume.network.stalled():
             write = background(file.write, b"cold", 200 * PAGE + 1)
             with pytest.raises(TimeoutError):
                 write.result(timeout=0.3)
@@ -70,7 +64,7 @@ def test_appends_to_many_cold_files_return_while_the_target_is_stalled(rig):
 
         for name in files:
             os.stat(mount.path / name)
-        with volume.link.stalled():
+        with volume.network.stalled():
             background(deliver).result(timeout=30)
         mount.flush()
         assert mount.stats()["waits_avoided"] == len(files)
@@ -82,16 +76,16 @@ def test_appends_to_many_cold_files_return_while_the_target_is_stalled(rig):
 @pytest.mark.parametrize("fs", ["ext4", "xfs"])
 def test_patches_fetch_nothing(rig, fs):
     volume = cold_volume(rig, fs)
-    with rig.mount(volume, KEEP) as mount, twin(mount.path / "file", OLD) as file:
-        if not has_feature(mount, "patch"):
+    with rig.mount(volume, KEEP) as mount, checked_file(mount.path / "file", OLD) as file:
+        if mount.feature("patch") != "on":
             pytest.skip("this kernel has no cachestat")
         file.write(b"!", 0)
         mount.flush()
-        wait_for(lambda: has_feature(mount, "mailbox"), "the mailbox")
-        fetched, traffic = mount.stats()["fetched_bytes"], volume.link.traffic()
+        mount.wait_for_feature("mailbox", "on")
+        fetched, traffic = mount.stats()["fetched_bytes"], volume.network.traffic()
         file.scatter(range(1, 251))
         os.fdatasync(file.descriptor)
-        assert (volume.link.traffic() - traffic).sent < 250 * 130
+        assert (volume.network.traffic() - traffic).sent < 250 * 130
         assert mount.stats()["fetched_bytes"] - fetched <= METADATA
         assert routes(mount) == {"patch": 1 + 250 * 100}
         assert mount.stats()["waits_avoided"] == 251
@@ -109,7 +103,7 @@ def test_over_a_directory_only_partly_covered_sectors_are_read(rig, fs, sector):
         with open(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat") as counters:
             return int(counters.read().split()[2]) * 512
 
-    with rig.mount(lower, KEEP) as mount, twin(mount.path / "file", OLD) as file:
+    with rig.mount(lower, KEEP) as mount, checked_file(mount.path / "file", OLD) as file:
         file.write(b"!", 0)
         os.fsync(file.descriptor)
         before = bytes_read()
@@ -128,7 +122,10 @@ def test_over_a_directory_only_partly_covered_sectors_are_read(rig, fs, sector):
 )
 def test_an_older_kernel_takes_a_slower_route(rig, missing, route):
     volume = cold_volume(rig)
-    with rig.mount(volume, without=missing) as mount, twin(mount.path / "file", OLD) as file:
+    with (
+        rig.mount(volume, without=missing) as mount,
+        checked_file(mount.path / "file", OLD) as file,
+    ):
         assert "cachestat" in mount.status()["features"]["patch"]["reason"]
         file.scatter(range(100))
         os.fsync(file.descriptor)
@@ -175,7 +172,7 @@ def test_blocks_that_are_not_plain_are_never_patched(rig, fs, mkfs, option, prep
         before = {path.name: path.read_bytes() for path in root.iterdir() if path.is_file()}
     with (
         rig.mount(rig.volume(image), "absorb=always", option) as mount,
-        twin(mount.path / "file", before["file"]) as file,
+        checked_file(mount.path / "file", before["file"]) as file,
     ):
         file.write(b"new", 20)
         os.fsync(file.descriptor)
@@ -191,7 +188,10 @@ def test_a_file_of_many_small_extents_is_patched_in_the_right_places(rig):
         for start in range(0, len(OLD), 7 * KIB):
             os.pwrite(descriptor, OLD[start : start + 6 * KIB], start)
         content = (root / "file").read_bytes()
-    with rig.mount(rig.volume(image), KEEP) as mount, twin(mount.path / "file", content) as file:
+    with (
+        rig.mount(rig.volume(image), KEEP) as mount,
+        checked_file(mount.path / "file", content) as file,
+    ):
         file.scatter(range(256))
         os.fsync(file.descriptor)
         assert len(routes(mount)) == 2
@@ -201,18 +201,18 @@ def test_a_file_of_many_small_extents_is_patched_in_the_right_places(rig):
 
 def test_a_read_fetches_nothing_that_is_held(rig):
     volume = cold_volume(rig)
-    with rig.mount(volume, KEEP) as mount, twin(mount.path / "file", OLD) as file:
+    with rig.mount(volume, KEEP) as mount, checked_file(mount.path / "file", OLD) as file:
         os.posix_fadvise(file.descriptor, 0, 0, os.POSIX_FADV_RANDOM)
         for offset in range(8 * PAGE, 10 * PAGE, 512):
             file.write(noise(512, offset), offset)
-        with volume.link.stalled():
+        with volume.network.stalled():
             read = background(os.pread, file.descriptor, 2 * PAGE, 8 * PAGE)
             assert read.result(timeout=30) == file.content[8 * PAGE : 10 * PAGE]
 
 
 def test_whole_pages_go_straight_down_and_replace_what_is_held(rig):
     volume = cold_volume(rig)
-    with rig.mount(volume, KEEP) as mount, twin(mount.path / "file", OLD) as file:
+    with rig.mount(volume, KEEP) as mount, checked_file(mount.path / "file", OLD) as file:
         file.scatter(range(10, 20))
         file.write(noise(20 * PAGE + 300), 5 * PAGE - 100)
         assert mount.stats()["held_bytes"] == 300
@@ -226,12 +226,12 @@ def test_writers_wait_at_the_memory_limit_and_readers_go_on(rig):
     volume.image.write_files({"big": big, "other": OLD})
     with (
         rig.mount(volume, "memory=8M", KEEP) as mount,
-        twin(mount.path / "big", big) as file,
-        twin(mount.path / "other", OLD) as other,
+        checked_file(mount.path / "big", big) as file,
+        checked_file(mount.path / "other", OLD) as other,
     ):
         file.write(b"first", 1)
         other.check()
-        with volume.link.stalled():
+        with volume.network.stalled():
             writer = background(file.scatter, range(4096), 3000)
             wait_for(lambda: mount.stats()["memory_waits"], "the writer to wait")
             background(other.check).result(timeout=30)
@@ -246,11 +246,11 @@ def test_nothing_stays_held_beyond_max_age_or_a_close(rig):
     image = rig.image()
     image.write_files({"aged": OLD, "closed": OLD})
     lower = rig.disk(image)
-    with rig.mount(lower, "max-age=0.2") as mount, twin(mount.path / "aged", OLD) as file:
+    with rig.mount(lower, "max-age=0.2") as mount, checked_file(mount.path / "aged", OLD) as file:
         file.scatter(range(3))
         wait_for(lambda: routes(mount) == {"sector": 300}, "the drain", timeout=20)
     with rig.mount(lower, KEEP) as mount:
-        with twin(mount.path / "closed", OLD) as file:
+        with checked_file(mount.path / "closed", OLD) as file:
             file.scatter(range(3))
         wait_for(lambda: routes(mount) == {"sector": 300}, "the drain", timeout=20)
         assert mount.stats()["held_bytes"] == 0

@@ -12,25 +12,22 @@ from concurrent.futures import wait
 from pathlib import Path
 
 import pytest
-from faults.breakpoint import drain_stopped
-from faults.support import PATIENCE, background
-from integration.support import (
-    KEEP,
-    METADATA,
-    PAGE,
-    Twin,
-    has_feature,
-    libc,
-    noise,
-    open_files,
-    routes,
-    twin,
-    wait_until_settled,
-)
 
 from tests.lab import MIB, LabError, run, wait_for
-from tests.posix.stack import opened
-from tests.posix.system import fallocate
+from tests.lab.absorbing import (
+    KEEP,
+    METADATA,
+    CheckedFile,
+    checked_file,
+    open_files,
+    routes,
+    wait_until_settled,
+)
+from tests.lab.background import PATIENCE, background
+from tests.lab.breakpoint import drain_stopped
+from tests.lab.contents import noise
+from tests.lab.files import opened
+from tests.lab.system import PAGE, fallocate, libc
 
 OLD = noise(512 * PAGE)
 SOON = "max-age=0.05"
@@ -51,7 +48,7 @@ def test_rule_5_a_mapping_that_outlives_its_open_prevents_absorbing(rig, fs):
     """The kernel sends RELEASE at the close, while the mapping still shows the lower file."""
     libc.mmap.restype = ctypes.c_void_p
     with rig.mount(rig.volume(cold_image(rig, fs)), KEEP) as mount:
-        if not has_feature(mount, "passthrough"):
+        if mount.feature("passthrough") != "on":
             pytest.skip("this kernel has no FUSE passthrough")
         path = mount.path / "file"
         with opened(path, os.O_RDONLY), opened(path) as descriptor:
@@ -81,20 +78,20 @@ def test_rule_5_a_file_absorbs_until_it_is_drained(rig):
     volume.image.write_files({"file": old})
     with rig.mount(volume, KEEP) as mount:
         path = mount.path / "file"
-        with twin(path, old) as file:
+        with checked_file(path, old) as file:
             file.write(b"held", len(old))
-            volume.link.stall()
+            volume.network.stall()
         wait_for(lambda: not open_files(rig, mount), "the close")
         with opened(path, os.O_RDONLY) as reader:
             assert open_files(rig, mount)["file"]["mode"] == "absorbing"
-            volume.link.resume()
+            volume.network.resume()
             assert os.pread(reader, 10000, 0) == file.content
 
 
 def test_rule_5_a_reader_joins_a_writer_in_its_mode(rig):
     with (
         rig.mount(rig.volume(cold_image(rig)), KEEP) as mount,
-        twin(mount.path / "file", OLD) as file,
+        checked_file(mount.path / "file", OLD) as file,
     ):
         file.write(b"held", 0)
         assert run("head", "-c4", mount.path / "file").stdout == "held"
@@ -109,10 +106,10 @@ def test_rule_6_a_page_that_is_being_read_ahead_is_not_patched(rig, fs):
     """
     volume = rig.volume(cold_image(rig, fs))
     with rig.mount(volume, KEEP) as mount:
-        if not has_feature(mount, "passthrough"):
+        if mount.feature("passthrough") != "on":
             pytest.skip("this kernel has no FUSE passthrough")
         path = mount.path / "file"
-        with twin(path, OLD) as first:
+        with checked_file(path, OLD) as first:
             first.write(b"loads the extents", 1)
         wait_until_settled(rig, mount)
         before = routes(mount)
@@ -121,14 +118,14 @@ def test_rule_6_a_page_that_is_being_read_ahead_is_not_patched(rig, fs):
             opened(path, os.O_RDONLY | os.O_NOATIME) as reader,
             mmap.mmap(reader, 0, prot=mmap.PROT_READ) as mapping,
         ):
-            volume.link.stall(requests=False)
+            volume.network.stall(requests=False)
             mapping.madvise(mmap.MADV_WILLNEED, 300 * PAGE, PAGE)
         wait_for(lambda: not open_files(rig, mount), "the close")
-        with twin(path, first.content) as file:
+        with checked_file(path, first.content) as file:
             file.write(b"held", 300 * PAGE + 10)
             sync = background(os.fsync, file.descriptor)
             wait_for(lambda: not open_files(rig, mount)["file"]["held_bytes"], "the drain")
-            volume.link.resume()
+            volume.network.resume()
             sync.result(timeout=30)
             file.write(b"later", 300 * PAGE + 2000)
             os.fsync(file.descriptor)
@@ -140,7 +137,7 @@ def test_rule_6_a_page_that_is_being_read_ahead_is_not_patched(rig, fs):
 def test_rule_6_reads_bring_no_other_pages_into_the_lower_cache(rig):
     with (
         rig.mount(rig.volume(cold_image(rig)), KEEP) as mount,
-        twin(mount.path / "file", OLD) as file,
+        checked_file(mount.path / "file", OLD) as file,
     ):
         os.posix_fadvise(file.descriptor, 0, 0, os.POSIX_FADV_RANDOM)
         before = mount.stats()["fetched_bytes"]
@@ -155,7 +152,7 @@ def test_rule_6_reads_bring_no_other_pages_into_the_lower_cache(rig):
 def test_rule_6_reads_that_race_with_drains_see_every_write(rig):
     """Each page is read just as its write drains: between the look at the cache and the patch."""
     volume = rig.volume(cold_image(rig), rtt_us=200)
-    with rig.mount(volume, KEEP) as mount, twin(mount.path / "file", OLD) as file:
+    with rig.mount(volume, KEEP) as mount, checked_file(mount.path / "file", OLD) as file:
         os.posix_fadvise(file.descriptor, 0, 0, os.POSIX_FADV_RANDOM)
         start = threading.Barrier(2, timeout=30)
         groups = [range(first, first + 8) for first in range(0, 512, 8)]
@@ -183,7 +180,7 @@ def test_rule_6_a_read_waits_for_a_patch_on_its_way(rig):
     reader:                        reads it into the lower cache
     """
     volume = rig.volume(cold_image(rig))
-    with rig.mount(volume, SOON) as mount, twin(mount.path / "file", OLD) as file:
+    with rig.mount(volume, SOON) as mount, checked_file(mount.path / "file", OLD) as file:
         with drain_stopped(mount, lambda: file.write(b"patch", 5 * PAGE + 10)):
             read = background(os.pread, file.descriptor, PAGE, 5 * PAGE)
             wait([read], RACE)
@@ -201,7 +198,7 @@ def test_rule_6_a_whole_page_does_not_overtake_a_drain(rig):
     with (
         image.mounted() as lower,
         rig.mount(lower, SOON) as mount,
-        twin(mount.path / "file", OLD) as file,
+        checked_file(mount.path / "file", OLD) as file,
         drain_stopped(mount, lambda: file.write(b"older", 5 * PAGE + 10)),
     ):
         file.write(noise(PAGE, 1), 5 * PAGE)
@@ -215,7 +212,10 @@ def test_rule_6_a_patch_goes_before_an_append_that_caches_its_page(rig):
         image.write_files({"file": old})
     except LabError:
         pytest.skip("this kernel mounts no XFS with blocks larger than a page")
-    with rig.mount(rig.volume(image), KEEP) as mount, twin(mount.path / "file", old) as file:
+    with (
+        rig.mount(rig.volume(image), KEEP) as mount,
+        checked_file(mount.path / "file", old) as file,
+    ):
         file.write(b"patch", 10)
         file.write(b"append", len(old))
         os.fsync(file.descriptor)
@@ -285,7 +285,7 @@ def test_rule_6_what_was_held_for_a_freed_block_is_never_stored(rig, free):
     with rig.mount(rig.volume(image), KEEP) as mount:
         path = mount.path / "file"
         with path.open("r+b", buffering=0) as file:
-            Twin(file.fileno(), OLD).scatter(range(512))
+            CheckedFile(file.fileno(), OLD).scatter(range(512))
             free(path, file)
             if free is not unlink:
                 # Held bytes beyond the end would show once the file has grown over them.
@@ -298,7 +298,10 @@ def test_rule_6_what_was_held_for_a_freed_block_is_never_stored(rig, free):
 
 def test_rule_6_a_clone_is_ordered_against_patches(rig):
     image = cold_image(rig, "xfs")
-    with rig.mount(rig.volume(image), KEEP) as mount, twin(mount.path / "file", OLD) as file:
+    with (
+        rig.mount(rig.volume(image), KEEP) as mount,
+        checked_file(mount.path / "file", OLD) as file,
+    ):
         file.scatter(range(0, 512, 2))
         cloned = bytes(file.content)
         with opened(mount.path / "clone", os.O_RDWR | os.O_CREAT) as clone:
@@ -313,7 +316,7 @@ def test_rule_6_a_clone_replaces_what_is_held_for_its_destination(rig):
     image.write_files({"source": source})
     with (
         rig.mount(rig.volume(image), KEEP) as mount,
-        twin(mount.path / "file", OLD) as file,
+        checked_file(mount.path / "file", OLD) as file,
         opened(mount.path / "source", os.O_RDONLY) as original,
     ):
         file.scatter(range(0, 512, 2))
@@ -392,7 +395,7 @@ def test_rule_7_a_user_gets_no_reserved_blocks_without_writing(rig, command):
 
 def test_rule_7_with_little_space_only_overwrites_are_held(rig):
     image = cold_image(rig, size=16 * MIB)
-    with rig.mount(rig.disk(image), KEEP) as mount, twin(mount.path / "file", OLD) as file:
+    with rig.mount(rig.disk(image), KEEP) as mount, checked_file(mount.path / "file", OLD) as file:
         file.write(b"over", 10)
         assert mount.stats()["absorbed_writes"] == 1
         offsets = random.Random(1).sample(range(len(OLD), 64 * MIB, PAGE), 8192)

@@ -10,17 +10,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from operating import (
-    assert_released,
-    refusal,
-    refused_mount,
-    snapshot,
-    status_of,
-    write_config,
-)
 
 from tests.lab import BUILD, MIB, run
 from tests.lab.bass import Bassctl, kill_all
+from tests.lab.commands import assert_released, refusal, refused_mount, status_of, write_config
+from tests.lab.contents import snapshot
 from tests.lab.image import mounted
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}

@@ -2,9 +2,8 @@
 
 import json
 
-from operating import refusal, status_of, write_config
-
 from tests.lab import BUILD, Chap, run
+from tests.lab.commands import refusal, status_of, write_config
 
 
 def test_a_file_from_windows_mounts_like_a_clean_one(rig):

@@ -3,30 +3,25 @@
 import random
 
 import pytest
-from faults.support import (
-    PATIENCE,
-    Load,
-    assert_every_path_was_taken,
-    mount_for_workload,
-    on_both_targets,
-    small_image,
-    wait_for_feature,
-)
 
 from tests.lab import LabError
+from tests.lab.background import PATIENCE
+from tests.lab.contents import small_image
+from tests.lab.load import Load, assert_every_path_was_taken, mount_for_workload
+from tests.lab.stack import on_both_targets
 from tests.lab.store import FLUSHES, StorageHost
 from tests.lab.workload import Workload
 
 
 @on_both_targets
-def test_a_busy_mount_rides_out_a_cut_link_and_a_power_cut(rig, mailbox):
+def test_a_busy_mount_rides_out_a_cut_connection_and_a_power_cut(rig, mailbox):
     image = small_image(rig)
     workload = Workload(image, seed=1)
     host = StorageHost(rig, image, mailbox)
     with mount_for_workload(rig, host.volume) as mount:
         load = Load(workload, mount)
         load.advance(24)
-        host.volume.link.cut()
+        host.volume.network.cut()
         load.advance(24)
         host.store.hold(FLUSHES)
         host.store.wait_until_caught()
@@ -35,7 +30,7 @@ def test_a_busy_mount_rides_out_a_cut_link_and_a_power_cut(rig, mailbox):
         load.advance(24)
         if mailbox:
             host.volume.mailbox.kill()
-            wait_for_feature(mount, "mailbox", "failed")
+            mount.wait_for_feature("mailbox", "failed")
             load.advance(24)
         load.finish()
         assert mount.stats()["replays"] > 0

@@ -36,11 +36,11 @@ def write(fd, content, offset, length):
 def bytes_per_small_write(rig, fs, *options):
     content = bytearray(random.randbytes(64 * MIB))
     with cached_file(rig, rig.image(fs), content, *options) as (volume, mount, fd):
-        before = volume.link.traffic()
+        before = volume.network.traffic()
         for page in random.Random(1).sample(range(len(content) // PAGE), WRITES):
             write(fd, content, page * PAGE + random.randrange(PAGE - 100), 100)
         os.fsync(fd)
-        return (volume.link.traffic() - before).total / WRITES, mount.stats()
+        return (volume.network.traffic() - before).total / WRITES, mount.stats()
 
 
 @pytest.mark.parametrize("fs", ["ext4", "xfs"])

@@ -5,11 +5,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from operating import CHANGED, changed, cold_image
 
-from tests.lab import BUILD, MIB, run
-from tests.posix import system
-from tests.posix.stack import opened
+from tests.lab import BUILD, MIB, run, system
+from tests.lab.cold_file import CHANGED, cold_image, held_change
+from tests.lab.files import opened
 
 SHIFT = 100_000  # the host's number for a container's root
 
@@ -47,7 +46,7 @@ def test_owners_are_shifted_above_and_stored_as_the_container_sees_them(mount, s
     assert (shifted / "cold").stat().st_uid == SHIFT
     run_as(SHIFT, "mkdir -m 777 shared; ln cold link; mv link moved; chmod 600 cold", shifted)
     run_as(SHIFT + 7, "echo seven >shared/file; ! cat cold", shifted)
-    with changed(shifted):
+    with held_change(shifted):
         assert mount.stats()["held_bytes"] > 0
     run("umount", shifted)
     mount.umount()

@@ -5,11 +5,13 @@ import resource
 import signal
 
 import pytest
-from faults.support import feature, marked, write_synced
-from operating import cold_image, start_daemon, status_of
 
 from tests.lab import BUILD, MIB, Mount, run, wait_for
 from tests.lab.bass import Bassctl
+from tests.lab.cold_file import cold_image
+from tests.lab.commands import start_daemon, status_of
+from tests.lab.contents import marked
+from tests.lab.files import write_synced
 
 STRAY = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP, signal.SIGXFSZ)
 UNPRIVILEGED = ("setpriv", "--bounding-set=-sys_resource")
@@ -75,7 +77,7 @@ def test_bass_target_sheds_its_file_size_limit(rig):
     target.add_lun(2, path, product_id="BASS-MAILBOX")
     with rig.mount(target.url()) as mount:
         write_synced(mount, "file", marked(b"file"))
-        assert feature(mount, "mailbox") == "on" and mount.stats()["target_errors"] == 0
+        assert mount.feature("mailbox") == "on" and mount.stats()["target_errors"] == 0
 
 
 def test_pages_of_another_size_are_refused(rig, volume):

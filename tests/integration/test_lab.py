@@ -16,54 +16,54 @@ from tests.lab.host import mounts_under
 
 @pytest.fixture
 def wire(rig):
-    """A link, and a function that returns both ends of a new connection through it."""
+    """A network, and a function that returns both ends of a new connection through it."""
     port = rig.port()
     listener = socket.create_server((port.address, port.number))
     rig.defer(listener.close)
-    link = rig.link(port)
+    network = rig.network(port)
 
     def connect():
-        ends = socket.create_connection((port.address, link.port.number)), listener.accept()[0]
+        ends = socket.create_connection((port.address, network.port.number)), listener.accept()[0]
         for end in ends:
             rig.defer(end.close)
         return ends
 
-    return link, connect
+    return network, connect
 
 
-def test_link_delays_and_counts(wire):
-    link, connect = wire
+def test_network_delays_and_counts(wire):
+    network, connect = wire
     near, far = connect()
-    link.shape(rtt_us=50_000, bytes_per_second=100_000)
+    network.shape(rtt_us=50_000, bytes_per_second=100_000)
     started = time.monotonic()
     near.sendall(b"q" * 5000)
     assert far.recv(5000, socket.MSG_WAITALL) == b"q" * 5000
     far.sendall(b"answer")
     assert near.recv(100) == b"answer"
     assert time.monotonic() - started > 0.099
-    assert link.traffic() == Traffic(sent=5000, received=6)
+    assert network.traffic() == Traffic(sent=5000, received=6)
 
 
-def test_stalled_link_holds_data_back_and_loses_none(wire):
-    link, connect = wire
+def test_stalled_network_holds_data_back_and_loses_none(wire):
+    network, connect = wire
     near, far = connect()
-    with link.stalled():
+    with network.stalled():
         near.sendall(b"held")
         time.sleep(0.05)
-        assert link.traffic().total == 0
+        assert network.traffic().total == 0
     assert far.recv(100) == b"held"
 
 
-def test_link_outage(wire):
-    link, connect = wire
+def test_network_outage(wire):
+    network, connect = wire
     near, _ = connect()
-    link.refuse()
-    link.cut()
+    network.refuse()
+    network.cut()
     with pytest.raises(ConnectionResetError):
         near.recv(1)
     with pytest.raises(ConnectionRefusedError):
         connect()
-    link.resume()
+    network.resume()
     near, far = connect()
     near.sendall(b"back")
     assert far.recv(100) == b"back"

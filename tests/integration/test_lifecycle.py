@@ -9,23 +9,19 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from operating import (
-    CHANGE,
-    CHANGE_AT,
-    CHANGED,
+
+from tests.lab import BUILD, MIB, Process, run, wait_for
+from tests.lab.bass import kill_all
+from tests.lab.cold_file import CHANGE, CHANGE_AT, CHANGED, cold_image, held_change
+from tests.lab.commands import (
     assert_released,
-    changed,
-    cold_image,
     refusal,
     refused_mount,
-    snapshot,
     start_daemon,
     status_of,
     write_config,
 )
-
-from tests.lab import BUILD, MIB, Process, run, wait_for
-from tests.lab.bass import kill_all
+from tests.lab.contents import snapshot
 from tests.lab.host import mounts_under
 from tests.lab.processes import wait_for_exit
 
@@ -63,12 +59,12 @@ def test_umount_stores_everything_and_leaves_nothing(rig, fs, overlay):
     image = cold_image(rig, fs)
     mount = rig.mount(rig.volume(image), overlay, HOLD)
     assert mount.result.stdout == ""
-    assert mount.status()["features"]["mailbox"]["state"] == "on"
+    assert mount.feature("mailbox") == "on"
     device = Path("/sys/block") / Path(mount.status()["device"]).name
     attachment = (device / "diskseq").read_text()
     assert (device / "queue/max_sectors_kb").read_text() == "256\n"
     assert (device / "loop/dio").read_text() == "1\n"
-    with changed(mount.path):
+    with held_change(mount.path):
         pass
     mount.umount()
     assert all(wait_for_exit(pid, 0) for pid in mount.pids)
@@ -82,7 +78,7 @@ def test_umount_stores_everything_and_leaves_nothing(rig, fs, overlay):
 def test_flush_stores_writes_and_mapped_pages(rig, overlay):
     image = cold_image(rig)
     mount = rig.mount(rig.volume(image), overlay, HOLD)
-    with mount, changed(mount.path) as descriptor, mmap.mmap(descriptor, MIB) as mapping:
+    with mount, held_change(mount.path) as descriptor, mmap.mmap(descriptor, MIB) as mapping:
         mapping[:4] = b"mmap"
         mount.flush()
         assert snapshot(rig, image).read_file("cold") == b"mmap" + CHANGED[4:]
@@ -114,7 +110,7 @@ def test_an_idle_copy_in_another_namespace_does_not_hold_up_umount(rig, overlay)
     image = cold_image(rig)
     mount = rig.mount(rig.volume(image), overlay)
     idle_namespace(rig)
-    with changed(mount.path):
+    with held_change(mount.path):
         pass
     mount.umount()
     assert_released(rig, mount.path, mount.pids)
@@ -128,7 +124,7 @@ def test_a_writer_in_another_namespace_is_not_cut_off(rig, overlay):
     image = cold_image(rig)
     mount = rig.mount(rig.volume(image), overlay)
     holder = idle_namespace(rig)
-    with changed(Path(f"/proc/{holder.pid}/root{mount.path}")) as descriptor:
+    with held_change(Path(f"/proc/{holder.pid}/root{mount.path}")) as descriptor:
         assert "is busy" in refusal(rig, "umount", mount.path)
         os.fsync(descriptor)
     mount.umount()
@@ -151,7 +147,7 @@ def test_the_system_umount_ends_bassd_cleanly(rig, overlay, lazy):
     image = cold_image(rig)
     daemon, path = start_daemon(rig, rig.volume(image).url, overlay)
     pids = status_of(rig, path)["pids"]
-    with changed(path) as descriptor:
+    with held_change(path) as descriptor:
         if lazy:
             run("umount", "--lazy", path)
             rig.bassctl("flush", path)
@@ -169,7 +165,7 @@ def test_the_system_umount_ends_bassd_cleanly(rig, overlay, lazy):
 def test_sigterm_drains_a_busy_mount_and_refuses_later_writes(rig, fs, overlay):
     image = cold_image(rig, fs)
     daemon, path = start_daemon(rig, rig.volume(image).url, overlay, HOLD)
-    with changed(path) as cold, (path / "new").open("wb", buffering=0) as new:
+    with held_change(path) as cold, (path / "new").open("wb", buffering=0) as new:
         new.write(b"never synced")
         with mmap.mmap(cold, MIB) as mapping:
             mapping[:4] = b"mmap"
@@ -216,7 +212,7 @@ def test_mount_keeps_none_of_its_callers_descriptors(rig, volume):
 
 def test_an_interrupted_mount_leaves_nothing(rig, volume):
     path = rig.directory("mount")
-    with volume.link.stalled():
+    with volume.network.stalled():
         caller = rig.spawn(BUILD / "bassctl", "mount", volume.url, path)
         caller.wait_until(lambda: status_of(rig, path).get("state") == "starting", "bassd")
         pids = status_of(rig, path)["pids"]
@@ -229,7 +225,7 @@ def test_an_interrupted_mount_leaves_nothing(rig, volume):
 def test_one_death_ends_both_processes_and_force_clears_the_rest(rig, overlay, victims):
     image = cold_image(rig)
     mount = rig.mount(rig.volume(image), overlay)
-    with changed(mount.path) as descriptor:
+    with held_change(mount.path) as descriptor:
         os.fsync(descriptor)
     kill_all([mount.pids[victim] for victim in victims])
     assert all(wait_for_exit(pid, 30) for pid in mount.pids)
@@ -296,7 +292,7 @@ def test_force_with_a_config_clears_only_a_dead_mount(rig, volume):
 def test_force_flushes_a_live_busy_mount(rig):
     image = cold_image(rig)
     mount = rig.mount(rig.volume(image), HOLD)
-    with changed(mount.path):
+    with held_change(mount.path):
         mount.umount(force=True)
         assert_released(rig, mount.path, mount.pids)
     assert image.read_file("cold") == CHANGED
@@ -305,7 +301,7 @@ def test_force_flushes_a_live_busy_mount(rig):
 def test_force_ends_a_mount_that_waits_for_a_lost_target_and_admits_the_loss(rig):
     volume = rig.volume(cold_image(rig))
     mount = rig.mount(volume, "timeout=infinity", HOLD)
-    with changed(mount.path):
+    with held_change(mount.path):
         volume.target.kill()
         assert "is lost" in refusal(rig, "umount", "--force", mount.path)
     assert_released(rig, mount.path, mount.pids)
@@ -314,7 +310,7 @@ def test_force_ends_a_mount_that_waits_for_a_lost_target_and_admits_the_loss(rig
 def test_umount_keeps_what_it_cannot_store_yet(rig):
     volume = rig.volume(cold_image(rig))
     mount = rig.mount(volume, "timeout=0.3", HOLD)
-    with changed(mount.path):
+    with held_change(mount.path):
         volume.target.kill()
     assert "stays in place" in refusal(rig, "umount", mount.path)
     assert mount.status()["state"] == "degraded"
@@ -336,7 +332,7 @@ def test_a_snapshot_of_a_frozen_mount_is_clean_and_has_the_held_bytes(rig, kind)
     image = cold_image(rig)
     source, options = (rig.disk(image), []) if kind == "directory" else (rig.volume(image), [kind])
     with rig.mount(source, HOLD, *options) as mount:
-        with changed(mount.path):
+        with held_change(mount.path):
             assert "not frozen" in refusal(rig, "thaw", mount.path)
             rig.bassctl("freeze", mount.path)
             writer = blocked_writer(rig, mount.path / "later")

@@ -5,10 +5,12 @@ import socket
 from pathlib import Path
 
 import pytest
-from faults.support import marked, remove_when_idle, small_image, write_synced
-from operating import credentials_file, refusal, refused_mount
 
 from tests.lab import MIB, Chap, Rig, run
+from tests.lab.commands import credentials_file, refusal, refused_mount
+from tests.lab.contents import marked, small_image
+from tests.lab.files import write_synced
+from tests.lab.target import remove_when_idle
 
 ME = "iqn.2016-10.example.bass:me"
 CHAP = Chap("alice", "secret-of-alice")
@@ -27,7 +29,7 @@ def redirect(target, to, reason):
 
 
 def test_urls_as_other_tools_print_them_name_the_same_lun(rig, volume):
-    spelt = f"iscsi://{volume.link.port},1/{volume.target.iqn.replace(':', '%3A')}/1"
+    spelt = f"iscsi://{volume.network.port},1/{volume.target.iqn.replace(':', '%3A')}/1"
     with rig.mount(spelt) as mount:
         assert mount.status()["source"] == volume.url
 
@@ -99,11 +101,11 @@ def test_a_temporary_redirect_is_asked_for_again(rig):
         real.iqn = front.iqn
         real.add_lun(1, image.path)
         real.restart()
-    link = rig.link(first.port)
-    redirect(front, link.port, "Temporary")
+    network = rig.network(first.port)
+    redirect(front, network.port, "Temporary")
     with rig.mount(front.url()) as mount:
         redirect(front, second.port, "Temporary")
-        link.cut()
+        network.cut()
         write_synced(mount, "file", marked(b"file"))
         assert "Initiator:" in second.admin("target", "show").stdout
 

@@ -3,9 +3,8 @@
 import os
 from pathlib import Path
 
-from faults.support import feature, small_image
-
 from tests.lab import run
+from tests.lab.contents import small_image
 
 HOOK = Path(__file__).parents[2] / "packaging/mailbox-lun"
 
@@ -27,4 +26,4 @@ def test_a_mailbox_is_exported_only_beside_its_own_volume(rig):
     assert "LUN: 2" not in target.admin("target", "show").stdout
     run(HOOK, "add", mailbox.path, env={**env, "VOLUME": str(alias)})
     with rig.mount(target.url()) as mount:
-        assert feature(mount, "mailbox") == "on"
+        assert mount.feature("mailbox") == "on"

@@ -6,13 +6,13 @@ import resource
 from concurrent.futures import wait
 
 import pytest
-from faults.support import background
 
-from tests.lab import MIB, run, wait_for
+from tests.lab import MIB, run, system, wait_for
+from tests.lab.background import background
+from tests.lab.files import opened, store
 from tests.lab.processes import wait_for_exit
-from tests.posix import system
-from tests.posix.stack import Setup, Stack, opened, store
-from tests.posix.system import PAGE, Mapping, User, outcome
+from tests.lab.stack import Setup, Stack
+from tests.lab.system import PAGE, Mapping, User, outcome
 
 ABSORBING = Setup("ext4", "stock", "always")
 OVERLAY_THREADS = 1024

@@ -7,32 +7,18 @@ import time
 from pathlib import Path
 
 import pytest
-from faults.support import (
-    GRACE,
-    PATIENCE,
-    background,
-    marked,
-    small_image,
-    still_waits,
-    write_synced,
-)
-from integration.support import libc
-from operating import (
-    CHANGED,
-    changed,
-    cold_image,
-    refusal,
-    refused_mount,
-    snapshot,
-    status_of,
-    write_config,
-)
 
 from tests.lab import BUILD, MIB, run, wait_for
+from tests.lab.background import GRACE, PATIENCE, background, still_waits
+from tests.lab.cold_file import CHANGED, cold_image, held_change
+from tests.lab.commands import refusal, refused_mount, status_of, write_config
+from tests.lab.contents import marked, small_image, snapshot
+from tests.lab.files import write_synced
 from tests.lab.host import mounts_under
 from tests.lab.image import loop_device
 from tests.lab.processes import wait_for_exit
 from tests.lab.store import StorageHost
+from tests.lab.system import libc
 
 HELPER = Path(__file__).parents[2] / "packaging/mount.bass"
 
@@ -62,9 +48,9 @@ def mount8(rig):
 @pytest.mark.parametrize("fs", ["ext4", "xfs"])
 def test_umount_returns_when_the_journal_is_closed_at_the_target(rig, fs, overlay):
     host = StorageHost(rig, cold_image(rig, fs))
-    host.volume.link.shape(20_000)
+    host.volume.network.shape(20_000)
     mount = rig.mount(host.volume, overlay)
-    with changed(mount.path):
+    with held_change(mount.path):
         pass
     run("umount", mount.path)
     host.power_off()
@@ -73,7 +59,7 @@ def test_umount_returns_when_the_journal_is_closed_at_the_target(rig, fs, overla
 
 
 def test_after_umount_the_lun_and_a_directorys_disk_are_free(rig, volume):
-    volume.link.shape(20_000)
+    volume.network.shape(20_000)
     mount = rig.mount(volume)
     run("umount", mount.path)
     assert os.listdir(rig.env["BASS_RUN_DIR"]) == []
@@ -85,7 +71,7 @@ def test_after_umount_the_lun_and_a_directorys_disk_are_free(rig, volume):
 def test_the_last_close_after_a_lazy_umount_ends_the_mount(rig):
     volume = rig.volume(cold_image(rig))
     mount = rig.mount(volume)
-    with changed(mount.path):
+    with held_change(mount.path):
         run("umount", "--lazy", mount.path)
         mount.flush()
     assert not needs_recovery(volume.image)
@@ -98,7 +84,7 @@ def test_umount_returns_while_readahead_keeps_a_closed_file_open(rig):
     mount = rig.mount(volume)
     with (mount.path / "cold").open("r+b", buffering=0) as file:
         mount.flush()
-        volume.link.shape(100_000)
+        volume.network.shape(100_000)
         os.posix_fadvise(file.fileno(), 0, 16 * MIB, os.POSIX_FADV_WILLNEED)
     assert background(libc.umount2, bytes(mount.path), 0).result(PATIENCE) == 0
     assert not needs_recovery(volume.image)
@@ -108,7 +94,7 @@ def test_umount_waits_for_a_target_that_is_away(rig, volume):
     mount = rig.mount(volume)
     write_synced(mount, "file", marked(b"file"))
     mount.flush()
-    with volume.link.stalled():
+    with volume.network.stalled():
         unmounting = background(run, "umount", mount.path)
         assert still_waits(unmounting)
         wait_for(lambda: status_of(rig, mount.path)["state"] == "stopping", "the status")
@@ -122,15 +108,15 @@ def test_a_bassd_that_is_killed_in_its_own_unmount_ends(rig):
     def mount_that_is_stuck_in_its_unmount():
         """Between its flush and its umount(2), bassd gives an open file a second to close."""
         mount = rig.mount(volume, "max-age=600")
-        with changed(mount.path) as descriptor:
+        with held_change(mount.path) as descriptor:
             unmounting = background(mount.umount)
             wait_for(lambda: mount.stats()["held_bytes"] == 0, "the flush")
             time.sleep(GRACE)
-            volume.link.stall()
+            volume.network.stall()
             os.pwrite(descriptor, b"last word", 0)
         if still_waits(unmounting) and not mounts_under(mount.path):
             return mount
-        volume.link.resume()
+        volume.network.resume()
         if unmounting.exception(PATIENCE):
             mount.umount()
 
@@ -155,7 +141,7 @@ def test_the_mount_table_names_the_source(rig, volume):
 def test_remount_closes_the_journal_and_opens_it_again(rig, mount8, fs):
     volume = rig.volume(cold_image(rig, fs))
     with rig.mount(volume, "noatime", "nosuid") as mount:
-        with changed(mount.path):
+        with held_change(mount.path):
             assert "open for writing" in mount8("-o", "remount,ro", mount.path, check=False).stderr
         mount8("-o", "remount,ro,noexec", mount.path)
         copy = snapshot(rig, volume.image)
@@ -202,7 +188,7 @@ def test_a_change_right_after_a_bare_remount_finds_the_journal_open(rig, volume)
         lambda path: path.unlink(),
     ]
     with rig.mount(volume) as mount:
-        volume.link.shape(5_000)
+        volume.network.shape(5_000)
         for wait in (True, False):
             for change in changes:
                 assert libc.mount(None, bytes(mount.path), None, remount | read_only, None) == 0
@@ -242,7 +228,7 @@ def test_a_remount_of_the_file_system_itself_shows_in_the_status(rig, volume):
 def test_an_fstab_line_from_ext4_mounts_and_remounts(rig, mount8, overlay):
     volume = rig.volume(small_image(rig), thin_provisioning=1)
     fstab, path = rig.path / "fstab", rig.directory()
-    source = f"iscsi://{volume.link.port},1/{volume.target.iqn.replace(':', '%3A')}/1"
+    source = f"iscsi://{volume.network.port},1/{volume.target.iqn.replace(':', '%3A')}/1"
     options = f"defaults,nofail,errors=remount-ro,discard,memory=64M,fs-options=nodev,{overlay}"
     fstab.write_text(f"{source} {path} bass {options} 0 0\n")
     for _ in range(2):

@@ -6,21 +6,14 @@ import signal
 from pathlib import Path
 
 import pytest
-from faults.support import background
-from integration.support import (
-    KEEP,
-    PAGE,
-    has_feature,
-    libc,
-    noise,
-    open_files,
-    twin,
-    wait_until_settled,
-)
 
 from tests.lab import BUILD, run, wait_for
+from tests.lab.absorbing import KEEP, checked_file, open_files, wait_until_settled
+from tests.lab.background import background
+from tests.lab.contents import noise
+from tests.lab.files import opened
 from tests.lab.processes import wait_for_exit
-from tests.posix.stack import opened
+from tests.lab.system import PAGE, libc
 
 OLD = noise(64 * PAGE + 100)
 
@@ -73,7 +66,7 @@ def test_globs_name_files_by_their_name_or_path(rig):
 
 def test_passthrough_needs_no_daemon_and_holds_nothing(rig):
     with rig.mount(rig.disk()) as mount, opened(mount.path / "new", os.O_RDWR | os.O_CREAT) as file:
-        if not has_feature(mount, "passthrough"):
+        if mount.feature("passthrough") != "on":
             pytest.skip("this kernel has no FUSE passthrough")
         os.write(file, b"first")
         os.kill(mount.pids[0], signal.SIGSTOP)
@@ -87,14 +80,14 @@ def test_passthrough_needs_no_daemon_and_holds_nothing(rig):
 def test_without_passthrough_the_overlay_forwards(rig):
     lower = cold_disk(rig, "file")
     with rig.mount(lower, KEEP, without="passthrough,cachestat") as mount:
-        assert not has_feature(mount, "passthrough")
+        assert mount.feature("passthrough") != "on"
         (mount.path / "new").write_bytes(OLD)
         assert (mount.path / "new").read_bytes() == (lower / "new").read_bytes() == OLD
         assert mount.stats()["absorbed_writes"] == 0
 
         # Here a reader does not keep a writer from absorbing.
         path = mount.path / "file"
-        with opened(path, os.O_RDONLY) as reader, twin(path, OLD) as file:
+        with opened(path, os.O_RDONLY) as reader, checked_file(path, OLD) as file:
             file.scatter(range(10))
             assert open_files(rig, mount)["file"]["held_bytes"] == 1000
             assert os.read(reader, len(OLD)) == file.content
@@ -106,17 +99,20 @@ def test_the_kernels_cache_is_not_kept_across_passthrough_writes(rig):
         path = mount.path / "file"
         assert path.read_bytes() == OLD
         wait_until_settled(rig, mount)
-        with opened(path, os.O_RDONLY | os.O_DIRECT), twin(path, OLD) as file:
+        with opened(path, os.O_RDONLY | os.O_DIRECT), checked_file(path, OLD) as file:
             file.scatter(range(10))
         wait_until_settled(rig, mount)
         assert path.read_bytes() == file.content
 
 
 def test_syncfs_drains(rig):
-    with rig.mount(cold_disk(rig, "file"), KEEP) as mount, twin(mount.path / "file", OLD) as file:
+    with (
+        rig.mount(cold_disk(rig, "file"), KEEP) as mount,
+        checked_file(mount.path / "file", OLD) as file,
+    ):
         file.scatter(range(10))
         assert libc.syncfs(file.descriptor) == 0
-        assert mount.stats()["held_bytes"] == (0 if has_feature(mount, "syncfs") else 1000)
+        assert mount.stats()["held_bytes"] == (0 if mount.feature("syncfs") == "on" else 1000)
 
 
 def test_mounts_below_the_source_are_not_entered(rig):
@@ -143,7 +139,7 @@ def activity(pid):
 
 
 def test_an_idle_overlay_wakes_no_thread(rig):
-    with rig.mount(cold_disk(rig, "file")) as mount, twin(mount.path / "file", OLD) as file:
+    with rig.mount(cold_disk(rig, "file")) as mount, checked_file(mount.path / "file", OLD) as file:
         file.scatter(range(10))
         os.fsync(file.descriptor)
 

@@ -9,11 +9,11 @@ from functools import partial
 
 import pytest
 
-from tests.lab import MIB, run, wait_for
-from tests.posix import system
-from tests.posix.stack import BOTH_MODES, OLD_KERNEL, PLAIN, opened, stack_fixture, store
-from tests.posix.system import PAGE, Child, Mapping, outcome
-from tests.posix.twins import data_without_holes
+from tests.lab import MIB, run, system, wait_for
+from tests.lab.files import opened, store
+from tests.lab.stack import BOTH_MODES, OLD_KERNEL, PLAIN, stack_fixture
+from tests.lab.system import PAGE, Child, Mapping, outcome
+from tests.lab.twins import data_without_holes
 
 stack = stack_fixture([*PLAIN, *BOTH_MODES, OLD_KERNEL])
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import run
-from tests.posix import system
-from tests.posix.stack import opened, stack_fixture, store
-from tests.posix.system import PAGE, outcome
+from tests.lab import run, system
+from tests.lab.files import opened, store
+from tests.lab.stack import stack_fixture
+from tests.lab.system import PAGE, outcome
 
 stack = stack_fixture()
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import MIB, run, wait_for
-from tests.posix import system
-from tests.posix.stack import Stack, opened, stack_fixture, store
-from tests.posix.system import PAGE, Child, Mapping, outcome
+from tests.lab import MIB, run, system, wait_for
+from tests.lab.files import opened, store
+from tests.lab.stack import Stack, stack_fixture
+from tests.lab.system import PAGE, Child, Mapping, outcome
 
 stack = stack_fixture()
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import MIB, run, wait_for
+from tests.lab import MIB, run, system, wait_for
 from tests.lab.bass import Bassctl
-from tests.posix import system
-from tests.posix.stack import BOTH_MODES, PLAIN, Setup, Stack, opened, store
-from tests.posix.system import PAGE, Mapping, User, outcome
+from tests.lab.files import opened, store
+from tests.lab.stack import BOTH_MODES, PLAIN, Setup, Stack
+from tests.lab.system import PAGE, Mapping, User, outcome
 
 every_setup = pytest.mark.parametrize("setup", PLAIN + BOTH_MODES, ids=str)
 on_ext4 = pytest.mark.parametrize(
@@ -222,7 +222,7 @@ def test_requests_that_wait_for_the_target_do_not_stall_others(rig, absorb):
         descriptors = [os.open(stack.root / name, os.O_RDWR | os.O_NOATIME) for name in cold]
         expected = use_the_warm_file()
         # The mapping keeps the machine from dropping the page in the meantime.
-        with opened(warm) as held, Mapping(held, PAGE) as mapping, stack.volume.link.stalled():
+        with opened(warm) as held, Mapping(held, PAGE) as mapping, stack.volume.network.stalled():
             mapping.load(0, 1)
             slow = [pool.submit(wait_for_the_target, *each) for each in enumerate(descriptors)]
             started.wait()

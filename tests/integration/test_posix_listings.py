@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.posix.stack import Setup, Stack, opened, stack_fixture
-from tests.posix.system import read_entries
+from tests.lab.files import opened
+from tests.lab.stack import Setup, Stack, stack_fixture
+from tests.lab.system import read_entries
 
 stack = stack_fixture([Setup("ext4", "mailbox"), Setup("xfs", "directory")])
 

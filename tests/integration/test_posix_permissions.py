@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import run
-from tests.posix import system
-from tests.posix.stack import BOTH_MODES, Setup, Stack, opened, stack_fixture, store
-from tests.posix.system import PAGE, User, outcome
+from tests.lab import run, system
+from tests.lab.files import opened, store
+from tests.lab.stack import BOTH_MODES, Setup, Stack, stack_fixture
+from tests.lab.system import PAGE, User, outcome
 
 stack = stack_fixture()
 

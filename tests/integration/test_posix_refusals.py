@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import MIB, run, wait_for
-from tests.posix import system
-from tests.posix.stack import BOTH_MODES, OLD_KERNEL, PLAIN, Setup, Stack, opened, store
-from tests.posix.system import PAGE, Mapping, outcome
+from tests.lab import MIB, run, system, wait_for
+from tests.lab.files import opened, store
+from tests.lab.stack import BOTH_MODES, OLD_KERNEL, PLAIN, Setup, Stack
+from tests.lab.system import PAGE, Mapping, outcome
 
 OLD = bytes(range(256)) * 16
 SPARSE = OLD + bytes(7 * PAGE)

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.lab import run, wait_for
-from tests.posix.stack import BOTH_MODES, OLD_KERNEL, PLAIN, Setup, Stack, opened, store
-from tests.posix.system import PAGE
+from tests.lab.files import opened, store
+from tests.lab.stack import BOTH_MODES, OLD_KERNEL, PLAIN, Setup, Stack
+from tests.lab.system import PAGE
 
 OLD = bytes(range(256)) * 40
 SETUPS = [*PLAIN, *BOTH_MODES, OLD_KERNEL, Setup("xfs", "stock", "auto")]

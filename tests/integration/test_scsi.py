@@ -3,27 +3,18 @@
 import time
 
 import pytest
-from faults.support import (
-    BLOCK,
-    PATIENCE,
-    attached,
-    background,
-    feature,
-    marked,
-    on_both_targets,
-    remove_when_idle,
-    small_image,
-    still_waits,
-    stored,
-    wait_for_feature,
-    write_synced,
-)
-from operating import refusal, refused_mount
 
 from tests.lab import MIB, run, scsi_proxy, wait_for
+from tests.lab.background import PATIENCE, background, still_waits
+from tests.lab.commands import refusal, refused_mount
+from tests.lab.contents import BLOCK, marked, small_image, stored
+from tests.lab.device import attached
+from tests.lab.files import write_synced
 from tests.lab.rig import DATA_LUN, MAILBOX_LUN
 from tests.lab.scsi_proxy import Refusal, ScsiProxy
+from tests.lab.stack import on_both_targets
 from tests.lab.store import StorageHost
+from tests.lab.target import remove_when_idle
 
 
 def once(kind, answer):
@@ -64,7 +55,7 @@ def test_a_lun_that_the_target_does_not_list_is_refused_with_those_it_does(rig, 
     for number in (0, 7, 257):
         assert refusal(rig, "attach", volume.target.url(number)).endswith("LUNs: 1, 300\n")
     with rig.mount(volume, "mailbox=258") as mount:
-        assert feature(mount, "mailbox") == "failed"
+        assert mount.feature("mailbox") == "failed"
 
 
 def test_a_lun_is_found_among_hundreds(rig):
@@ -75,7 +66,7 @@ def test_a_lun_is_found_among_hundreds(rig):
     target.add_lun(300, image.path)
     target.add_mailbox(301, rig.mailbox(image.path))
     with rig.mount(target.url(300)) as mount:
-        assert feature(mount, "mailbox") == "on"
+        assert mount.feature("mailbox") == "on"
 
 
 NOT_DONE = {
@@ -191,7 +182,7 @@ def test_a_mailbox_that_is_added_later_is_found(rig):
         volume.target.add_mailbox(MAILBOX_LUN, rig.mailbox(volume.image.path))
         for name in ("first", "second"):
             write_synced(mount, name, marked(name.encode()))
-        wait_for_feature(mount, "mailbox", "on")
+        mount.wait_for_feature("mailbox", "on")
         assert mount.stats()["reconnects"] == 0
 
 
@@ -204,7 +195,7 @@ def test_a_lun_that_gets_the_mailboxs_product_id_only_later_is_found(rig):
         wait_for(lambda: any(c.lun == MAILBOX_LUN for c in proxy.commands), "the first look")
         write_synced(mount, "file", marked(b"file"))
         volume.target.update_lun(MAILBOX_LUN, product_id="BASS-MAILBOX")
-        wait_for(lambda: feature(mount, "mailbox") != "off", "the mailbox")
+        wait_for(lambda: mount.feature("mailbox") != "off", "the mailbox")
 
 
 def replace_lun(volume, number, image):

@@ -8,19 +8,11 @@ import zlib
 from pathlib import Path
 
 import pytest
-from operating import (
-    CHANGED,
-    COLD,
-    changed,
-    cold_image,
-    credentials_file,
-    refusal,
-    refused_mount,
-    snapshot,
-    status_of,
-)
 
 from tests.lab import BUILD, MIB, Chap, Image, run
+from tests.lab.cold_file import CHANGED, COLD, cold_image, held_change
+from tests.lab.commands import credentials_file, refusal, refused_mount, status_of
+from tests.lab.contents import snapshot
 from tests.lab.host import mounts_under
 from tests.lab.image import loop_device
 
@@ -96,7 +88,7 @@ def test_the_only_file_system_needs_no_choice_and_is_patched_in_its_place(rig):
     volume = rig.volume(image)
     with rig.mount(volume) as mount:
         (mount.path / "cold").write_bytes(COLD)
-    with rig.mount(volume) as mount, changed(mount.path):
+    with rig.mount(volume) as mount, held_change(mount.path):
         pass
     with rig.mount(volume, "overlay=off", "mailbox=off") as mount:
         assert (mount.path / "cold").read_bytes() == CHANGED
@@ -216,7 +208,7 @@ def test_a_directory_is_served_wherever_it_is_mounted(rig, fs, place):
     run("mount", "--make-shared", disk)
     (disk / "inner").mkdir()
     at = {"elsewhere": None, "itself": disk, "inside": disk / "inner"}[place]
-    with rig.mount(disk, "max-age=1h", at=at) as mount, changed(mount.path):
+    with rig.mount(disk, "max-age=1h", at=at) as mount, held_change(mount.path):
         assert mount.stats()["held_bytes"] > 0
         assert (mount.status()["fs_type"], len(mount.pids)) == (fs, 1)
         assert os.listdir(mount.path / "inner") == []

@@ -6,9 +6,10 @@ import re
 import signal
 
 import pytest
-from operating import CHANGE, changed, cold_image, refusal
 
 from tests.lab import BUILD, run, wait_for
+from tests.lab.cold_file import CHANGE, cold_image, held_change
+from tests.lab.commands import refusal
 
 SAMPLE = re.compile(r'(\w+)\{mountpoint="((?:[^"\\\n]|\\[\\"n])*)"((?:,\w+="[^"]*")*)\} ([\d.]+)')
 
@@ -30,7 +31,7 @@ def parse_metrics(text):
 
 def test_every_format_tells_the_same_story(rig):
     mount = rig.mount(rig.volume(cold_image(rig)), "max-age=1h")
-    with mount, changed(mount.path) as descriptor:
+    with mount, held_change(mount.path) as descriptor:
         held = wait_for(lambda: (s := mount.stats())["oldest_held_seconds"] and s, "an age")
         assert held["held_bytes"] == held["absorbed_bytes"] == len(CHANGE)
         table = rig.bassctl("stats", mount.path).stdout
@@ -61,7 +62,7 @@ def test_every_format_tells_the_same_story(rig):
 def test_odd_names_stay_text(rig):
     path = rig.directory() / 'quote" back\\slash\nline'
     path.mkdir()
-    with rig.mount(rig.disk(cold_image(rig)), "max-age=1h", at=path), changed(path):
+    with rig.mount(rig.disk(cold_image(rig)), "max-age=1h", at=path), held_change(path):
         with open(os.fsencode(path) + b"/\x1b[2J\xff\n", "wb"):
             listed = json.loads(rig.bassctl("stats", path, "--files", "--json").stdout)["files"]
             table = rig.bassctl("stats", path, "--files").stdout
@@ -91,14 +92,14 @@ def test_watch_shows_rates_until_the_mount_goes(rig, volume):
 
 def test_status_shows_a_lost_target_and_its_return(rig, volume):
     with rig.mount(volume) as mount:
-        volume.link.refuse()
-        volume.link.cut()
+        volume.network.refuse()
+        volume.network.cut()
         waiting = rig.spawn("sh", "-c", 'echo x > "$0/file" && sync "$0/file"', mount.path)
         wait_for(lambda: mount.status()["state"] == "degraded", "the loss to show")
         for arguments in ([mount.path], []):
             result = rig.bassctl("status", *arguments, check=False)
             assert result.returncode == 1 and "degraded: target: reconnecting" in result.stdout
-        volume.link.resume()
+        volume.network.resume()
         assert waiting.wait() == 0
         wait_for(lambda: rig.bassctl("status", check=False).returncode == 0, "recovery")
         assert mount.stats()["reconnects"] >= 1

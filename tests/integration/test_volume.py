@@ -51,9 +51,9 @@ def test_a_rewritten_page_costs_its_difference(rig, mailbox, diff, least, most):
     content = bytearray(noise(8 * MIB))
     volume = volume_with(rig, content, mailbox=mailbox)
     with rig.mount(volume, "overlay=off", f"diff={diff}", "fs-options=lazytime") as mount:
-        before = volume.link.traffic()
+        before = volume.network.traffic()
         rewrite_pages(mount.path / "f", content, 1000)
-        assert least <= (volume.link.traffic() - before).sent / 1000 <= most
+        assert least <= (volume.network.traffic() - before).sent / 1000 <= most
     assert_stored(volume, content)
 
 
@@ -151,7 +151,7 @@ def test_discards_free_a_thin_lun_and_are_declined_by_others(rig, thin):
         freed = (before - volume.image.path.stat().st_blocks) * 512
         assert freed >= 32 * MIB if thin else freed <= 0
 
-        # The same bytes in the same blocks: forgotten content must not pass for known.
+        # The same bytes in the same blocks: discarded content must not stay in the block cache.
         (mount.path / "f").write_bytes(noise(32 * MIB))
         mount.flush()
         assert mount.stats()["hint_refusals"] == 0
@@ -160,7 +160,7 @@ def test_discards_free_a_thin_lun_and_are_declined_by_others(rig, thin):
 
 @pytest.mark.parametrize("mailbox", [True, False], ids=["mailbox", "stock"])
 @pytest.mark.parametrize("thin", [1, 0], ids=["thin", "thick"])
-def test_zeroing_a_range_leaves_zeros_and_voids_known_content(rig, thin, mailbox):
+def test_zeroing_a_range_leaves_zeros_and_voids_the_block_cache(rig, thin, mailbox):
     image = rig.image(None, 4 * MIB)
     volume = rig.volume(image, mailbox=mailbox, thin_provisioning=thin)
     device = rig.bassctl("attach", volume.url).stdout.strip()

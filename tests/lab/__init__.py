@@ -2,7 +2,7 @@
 
 from tests.lab.bass import Mount
 from tests.lab.image import GIB, KIB, MIB, Image
-from tests.lab.link import Link, Traffic
+from tests.lab.network import Network, Traffic
 from tests.lab.processes import BUILD, LabError, Process, run, tool, wait_for
 from tests.lab.rig import Rig, Volume
 from tests.lab.target import Chap, Mailbox, Target
@@ -15,7 +15,7 @@ __all__ = [
     "Chap",
     "Image",
     "LabError",
-    "Link",
+    "Network",
     "Mailbox",
     "Mount",
     "Process",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tests.lab.processes import BUILD, Argument, LabError, Result, run, wait_for_exit
+from tests.lab.processes import BUILD, Argument, LabError, Result, run, wait_for, wait_for_exit
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,13 @@ class Mount:
         if not result.stdout:
             raise LabError(f"no status for {self.path}: {result.stderr}")
         return dict(json.loads(result.stdout))
+
+    def feature(self, name: str) -> str:
+        """Its state: "on", "off", "failed" and so on."""
+        return str(self.status()["features"][name]["state"])
+
+    def wait_for_feature(self, name: str, state: str) -> None:
+        wait_for(lambda: self.feature(name) == state, f"{name} to be {state}")
 
     def stats(self) -> dict[str, Any]:
         return dict(json.loads(self._bassctl("stats", self.path, "--json").stdout))

@@ -58,7 +58,7 @@ def store_some(image: Image, cached: Iterable[Event], rng: random.Random) -> Non
     """Leaves each unit of the disk as it was after any number of the writes to it."""
     # XFS takes the log number at the start of a metadata block to speak for all of the block.
     unit = PAGE if image.fs == "xfs" else rng.choice((image.block_size, PAGE))
-    pieces: dict[int, list[Event]] = {}
+    sectors: dict[int, list[Event]] = {}
     for write in cached:
         start, end = write.offset, write.offset + len(write.data)
         while start < end:
@@ -66,11 +66,11 @@ def store_some(image: Image, cached: Iterable[Event], rng: random.Random) -> Non
             size = PAGE if start < PAGE else unit
             first = start - start % size
             data = write.data[start - write.offset : first + size - write.offset]
-            pieces.setdefault(first, []).append(Event(WRITE, start, data, write.moment))
+            sectors.setdefault(first, []).append(Event(WRITE, start, data, write.moment))
             start += len(data)
 
     share = rng.choice((0.1, 0.5, 0.9))
-    reached = [versions for versions in pieces.values() if rng.random() < share]
+    reached = [versions for versions in sectors.values() if rng.random() < share]
     store_all(image, (w for each in reached for w in each[: rng.randint(1, len(each))]))
 
 

@@ -78,17 +78,17 @@ class Port:
     def __init__(self, address: str = "127.0.0.1") -> None:
         self.address = address
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        self._claim = socket.socket(socket.AF_UNIX)
+        self._lock = socket.socket(socket.AF_UNIX)
         while True:
             self.number = random.SystemRandom().choice(PORTS)
             try:
                 with socket.socket(family) as trial:
                     trial.bind((address, self.number))
-                self._claim.bind(f"\0bass-lab-port-{self.number}")
+                self._lock.bind(f"\0bass-lab-port-{self.number}")
                 return
             except OSError as error:
                 if error.errno != errno.EADDRINUSE:
-                    self._claim.close()
+                    self._lock.close()
                     raise
 
     def __str__(self) -> str:
@@ -96,4 +96,4 @@ class Port:
         return f"{host}:{self.number}"
 
     def release(self) -> None:
-        self._claim.close()
+        self._lock.close()

@@ -13,7 +13,7 @@ from tests.lab.bass import Bassctl, Mount, kill_all
 from tests.lab.host import Port, abort_mounts_under, mounts_under
 from tests.lab.image import MIB, Image, loop_device
 from tests.lab.legacy import Legacy, legacy_mount
-from tests.lab.link import Link
+from tests.lab.network import Network
 from tests.lab.processes import BUILD, Argument, LabError, Process, run, tool, wait_for_exit
 from tests.lab.target import Chap, Mailbox, Target
 
@@ -24,16 +24,16 @@ SANITIZERS = ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS")
 
 @dataclass(frozen=True)
 class Volume:
-    """An image as LUN 1 of a target of its own, behind a link. Any mailbox is LUN 2."""
+    """An image as LUN 1 of a target of its own, behind a network. Any mailbox is LUN 2."""
 
     image: Image
     target: Target
-    link: Link
+    network: Network
     mailbox: Mailbox | None
 
     @property
     def url(self) -> str:
-        return self.target.url(DATA_LUN, through=self.link.port)
+        return self.target.url(DATA_LUN, through=self.network.port)
 
 
 class Rig:
@@ -49,7 +49,7 @@ class Rig:
         self._numbers = itertools.count(1)
         self._cleanup = contextlib.ExitStack()
         self._mounts: list[Mount] = []
-        self._links: list[Link] = []
+        self._networks: list[Network] = []
         self._reports = self.directory("sanitizer")
         self._reports.chmod(0o1777)
         self.env = {
@@ -119,11 +119,11 @@ class Rig:
         self.defer(mailbox.stop)
         return mailbox
 
-    def link(self, target: Port) -> Link:
-        link = Link(self.directory("link"), self.port(target.address), target)
-        self._links.append(link)
-        self.defer(link.close)
-        return link
+    def network(self, target: Port) -> Network:
+        network = Network(self.directory("network"), self.port(target.address), target)
+        self._networks.append(network)
+        self.defer(network.close)
+        return network
 
     def volume(
         self,
@@ -146,9 +146,9 @@ class Rig:
         target.add_lun(DATA_LUN, backing, image.block_size, **params)
         if served:
             target.add_mailbox(MAILBOX_LUN, served)
-        link = self.link(target.port)
-        link.shape(rtt_us)
-        return Volume(image, target, link, served)
+        network = self.network(target.port)
+        network.shape(rtt_us)
+        return Volume(image, target, network, served)
 
     def disk(self, image: Image | None = None, *options: str) -> Path:
         """The root of `image` on a disk that the kernel attached: a directory source.
@@ -181,7 +181,7 @@ class Rig:
     def logs(self) -> str:
         """The end of each log that the rig's programs wrote."""
         paths = list(self.path.glob("*.log"))
-        for kind in ("mailbox", "process", "link", "legacy"):
+        for kind in ("mailbox", "process", "network", "legacy"):
             paths += sorted(self.path.glob(f"{kind}-*/*.log"))
         tails = {path: path.read_text(errors="replace")[-4000:] for path in paths}
         return "".join(f"--- {path}\n{tail}" for path, tail in tails.items() if tail)
@@ -198,10 +198,10 @@ class Rig:
 
     def _unmount_politely(self) -> None:
         """Lets healthy daemons exit by themselves, which is when leaks are reported."""
-        for link in self._links:
+        for network in self._networks:
             with contextlib.suppress(LabError, OSError):
-                link.resume()
-                link.shape(0)
+                network.resume()
+                network.shape(0)
         for mount in reversed(self._mounts):
             if mount.mounted and mounts_under(mount.path):
                 with contextlib.suppress(LabError):

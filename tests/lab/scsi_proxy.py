@@ -79,9 +79,9 @@ def _parse_command(header: bytearray, data: bytearray) -> Command:
 def _receive(source: socket.socket, length: int) -> bytearray:
     data = bytearray()
     while len(data) < length:
-        if not (piece := source.recv(length - len(data))):
+        if not (chunk := source.recv(length - len(data))):
             raise ConnectionResetError
-        data += piece
+        data += chunk
     return data
 
 
@@ -111,7 +111,7 @@ class ScsiProxy:
     def __init__(self, rig: Rig, volume: Volume) -> None:
         self.rule: Callable[[Command], Refusal | None] = lambda _: None
         self.commands: list[Command] = []
-        self._upstream = (volume.link.port.address, volume.link.port.number)
+        self._upstream = (volume.network.port.address, volume.network.port.number)
         self.port = rig.port()
         self.url = volume.target.url(DATA_LUN, through=self.port)
         self._listener = socket.create_server((self.port.address, self.port.number))

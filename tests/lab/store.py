@@ -98,8 +98,8 @@ class StorageHost:
 
     def power_off(self, rng: random.Random | None = None) -> None:
         """Leaves a random part of the cache in the image; without `rng`, none of it."""
-        self.volume.link.refuse()
-        self.volume.link.cut()
+        self.volume.network.refuse()
+        self.volume.network.cut()
         self.store.kill()
         self.volume.target.kill()
         if self.volume.mailbox:
@@ -108,10 +108,10 @@ class StorageHost:
             crash.store_some(self.image, crash.split(self.store.events())[1], rng)
 
     def power_on(self, reachable: bool = True) -> None:
-        """If not `reachable`, the network stays down until `volume.link.resume()`."""
+        """If not `reachable`, the network stays down until `volume.network.resume()`."""
         self.store.start()
         if self.volume.mailbox:
             self.volume.mailbox.start()
         self.volume.target.start()
         if reachable:
-            self.volume.link.resume()
+            self.volume.network.resume()

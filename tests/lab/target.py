@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.lab.host import Port, abort_mounts_under
-from tests.lab.processes import BUILD, Argument, LabError, Process, Result, run
+from tests.lab.processes import BUILD, Argument, LabError, Process, Result, run, wait_for
 
 # With tgt's defaults, every write over 8 KiB takes a second round trip.
 LARGE_BURSTS = {
@@ -150,3 +150,9 @@ class Mailbox:
 
     def _is_served(self) -> bool:
         return self.path.exists() and self.path.stat().st_size > 0
+
+
+def remove_when_idle(target: Target, lun: int) -> None:
+    """tgt lets go of a LUN only while it has no command."""
+    removal = ("logicalunit", "delete", "--tid=1", "--lun", lun)
+    wait_for(lambda: target.admin(*removal, check=False).returncode == 0, f"LUN {lun} to be idle")

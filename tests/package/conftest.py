@@ -1,9 +1,9 @@
 from pathlib import Path
 
 import pytest
-from package.steps import packages
 
 from tests.lab import Rig, run
+from tests.lab.packages import packages
 
 
 @pytest.fixture

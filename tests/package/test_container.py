@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from checkout import CHECKOUT
-from networks import STORAGE_HOST, as_storage_host
-from scribble import ORIGINAL, WRITES, expected, scribble
 
 from tests.lab import Process, Rig, Volume, run, wait_for
+from tests.lab.checkout import CHECKOUT
 from tests.lab.host import mounts_under
+from tests.lab.manual import STORAGE_HOST, as_storage_host
+from tests.lab.scribble import ORIGINAL, WRITES, expected, scribble
 
 
 def documented_capabilities() -> set[str]:

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import pytest
-from checkout import CHECKOUT
-from package.steps import assert_main_job_runs, packages
 
 from tests.lab import Rig, run
+from tests.lab.checkout import CHECKOUT
+from tests.lab.packages import assert_main_job_runs, packages
 
 
 @pytest.mark.timeout(600)

@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 
 import pytest
-from checkout import CHECKOUT
 
 from tests.lab import Rig, run
+from tests.lab.checkout import CHECKOUT
 
 OPTIONS = set(
     re.findall(

@@ -4,10 +4,10 @@ import os
 import shutil
 
 import pytest
-from checkout import CHECKOUT
-from package.steps import assert_main_job_runs, files_under
 
 from tests.lab import Rig, run
+from tests.lab.checkout import CHECKOUT
+from tests.lab.packages import assert_main_job_runs, files_under
 
 
 @pytest.mark.timeout(900)

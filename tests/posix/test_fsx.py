@@ -3,7 +3,7 @@
 import pytest
 
 from tests.lab import run
-from tests.posix.stack import BOTH_MODES, OLD_KERNEL, PLAIN, Setup, Stack
+from tests.lab.stack import BOTH_MODES, OLD_KERNEL, PLAIN, Setup, Stack
 
 WEIGHTS = """
 [weights]

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.lab import run
-from tests.posix.stack import BOTH_MODES, Setup, Stack
+from tests.lab.stack import BOTH_MODES, Setup, Stack
 
 CONFIGURATION = """
 [features]

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.lab import MIB, run
-from tests.posix.stack import BOTH_MODES, PLAIN, Setup, Stack
-from tests.posix.system import Child
+from tests.lab.stack import BOTH_MODES, PLAIN, Setup, Stack
+from tests.lab.system import Child
 
 SETUPS = [*PLAIN, *BOTH_MODES, Setup("ext4", "directory"), Setup("xfs", "stock")]
 every_setup = pytest.mark.parametrize("setup", SETUPS, ids=str)

@@ -12,9 +12,9 @@ import pytest
 from hypothesis import HealthCheck, Phase
 from hypothesis.stateful import run_state_machine_as_test
 
-from tests.posix.machine import Files
-from tests.posix.stack import Setup, Stack
-from tests.posix.system import KERNEL
+from tests.lab.random_operations import Files
+from tests.lab.stack import Setup, Stack
+from tests.lab.system import KERNEL
 
 SEED = int(os.environ.get("BASS_SEED", "0"))
 # Hypothesis keeps its first fifteen or so examples tiny.

@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from vm.guest import BUILD, KERNELS, SHARED, Guest
 
 from tests.lab import Rig
+from tests.lab.guest import BUILD, KERNELS, SHARED, Guest
 
 TESTS = Path(__file__).parents[1]
 
@@ -20,7 +20,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 def guest(request: pytest.FixtureRequest, rig: Rig) -> Iterator[Guest]:
     """Running without systemd, with both packages installed and nothing else of the checkout."""
     packages = (BUILD / "deb").glob("*.deb")
-    guest = Guest(request.param, rig.directory("guest"), [*packages, TESTS / "scribble.py"])
+    guest = Guest(request.param, rig.directory("guest"), [*packages, TESTS / "lab/scribble.py"])
     rig.defer(guest.kill)
     guest.boot(systemd=False)
     guest.run(f"dpkg -i {SHARED}/*.deb; ln -s {SHARED}/scribble.py /usr/local/bin/scribble")

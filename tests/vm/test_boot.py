@@ -1,20 +1,19 @@
 """Volumes come up at boot, go down in order, and keep what was synced when the power goes."""
 
-from scribble import expected
-from vm.guest import HOST_ADDRESS, Guest
-from vm.steps import (
+from tests.lab import Rig, Volume, run
+from tests.lab.guest import HOST_ADDRESS, Guest
+from tests.lab.guest_volumes import (
     add_database,
     assert_scribbled,
     configure,
-    recipe,
     stats,
     status,
     unit_state,
     url,
     volume_with_file,
 )
-
-from tests.lab import Rig, Volume, run
+from tests.lab.manual import recipe
+from tests.lab.scribble import expected
 
 
 def add_to_fstab(guest: Guest, source: str, name: str, fs: str, options: str) -> None:
@@ -22,7 +21,7 @@ def add_to_fstab(guest: Guest, source: str, name: str, fs: str, options: str) ->
 
 
 def attach_with_open_iscsi(guest: Guest, volume: Volume, name: str) -> None:
-    node = f"iscsiadm -m node -T {volume.target.iqn} -p {HOST_ADDRESS}:{volume.link.port.number}"
+    node = f"iscsiadm -m node -T {volume.target.iqn} -p {HOST_ADDRESS}:{volume.network.port.number}"
     guest.run(
         f"""
         {node} -o new

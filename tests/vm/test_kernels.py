@@ -1,11 +1,18 @@
 """Each kernel gets the fast paths that it can have, and `status` names the ones that it cannot."""
 
 import pytest
-from scribble import PAGE_SIZE, WRITE_SIZE, WRITES, expected
-from vm.guest import Guest
-from vm.steps import assert_scribbled, await_mailbox, stats, status, url, volume_with_file
 
 from tests.lab import Rig
+from tests.lab.guest import Guest
+from tests.lab.guest_volumes import (
+    assert_scribbled,
+    await_mailbox,
+    stats,
+    status,
+    url,
+    volume_with_file,
+)
+from tests.lab.scribble import PAGE_SIZE, WRITE_SIZE, WRITES, expected
 
 MISSING = {"6.1": {"passthrough", "patch", "syncfs"}, "6.12": {"syncfs"}}
 
@@ -19,9 +26,9 @@ def test_fast_paths(rig: Rig, guest: Guest, fs: str) -> None:
         await_mailbox(guest)
 
     def bytes_per_write(seed: int) -> float:
-        before = volume.link.traffic()
+        before = volume.network.traffic()
         guest.run(f"scribble /srv/data/f {seed} --sync")
-        return (volume.link.traffic() - before).total / WRITES
+        return (volume.network.traffic() - before).total / WRITES
 
     verdict = guest.attempt(f"bassctl check {url(volume)} -o idmap")
     assert (

@@ -2,8 +2,8 @@
 
 import json
 
-from vm.guest import Guest
-from vm.steps import assert_scribbled, status
+from tests.lab.guest import Guest
+from tests.lab.guest_volumes import assert_scribbled, status
 
 TARGET = "iqn.2026-01.com.example:data"
 EXPORT = f"""

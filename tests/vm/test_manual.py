@@ -1,8 +1,10 @@
 """The manual's commands, as they stand. The guest is its own storage host."""
 
 import pytest
-from vm.guest import Guest
-from vm.steps import assert_scribbled, await_mailbox, recipe, stats, status, unit_state
+
+from tests.lab.guest import Guest
+from tests.lab.guest_volumes import assert_scribbled, await_mailbox, stats, status, unit_state
+from tests.lab.manual import recipe
 
 TARGET = "iqn.2026-01.com.example:data"
 LIO_GROUP = f"/sys/kernel/config/target/iscsi/{TARGET}/tpgt_1"

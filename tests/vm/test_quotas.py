@@ -1,8 +1,7 @@
 """Quotas bind a user as they do below. This runs in a guest, as not every kernel has them."""
 
-from vm.guest import BUILD, SHARED, Guest
-
 from tests.lab import MIB, Rig
+from tests.lab.guest import BUILD, SHARED, Guest
 
 MKFS = ("mkfs.ext4 -qF -b4096 -O quota", "mkfs.xfs -qf")
 USER = "setpriv --reuid=5001 --regid=5001 --clear-groups"

@@ -1,9 +1,10 @@
 """The units and packages under a running systemd."""
 
 import pytest
-from scribble import expected
-from vm.guest import SHARED, Guest
-from vm.steps import (
+
+from tests.lab import Rig, wait_for
+from tests.lab.guest import SHARED, Guest
+from tests.lab.guest_volumes import (
     add_database,
     assert_scribbled,
     configure,
@@ -12,8 +13,7 @@ from vm.steps import (
     url,
     volume_with_file,
 )
-
-from tests.lab import Rig, wait_for
+from tests.lab.scribble import expected
 
 
 def is_mounted(guest: Guest, path: str) -> bool:
@@ -74,11 +74,11 @@ def test_life_of_a_volume(rig: Rig, guest: Guest) -> None:
     add_database(guest)
 
     # The target is late.
-    volume.link.refuse()
+    volume.network.refuse()
     guest.restart_with_systemd()
     guest.attempt("systemctl is-system-running --wait")
     assert unit_state(guest, "mariadb") == "inactive"
-    volume.link.resume()
+    volume.network.resume()
     wait_for(lambda: unit_state(guest, "bass@data") == "active", "the volume", 120)
     guest.run("systemctl start bass mariadb")
 

@@ -13,7 +13,7 @@ SMALL_MEMORY = (f"memory={MEMORY_MIB}M",)
 WITHIN_MEMORY = Goal("peak_mib", "at most", MEMORY_MIB + 64)
 
 
-def slow_link(name: str, title: str, workload: Workload) -> Case:
+def slow_network(name: str, title: str, workload: Workload) -> Case:
     return Case(
         name,
         f"{title}, 10 times `memory`, at 50 MB/s",
@@ -36,12 +36,12 @@ MEMORY = Experiment(
             runs=1,
             options=SMALL_MEMORY,
         ),
-        slow_link(
+        slow_network(
             "slow-partial",
             "Cold writes of 2,560 bytes",
             LoadBesideReader(count=131_072, size=2560, short_count=SHORT_COUNT),
         ),
-        slow_link(
+        slow_network(
             "slow-stream",
             "A new file",
             LoadBesideReader(count=320, size=MIB, sequential=True, exists=False),

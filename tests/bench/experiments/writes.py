@@ -6,7 +6,7 @@ from tests.lab import KIB, MIB
 
 SHORT_COUNT = 3000
 EBPF_ALONE = "bass,diff=off,compress=off"
-UNTRIMMED = "bass,bpf=off,diff=off,compress=off"
+NO_DELTAS = "bass,bpf=off,diff=off,compress=off"
 
 
 def cold_writes(size: int, count: int = 100_000, align: int = 1) -> Load:
@@ -105,8 +105,8 @@ PATTERNS = Experiment(
             "2,000 cached writes of 100 bytes",
             Load(count=2000, size=100, file_bytes=64 * MIB, cached=True),
             contenders=("legacy", "bass", EBPF_ALONE),
-            once=("bass,bpf=off", UNTRIMMED, "bass-stock"),
-            goals=(bytes_each(250, EBPF_ALONE), Goal("bytes", "at least", PAGE, UNTRIMMED)),
+            once=("bass,bpf=off", NO_DELTAS, "bass-stock"),
+            goals=(bytes_each(250, EBPF_ALONE), Goal("bytes", "at least", PAGE, NO_DELTAS)),
             paper="1.57× at 256 bytes",
         ),
     ],

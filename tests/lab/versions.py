@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-
-from checkout import CHECKOUT
+from typing import Any
 
 from tests.lab import BUILD, Mount, Rig
 from tests.lab.bass import Bassctl
+from tests.lab.checkout import CHECKOUT
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,12 @@ class Version:
     def bassctl(self, rig: Rig) -> Bassctl:
         return Bassctl(rig.env, build=self.build)
 
-    def mount(self, rig: Rig, *arguments, **options) -> Mount:
+    def mount(self, rig: Rig, *arguments: Any, **options: Any) -> Mount:
         mount = rig.mount(*arguments, build=self.build, **options)
         assert {program_of(pid) for pid in mount.pids} == {self.build / "bassd"}
         return mount
 
-    def find(self, pattern: str, files: str) -> list:
+    def find(self, pattern: str, files: str) -> list[Any]:
         """What matches in the files of the tree that the globs in `files` name; never nothing."""
         paths = (path for glob in files.split() for path in self.tree.glob(glob))
         text = "\n".join(path.read_text() for path in paths)

@@ -26,12 +26,12 @@ PUNCH_HOLE = 0x02 | KEEP_SIZE
 MS_SYNC = 4
 FAN_MARK_INODE, FAN_MARK_MOUNT, FAN_MARK_FILESYSTEM = 0, 0x10, 0x100
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = c_long
-_libc.mmap.argtypes = (c_void_p, c_size_t, c_int, c_int, c_int, c_long)
-_libc.munmap.argtypes = (c_void_p, c_size_t)
-_libc.msync.argtypes = (c_void_p, c_size_t, c_int)
-_libc.fallocate.argtypes = (c_int, c_int, c_long, c_long)
+libc = ctypes.CDLL(None, use_errno=True)
+libc.mmap.restype = c_long
+libc.mmap.argtypes = (c_void_p, c_size_t, c_int, c_int, c_int, c_long)
+libc.munmap.argtypes = (c_void_p, c_size_t)
+libc.msync.argtypes = (c_void_p, c_size_t, c_int)
+libc.fallocate.argtypes = (c_int, c_int, c_long, c_long)
 
 
 def _checked(result: int) -> int:
@@ -45,40 +45,40 @@ def outcome(call: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return call(*arguments)
     except OSError as error:
-        return errno.errorcode[error.errno]
+        return errno.errorcode[error.errno or 0]
 
 
 def fallocate(descriptor: int, mode: int, offset: int, length: int) -> None:
-    _checked(_libc.fallocate(descriptor, mode, offset, length))
+    _checked(libc.fallocate(descriptor, mode, offset, length))
 
 
 def rename(old: Path, new: Path, flags: int) -> None:
-    _checked(_libc.renameat2(AT_FDCWD, bytes(old), AT_FDCWD, bytes(new), flags))
+    _checked(libc.renameat2(AT_FDCWD, bytes(old), AT_FDCWD, bytes(new), flags))
 
 
 def syncfs(descriptor: int) -> None:
-    _checked(_libc.syncfs(descriptor))
+    _checked(libc.syncfs(descriptor))
 
 
 def write_range_back(descriptor: int) -> None:
     """sync_file_range of the whole file, with all three flags."""
-    _checked(_libc.sync_file_range(descriptor, c_long(0), c_long(0), 7))
+    _checked(libc.sync_file_range(descriptor, c_long(0), c_long(0), 7))
 
 
 def statx_attributes(path: Path) -> tuple[int, int]:
     """The attributes that are set, and those that the file system says it supports."""
     force_sync, every_field = 0x2000, 0xFFF
     status = ctypes.create_string_buffer(256)
-    _checked(_libc.statx(AT_FDCWD, bytes(path), force_sync, every_field, status))
+    _checked(libc.statx(AT_FDCWD, bytes(path), force_sync, every_field, status))
     return struct.unpack_from("8xQ40xQ", status)
 
 
 def watch_with_handles(path: Path, scope: int) -> int:
     """A fanotify descriptor that reports writes with file handles. Reading it does not wait."""
     nonblocking, report_handles, add, modify = 0x2, 0x200, 0x1, c_uint64(0x2)
-    group = _checked(_libc.fanotify_init(nonblocking | report_handles, os.O_RDONLY))
+    group = _checked(libc.fanotify_init(nonblocking | report_handles, os.O_RDONLY))
     try:
-        _checked(_libc.fanotify_mark(group, add | scope, modify, AT_FDCWD, bytes(path)))
+        _checked(libc.fanotify_mark(group, add | scope, modify, AT_FDCWD, bytes(path)))
     except OSError:
         os.close(group)
         raise
@@ -89,10 +89,10 @@ def watch_with_handles(path: Path, scope: int) -> int:
 def _idmapped(directory: Path, user_namespace: int) -> Iterator[int]:
     """An idmapped mount of the directory, which is attached nowhere."""
     clone, empty_path, idmap = 0x1, 0x1000, 0x100000
-    mount = _checked(_libc.open_tree(AT_FDCWD, bytes(directory), clone | os.O_CLOEXEC))
+    mount = _checked(libc.open_tree(AT_FDCWD, bytes(directory), clone | os.O_CLOEXEC))
     try:
         change = struct.pack("4Q", idmap, 0, 0, user_namespace)
-        _checked(_libc.mount_setattr(mount, b"", empty_path, change, c_size_t(len(change))))
+        _checked(libc.mount_setattr(mount, b"", empty_path, change, c_size_t(len(change))))
         yield mount
     finally:
         os.close(mount)
@@ -106,13 +106,13 @@ def owner_through_idmap(directory: Path, user_namespace: int) -> int:
 def mount_idmapped(directory: Path, at: Path, user_namespace: int) -> None:
     from_empty_path = 0x4
     with _idmapped(directory, user_namespace) as mount:
-        _checked(_libc.move_mount(mount, b"", AT_FDCWD, bytes(at), from_empty_path))
+        _checked(libc.move_mount(mount, b"", AT_FDCWD, bytes(at), from_empty_path))
 
 
 def read_entries(descriptor: int, size: int) -> list[tuple[str, int]]:
     """One getdents64. With each name comes the position after it, as telldir gives it."""
     buffer = ctypes.create_string_buffer(size)
-    length = _checked(_libc.getdents64(descriptor, buffer, size))
+    length = _checked(libc.getdents64(descriptor, buffer, size))
     records, entries, at = buffer.raw, [], 0
     while at < length:
         position, record_length = struct.unpack_from("qH", records, at + 8)
@@ -141,7 +141,7 @@ class Mapping:
     ) -> None:
         protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
         self.length = length
-        self._address = _checked(_libc.mmap(None, length, protection, flags, descriptor, 0))
+        self._address = _checked(libc.mmap(None, length, protection, flags, descriptor, 0))
 
     def __enter__(self) -> "Mapping":
         return self
@@ -158,10 +158,10 @@ class Mapping:
         ctypes.memmove(self._address + offset, data, len(data))
 
     def sync(self) -> None:
-        _checked(_libc.msync(self._address, self.length, MS_SYNC))
+        _checked(libc.msync(self._address, self.length, MS_SYNC))
 
     def close(self) -> None:
-        _checked(_libc.munmap(self._address, self.length))
+        _checked(libc.munmap(self._address, self.length))
 
 
 class Child:
@@ -174,7 +174,7 @@ class Child:
             return
         try:
             try:
-                answer = (outcome(call), None)
+                answer: tuple[Any, str | None] = (outcome(call), None)
             except BaseException:
                 answer = (None, traceback.format_exc())
             pickle.dump(answer, self._answer)

@@ -1,8 +1,8 @@
 /*
- * A slow, breakable network on loopback: link ADDRESS PORT TARGET_PORT
+ * A slow, breakable network on loopback: network ADDRESS PORT TARGET_PORT
  *
  * It obeys one command a line on standard input, answers each with the bytes forwarded to the
- * target and from it, and exits when the input ends. tests/lab/link.py describes the commands.
+ * target and from it, and exits when the input ends. tests/lab/network.py describes the commands.
  */
 #include <errno.h>
 #include <glib.h>
@@ -52,7 +52,7 @@ struct connection {
     struct flow flows[DIRECTIONS];
 };
 
-struct link {
+struct network {
     int listener;
     bool refusing;
     struct addrinfo *target;
@@ -67,7 +67,7 @@ struct link {
 static void require(bool condition, const char *what)
 {
     if (!condition) {
-        fprintf(stderr, "link: %s: %s\n", what, strerror(errno));
+        fprintf(stderr, "network: %s: %s\n", what, strerror(errno));
         exit(1);
     }
 }
@@ -98,18 +98,18 @@ static void close_connection(struct connection *connection, bool reset)
     *connection = (struct connection){0};
 }
 
-static void accept_connection(struct link *link)
+static void accept_connection(struct network *network)
 {
-    AUTO_CLOSE int initiator = accept(link->listener, NULL, NULL);
-    AUTO_CLOSE int target = socket(link->target->ai_family, SOCK_STREAM, 0);
+    AUTO_CLOSE int initiator = accept(network->listener, NULL, NULL);
+    AUTO_CLOSE int target = socket(network->target->ai_family, SOCK_STREAM, 0);
 
     if (initiator < 0 || target < 0 ||
-        connect(target, link->target->ai_addr, link->target->ai_addrlen) < 0)
+        connect(target, network->target->ai_addr, network->target->ai_addrlen) < 0)
         return;
     enable(initiator, IPPROTO_TCP, TCP_NODELAY);
     enable(target, IPPROTO_TCP, TCP_NODELAY);
     for (int i = 0; i < MAX_CONNECTIONS; i++) {
-        struct connection *connection = &link->connections[i];
+        struct connection *connection = &network->connections[i];
         if (!connection->open) {
             connection->open = true;
             connection->flows[TO_TARGET].fd = take_fd(&initiator);
@@ -120,19 +120,19 @@ static void accept_connection(struct link *link)
 }
 
 /* Replies bear the whole round trip: the ends cannot tell, and one timer errs less than two. */
-static uint64_t arrival_us(struct link *link, enum direction way, size_t length)
+static uint64_t arrival_us(struct network *network, enum direction way, size_t length)
 {
     double sent_us = (double)now_us();
 
-    if (link->bytes_per_second) {
-        sent_us = MAX(sent_us, link->busy_until_us[way]) +
-                  (double)length * US_PER_SECOND / (double)link->bytes_per_second;
-        link->busy_until_us[way] = sent_us;
+    if (network->bytes_per_second) {
+        sent_us = MAX(sent_us, network->busy_until_us[way]) +
+                  (double)length * US_PER_SECOND / (double)network->bytes_per_second;
+        network->busy_until_us[way] = sent_us;
     }
-    return (uint64_t)sent_us + (way == FROM_TARGET ? link->round_trip_us : 0);
+    return (uint64_t)sent_us + (way == FROM_TARGET ? network->round_trip_us : 0);
 }
 
-static void receive(struct link *link, struct flow *flow, enum direction way)
+static void receive(struct network *network, struct flow *flow, enum direction way)
 {
     static char buffer[READ_BYTES];
     ssize_t got = recv(flow->fd, buffer, sizeof(buffer), MSG_DONTWAIT);
@@ -141,7 +141,7 @@ static void receive(struct link *link, struct flow *flow, enum direction way)
         return;
     size_t length = got < 0 ? 0 : got;
     struct chunk *chunk = g_malloc(sizeof(*chunk) + length);
-    *chunk = (struct chunk){.due_us = arrival_us(link, way, length), .length = length};
+    *chunk = (struct chunk){.due_us = arrival_us(network, way, length), .length = length};
     memcpy(chunk->bytes, buffer, length);
     g_queue_push_tail(&flow->chunks, chunk);
     flow->queued_bytes += length;
@@ -149,14 +149,14 @@ static void receive(struct link *link, struct flow *flow, enum direction way)
 }
 
 /* Sends what is due, and returns when to come back. */
-static uint64_t deliver(struct link *link, struct connection *connection, enum direction way)
+static uint64_t deliver(struct network *network, struct connection *connection, enum direction way)
 {
     struct flow *flow = &connection->flows[way];
     struct chunk *chunk;
 
     flow->receiver_full = false;
-    while (!link->stalled[way] && (chunk = g_queue_peek_head(&flow->chunks))) {
-        uint64_t wake_us = chunk->due_us - (uint64_t)link->lateness_us;
+    while (!network->stalled[way] && (chunk = g_queue_peek_head(&flow->chunks))) {
+        uint64_t wake_us = chunk->due_us - (uint64_t)network->lateness_us;
         if (wake_us > now_us())
             return wake_us;
 
@@ -168,7 +168,7 @@ static uint64_t deliver(struct link *link, struct connection *connection, enum d
                 close_connection(connection, false);
             break;
         }
-        link->forwarded[way] += sent;
+        network->forwarded[way] += sent;
         flow->queued_bytes -= sent;
         chunk->sent += sent;
         if (chunk->sent == chunk->length)
@@ -177,17 +177,17 @@ static uint64_t deliver(struct link *link, struct connection *connection, enum d
     return NEVER;
 }
 
-static void set_refusing(struct link *link, bool refusing)
+static void set_refusing(struct network *network, bool refusing)
 {
     /* The socket stays bound, so that nobody else takes the port. */
     if (refusing)
-        shutdown(link->listener, SHUT_RD);
+        shutdown(network->listener, SHUT_RD);
     else
-        require(listen(link->listener, MAX_CONNECTIONS) == 0, "listen");
-    link->refusing = refusing;
+        require(listen(network->listener, MAX_CONNECTIONS) == 0, "listen");
+    network->refusing = refusing;
 }
 
-static bool obey_command(struct link *link)
+static bool obey_command(struct network *network)
 {
     char line[128], name[16];
     uint64_t first, second;
@@ -198,24 +198,26 @@ static bool obey_command(struct link *link)
     require(sscanf(line, "%15s %" SCNu64 " %" SCNu64, name, &first, &second) == 3, line);
 
     if (strcmp(name, "shape") == 0) {
-        link->round_trip_us = first;
-        link->bytes_per_second = second;
+        network->round_trip_us = first;
+        network->bytes_per_second = second;
     } else if (strcmp(name, "stall") == 0) {
-        link->stalled[TO_TARGET] = first;
-        link->stalled[FROM_TARGET] = second;
+        network->stalled[TO_TARGET] = first;
+        network->stalled[FROM_TARGET] = second;
     } else if (strcmp(name, "refuse") == 0) {
-        set_refusing(link, first);
+        set_refusing(network, first);
     } else if (strcmp(name, "cut") == 0) {
         for (int i = 0; i < MAX_CONNECTIONS; i++)
-            close_connection(&link->connections[i], true);
+            close_connection(&network->connections[i], true);
     } else {
         require(strcmp(name, "count") == 0, line);
     }
-    printf("%" PRIu64 " %" PRIu64 "\n", link->forwarded[TO_TARGET], link->forwarded[FROM_TARGET]);
+    printf("%" PRIu64 " %" PRIu64 "\n", network->forwarded[TO_TARGET],
+           network->forwarded[FROM_TARGET]);
     return fflush(stdout) == 0;
 }
 
-static void wait_for_events(struct link *link, struct pollfd *fds, nfds_t count, uint64_t wake_us)
+static void wait_for_events(struct network *network, struct pollfd *fds, nfds_t count,
+                            uint64_t wake_us)
 {
     uint64_t now = now_us();
     uint64_t wait_us = wake_us > now ? wake_us - now : 0;
@@ -223,7 +225,7 @@ static void wait_for_events(struct link *link, struct pollfd *fds, nfds_t count,
 
     if (ppoll(fds, count, wake_us == NEVER ? NULL : &timeout, NULL) == 0 && wait_us > 0) {
         uint64_t late_us = now_us() - wake_us;
-        link->lateness_us += ((double)MIN(late_us, MAX_LATENESS_US) - link->lateness_us) / 32;
+        network->lateness_us += ((double)MIN(late_us, MAX_LATENESS_US) - network->lateness_us) / 32;
     }
 }
 
@@ -235,20 +237,20 @@ static struct pollfd interest(const struct connection *connection, enum directio
     return (struct pollfd){.fd = connection->open && events ? flow->fd : -1, .events = events};
 }
 
-static bool serve_once(struct link *link)
+static bool serve_once(struct network *network)
 {
     struct pollfd fds[2 + DIRECTIONS * MAX_CONNECTIONS] = {
         {.fd = STDIN_FILENO, .events = POLLIN},
-        {.fd = link->refusing ? -1 : link->listener, .events = POLLIN},
+        {.fd = network->refusing ? -1 : network->listener, .events = POLLIN},
     };
     struct pollfd *sockets = fds + 2;
     uint64_t wake_us = NEVER;
     int count = 0;
 
     for (int i = 0; i < MAX_CONNECTIONS; i++) {
-        struct connection *connection = &link->connections[i];
+        struct connection *connection = &network->connections[i];
         for (int way = 0; way < DIRECTIONS; way++) {
-            uint64_t next_us = deliver(link, connection, way);
+            uint64_t next_us = deliver(network, connection, way);
             wake_us = MIN(wake_us, next_us);
         }
         for (int way = 0; way < DIRECTIONS; way++)
@@ -256,37 +258,38 @@ static bool serve_once(struct link *link)
         if (connection->open)
             count = DIRECTIONS * (i + 1);
     }
-    wait_for_events(link, fds, 2 + count, wake_us);
+    wait_for_events(network, fds, 2 + count, wake_us);
 
     for (int i = 0; i < count; i++)
         if ((sockets[i].events & POLLIN) && (sockets[i].revents & ~POLLOUT))
-            receive(link, &link->connections[i / DIRECTIONS].flows[i % DIRECTIONS], i % DIRECTIONS);
+            receive(network, &network->connections[i / DIRECTIONS].flows[i % DIRECTIONS],
+                    i % DIRECTIONS);
     if (fds[1].revents)
-        accept_connection(link);
-    return !fds[0].revents || obey_command(link);
+        accept_connection(network);
+    return !fds[0].revents || obey_command(network);
 }
 
 int main(int argc, char **argv)
 {
-    static struct link link;
+    static struct network network;
 
     if (argc != 4) {
-        fputs("usage: link ADDRESS PORT TARGET_PORT\n", stderr);
+        fputs("usage: network ADDRESS PORT TARGET_PORT\n", stderr);
         return 2;
     }
     prctl(PR_SET_TIMERSLACK, 1);
     setvbuf(stdin, NULL, _IONBF, 0);
 
     struct addrinfo *address = resolve(argv[1], argv[2]);
-    link.target = resolve(argv[1], argv[3]);
-    link.listener = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK, 0);
-    require(link.listener >= 0, "socket");
-    enable(link.listener, SOL_SOCKET, SO_REUSEADDR);
-    require(bind(link.listener, address->ai_addr, address->ai_addrlen) == 0, "bind");
+    network.target = resolve(argv[1], argv[3]);
+    network.listener = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    require(network.listener >= 0, "socket");
+    enable(network.listener, SOL_SOCKET, SO_REUSEADDR);
+    require(bind(network.listener, address->ai_addr, address->ai_addrlen) == 0, "bind");
     freeaddrinfo(address);
-    set_refusing(&link, false);
+    set_refusing(&network, false);
 
-    while (serve_once(&link))
+    while (serve_once(&network))
         continue;
     return 0;
 }

@@ -1,4 +1,4 @@
-"""boot.py ROOT stands in for init, in new mount and PID namespaces. All goes when it does."""
+"""fresh_init.py ROOT stands in for init in new mount and PID namespaces, which end with it."""
 
 import ctypes
 import os

@@ -12,10 +12,10 @@ from pathlib import Path
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from tests.posix import system, twins
-from tests.posix.stack import Stack
-from tests.posix.system import PAGE, Mapping
-from tests.posix.twins import Comparison, Twin
+from tests.lab import system, twins
+from tests.lab.stack import Stack
+from tests.lab.system import PAGE, Mapping
+from tests.lab.twins import Comparison, Twin
 
 PAGES = 48
 SPAN = PAGES * PAGE

@@ -1,26 +1,18 @@
 """A fresh Debian with nothing but apt, make and a copy of the checkout."""
 
 import os
-import re
 import signal
 import sys
 from pathlib import Path
 
-from checkout import CHECKOUT, copy_checkout
-
 from tests.lab import Process, Rig, run
+from tests.lab.checkout import CHECKOUT, copy_checkout
 from tests.lab.processes import Argument, Result
 
 ARCHIVE = CHECKOUT / "build/fresh-root.tar"
 CLONE = "root/bass"
 ENVIRONMENT = ("PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root")
 PROXIES = [f"{name}={value}" for name, value in os.environ.items() if name.endswith("_proxy")]
-
-
-def readme_blocks() -> list[list[str]]:
-    """The lines of each block of commands."""
-    blocks = re.findall(r"^```sh\n(.*?)^```", (CHECKOUT / "README.md").read_text(), re.M | re.S)
-    return [block.splitlines() for block in blocks]
 
 
 def first_child(pid: int) -> int:
@@ -46,7 +38,7 @@ class FreshMachine:
     def boot(self) -> None:
         """It keeps what is mounted under `root` by now."""
         namespaces = ("unshare", "--mount", "--pid", "--kill-child")
-        boot = (sys.executable, Path(__file__).with_name("boot.py"), self.root)
+        boot = (sys.executable, Path(__file__).with_name("fresh_init.py"), self.root)
         holder = self._rig.spawn(*namespaces, *boot)
         holder.wait_until(lambda: "ready" in holder.output(), "the machine")
         self._init = first_child(holder.pid)

@@ -1,36 +1,26 @@
 """What is left out of a write is really at the target (safety rule 2)."""
 
 import pytest
-from faults.support import (
-    AT,
-    BLOCK,
-    LARGE,
-    attached,
-    blank,
-    changed,
-    in_use,
-    marked,
-    on_both_targets,
-    store_directly,
-    stored,
-)
 
 from tests.lab import MIB
+from tests.lab.contents import BLOCK, blank, changed, marked, store_directly, stored
+from tests.lab.device import AT, LARGE, attached, in_use
 from tests.lab.scsi_proxy import ScsiProxy
+from tests.lab.stack import on_both_targets
 from tests.lab.store import StorageHost
 
 
 @on_both_targets
-def test_content_known_before_a_discard_is_not_relied_on(rig, mailbox):
+def test_a_block_cached_before_a_discard_is_not_relied_on(rig, mailbox):
     host = StorageHost(rig, blank(rig), mailbox, thin_provisioning=1)
     with attached(rig, host.volume.url) as device:
-        device.write(AT, marked(b"known"))
+        device.write(AT, marked(b"cache"))
         device.sync()
         device.discard(AT, BLOCK)
         assert stored(host.image, AT) == bytes(BLOCK)
-        device.write(AT, changed(marked(b"known")))
+        device.write(AT, changed(marked(b"cache")))
         device.sync()
-        assert stored(host.image, AT) == changed(marked(b"known"))
+        assert stored(host.image, AT) == changed(marked(b"cache"))
 
 
 def test_the_changes_to_one_block_travel_in_one_command(rig):
@@ -38,22 +28,22 @@ def test_the_changes_to_one_block_travel_in_one_command(rig):
     volume = rig.volume(blank(rig), mailbox=False)
     proxy = ScsiProxy(rig, volume)
     with attached(rig, proxy.url) as device:
-        device.write(AT, marked(b"known"))
+        device.write(AT, marked(b"cache"))
         device.sync()
-        device.write(AT, changed(changed(marked(b"known"), 100), 3000))
+        device.write(AT, changed(changed(marked(b"cache"), 100), 3000))
         device.sync()
     assert [len(command.sectors) for command in proxy.seen("write")] == [8, 6]
 
 
-def test_a_block_trimmed_against_the_wrong_base_is_sent_again_whole(rig):
+def test_a_delta_against_the_wrong_base_is_sent_again_whole(rig):
     volume = rig.volume(blank(rig))
     with attached(rig, volume.url) as device:
-        device.write(AT, marked(b"known"))
+        device.write(AT, marked(b"cache"))
         device.sync()
         store_directly(volume.image, AT + 3000, b"behind its back")
-        device.write(AT, changed(marked(b"known")))
+        device.write(AT, changed(marked(b"cache")))
         device.sync()
-        assert stored(volume.image, AT) == changed(marked(b"known"))
+        assert stored(volume.image, AT) == changed(marked(b"cache"))
         assert device.stats()["hint_refusals"] == 1
 
 
@@ -83,7 +73,7 @@ def test_a_sector_that_differs_in_one_byte_is_not_left_out(rig):
             assert stored(volume.image, 2 * AT) == block
 
 
-# Each covers the last sector of the block at 12 MiB. A stream adds nothing to known content.
+# Each covers the last sector of the block at 12 MiB. A stream adds nothing to the block cache.
 OVERWRITES = {
     "block": (12 * MIB, BLOCK),
     "part": (12 * MIB + BLOCK - 512, 512),
@@ -93,16 +83,16 @@ OVERWRITES = {
 
 @on_both_targets
 @pytest.mark.parametrize("overwrite", OVERWRITES)
-def test_content_known_before_an_overwrite_is_not_relied_on(rig, overwrite, mailbox):
+def test_a_block_cached_before_an_overwrite_is_not_relied_on(rig, overwrite, mailbox):
     volume, (start, length) = rig.volume(blank(rig), mailbox=mailbox), OVERWRITES[overwrite]
     between = marked(b"in between", length)
     with in_use(rig, volume.url) as device:
-        device.write(12 * MIB, marked(b"known"))
+        device.write(12 * MIB, marked(b"cache"))
         device.sync()
         for offset in range(0, length, LARGE):
             device.write(start + offset, between[offset : offset + LARGE])
         device.sync()
-        device.write(12 * MIB, changed(marked(b"known")))
+        device.write(12 * MIB, changed(marked(b"cache")))
         device.sync()
-        assert stored(volume.image, 12 * MIB) == changed(marked(b"known"))
+        assert stored(volume.image, 12 * MIB) == changed(marked(b"cache"))
         assert device.stats()["hint_refusals"] == 0

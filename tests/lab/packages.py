@@ -1,12 +1,12 @@
-"""Shared by the tests of what is installed."""
+"""The Debian packages, and a check that installed programs work."""
 
 import json
 from pathlib import Path
-
-from checkout import CHECKOUT
-from scribble import ORIGINAL, WRITE_SIZE, WRITES, expected, scribble
+from typing import Any
 
 from tests.lab import Rig, run, wait_for
+from tests.lab.checkout import CHECKOUT
+from tests.lab.scribble import ORIGINAL, WRITE_SIZE, WRITES, expected, scribble
 
 
 def packages() -> list[Path]:
@@ -33,7 +33,7 @@ def assert_main_job_runs(rig: Rig, sbin: Path) -> None:
     def bassctl(*arguments: str | Path) -> str:
         return run(sbin / "bassctl", *arguments, env=rig.env, cwd="/").stdout
 
-    def status() -> dict:
+    def status() -> Any:
         return json.loads(bassctl("status", mountpoint, "--json"))
 
     bassctl("mount", volume.url, mountpoint)
@@ -41,9 +41,9 @@ def assert_main_job_runs(rig: Rig, sbin: Path) -> None:
     assert status()["features"]["bpf"]["state"] == "on"
     assert {Path(f"/proc/{pid}/exe").readlink() for pid in status()["pids"]} == {sbin / "bassd"}
 
-    before = volume.link.traffic()
+    before = volume.network.traffic()
     scribble(mountpoint / "f", seed=1)
-    assert (volume.link.traffic() - before).total < 10 * WRITE_SIZE * WRITES
+    assert (volume.network.traffic() - before).total < 10 * WRITE_SIZE * WRITES
     assert json.loads(bassctl("stats", mountpoint, "--json"))["waits_avoided"] == WRITES
     bassctl("umount", mountpoint)
 

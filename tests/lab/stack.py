@@ -2,15 +2,15 @@
 
 import contextlib
 import json
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-from tests.lab import Image, Mount, Rig, run, wait_for
+from tests.lab import Image, Mount, Rig, Volume, run, wait_for
 from tests.lab.image import mounted
 
 
@@ -45,6 +45,8 @@ BOTH_MODES = [
 ]
 OLD_KERNEL = Setup("ext4", "stock", "never", old_kernel=True)
 
+on_both_targets = pytest.mark.parametrize("mailbox", [True, False], ids=["mailbox", "stock"])
+
 
 class Stack:
     """`root` is the top of the file system while it is mounted."""
@@ -75,6 +77,7 @@ class Stack:
             self.image.fsck()
 
     def mount(self, absorb: str | None = None) -> None:
+        source: Volume | Path
         if self.volume:
             source = self.volume
         else:
@@ -97,6 +100,7 @@ class Stack:
         if not self.volume:
             yield self._disk
             return
+        assert self.bass
         with mounted(self.bass.status()["device"], self.rig.directory("lower")) as root:
             yield root
 
@@ -147,39 +151,20 @@ class Stack:
     @contextlib.contextmanager
     def absorbing(self) -> Iterator[None]:
         """With absorb=always, fails unless the block has some write held."""
-        expected = self.setup.absorb == "always"
-        before = self.bass.stats()["absorbed_writes"] if expected else 0
+        bass = self.bass if self.setup.absorb == "always" else None
+        before = bass.stats()["absorbed_writes"] if bass else 0
         yield
-        assert not expected or self.bass.stats()["absorbed_writes"] > before, "nothing was held"
+        assert not bass or bass.stats()["absorbed_writes"] > before, "nothing was held"
 
 
-def stack_fixture(setups: Sequence[Setup] = (*PLAIN, *BOTH_MODES)):
+def stack_fixture(setups: Sequence[Setup] = (*PLAIN, *BOTH_MODES)) -> Any:
     """The fixture `stack`, shared by a module's tests.
 
     The plain setups prove that what a test expects is what ext4 and XFS do.
     """
 
-    @pytest.fixture(name="stack", scope="module", params=setups, ids=str)
     def fixture(request: pytest.FixtureRequest, module_rig: Rig) -> Iterator[Stack]:
         with Stack(module_rig, request.param) as stack:
             yield stack
 
-    return fixture
-
-
-@contextlib.contextmanager
-def opened(path: Path, flags: int = os.O_RDWR, mode: int = 0o666) -> Iterator[int]:
-    descriptor = os.open(path, flags, mode)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def store(path: Path, content: bytes, mode: int = 0o666) -> Path:
-    """Makes a file whose blocks are allocated and on the disk."""
-    with opened(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as descriptor:
-        assert os.write(descriptor, content) == len(content)
-        os.fchmod(descriptor, mode)
-        os.fsync(descriptor)
-    return path
+    return pytest.fixture(fixture, name="stack", scope="module", params=setups, ids=str)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tests.posix.system import outcome
+from tests.lab.system import outcome
 
 # Times that a test sets lie before this one, and the clock's lie after it.
 RECENT_NS = 1_500_000_000 * 10**9

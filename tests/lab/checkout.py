@@ -2,11 +2,12 @@
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 from tests.lab import run
 from tests.lab.processes import Argument, Result
 
-CHECKOUT = Path(__file__).resolve().parents[1]
+CHECKOUT = Path(__file__).resolve().parents[2]
 # What the make that runs the tests would hand down to another.
 NO_OUTER_MAKE = ("env", *(f"--unset={name}" for name in ("MAKEFLAGS", "BUILD", "SANITIZE")))
 
@@ -21,5 +22,5 @@ def copy_checkout(copy: Path) -> Path:
     return copy
 
 
-def make(tree: Path, *arguments: Argument, **options) -> Result:
+def make(tree: Path, *arguments: Argument, **options: Any) -> Result:
     return run(*NO_OUTER_MAKE, "make", "--no-print-directory", *arguments, cwd=tree, **options)

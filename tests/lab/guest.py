@@ -1,7 +1,7 @@
 #!/usr/bin/python3
 """A QEMU guest that runs shell scripts. As a program, it runs one with build/'s programs:
 
-tests/vm/guest.py 6.1 'bassctl --version; uname -r' [FILE...]
+tests/lab/guest.py 6.1 'bassctl --version; uname -r' [FILE...]
 """
 
 import argparse

@@ -1,44 +1,14 @@
-"""What the tests of bassctl and bassd share."""
+"""Running bassctl and bassd by hand, and checking how they refuse."""
 
-import contextlib
 import json
 import os
-import random
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tests.lab import BUILD, MIB, Image, Process, Rig
+from tests.lab import BUILD, Mount, Process, Rig
+from tests.lab.background import PATIENCE
 from tests.lab.host import mounts_under
 from tests.lab.processes import Argument, wait_for_exit
-
-COLD = random.Random(1).randbytes(MIB)
-CHANGE = b"changed" * 10
-CHANGE_AT = 300_001
-CHANGED = COLD[:CHANGE_AT] + CHANGE + COLD[CHANGE_AT + len(CHANGE) :]
-
-
-def cold_image(rig: Rig, fs: str = "ext4") -> Image:
-    """An image with one file, named cold."""
-    image = rig.image(fs)
-    image.write_files({"cold": COLD})
-    return image
-
-
-@contextlib.contextmanager
-def changed(root: Path) -> Iterator[int]:
-    """Writes a few bytes to the cold file and keeps it open, so that they stay held."""
-    descriptor = os.open(root / "cold", os.O_RDWR)
-    try:
-        os.pwrite(descriptor, CHANGE, CHANGE_AT)
-        yield descriptor
-    finally:
-        with contextlib.suppress(OSError):
-            os.close(descriptor)
-
-
-def snapshot(rig: Rig, image: Image) -> Image:
-    return image.copy(rig.directory("snapshot") / "lun.img")
 
 
 def refusal(rig: Rig, *arguments: Argument, status: int = 1) -> str:
@@ -59,7 +29,7 @@ def refused_mount(rig: Rig, source: Argument, *options: str, status: int = 1) ->
 
 
 def status_of(rig: Rig, path: Argument) -> dict[str, Any]:
-    return json.loads(rig.bassctl("status", path, "--json", check=False).stdout or "{}")
+    return dict(json.loads(rig.bassctl("status", path, "--json", check=False).stdout or "{}"))
 
 
 def assert_released(rig: Rig, path: Path, pids: list[int]) -> None:
@@ -87,3 +57,12 @@ def credentials_file(rig: Rig, text: str, mode: int = 0o600) -> str:
     path.write_text(text)
     path.chmod(mode)
     return f"credentials={path}"
+
+
+def abandon(rig: Rig, mount: Mount) -> None:
+    """A forced unmount of a live mount whose writes are lost: it works, and says so."""
+    result = rig.bassctl("umount", "--force", mount.path, check=False)
+    assert result.returncode == 1, result.stderr
+    assert "durable" in result.stderr or "lost" in result.stderr, result.stderr
+    assert mounts_under(mount.path) == []
+    assert all(wait_for_exit(pid, PATIENCE) for pid in mount.pids)

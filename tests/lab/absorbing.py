@@ -1,28 +1,22 @@
-"""What the tests of the overlay and of absorbing share."""
+"""Small writes that the overlay holds, and the routes by which they leave."""
 
 import contextlib
-import ctypes
 import json
 import os
-import random
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tests.lab import Mount, Rig, wait_for
-from tests.posix.stack import opened
+from tests.lab.contents import noise
+from tests.lab.files import opened
+from tests.lab.system import PAGE
 
-PAGE = 4096
 KEEP = "max-age=600"  # held bytes then stay until something has a reason to drain them
 METADATA = 8 * PAGE  # what a file system may read at any time, such as its bitmaps
 
-libc = ctypes.CDLL(None, use_errno=True)
 
-
-def noise(length: int, seed: int = 0) -> bytes:
-    return random.Random(seed).randbytes(length)
-
-
-class Twin:
+class CheckedFile:
     """An open file, and what it should contain."""
 
     def __init__(self, descriptor: int, content: bytes) -> None:
@@ -44,12 +38,12 @@ class Twin:
 
 
 @contextlib.contextmanager
-def twin(path: Path, content: bytes) -> Iterator[Twin]:
+def checked_file(path: Path, content: bytes) -> Iterator[CheckedFile]:
     with opened(path) as descriptor:
-        yield Twin(descriptor, content)
+        yield CheckedFile(descriptor, content)
 
 
-def open_files(rig: Rig, mount: Mount) -> dict[str, dict]:
+def open_files(rig: Rig, mount: Mount) -> dict[str, dict[str, Any]]:
     stats = json.loads(rig.bassctl("stats", mount.path, "--json", "--files").stdout)
     return {os.path.relpath(mount.path / file["path"], mount.path): file for file in stats["files"]}
 
@@ -65,7 +59,3 @@ def routes(mount: Mount) -> dict[str, int]:
     stats = mount.stats()
     taken = {route: stats[f"{route}_route_bytes"] for route in ("patch", "sector", "cache")}
     return {route: count for route, count in taken.items() if count}
-
-
-def has_feature(mount: Mount, name: str) -> bool:
-    return mount.status()["features"][name]["state"] == "on"

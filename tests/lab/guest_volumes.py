@@ -1,25 +1,13 @@
-"""What the tests do in a guest, and ask of it."""
+"""Volumes that a QEMU guest mounts: setting them up, and asking about them."""
 
 import hashlib
 import json
-import re
-from pathlib import Path
 from typing import Any
 
-from scribble import ORIGINAL, expected
-from vm.guest import HOST_ADDRESS, Guest
-
 from tests.lab import Rig, Volume, wait_for
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def recipe(page: str, heading: str) -> str:
-    """The commands that the manual gives under a heading."""
-    section = (DOCS / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    blocks = re.findall(r"^```sh\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
-    assert blocks
-    return "".join(blocks)
+from tests.lab.guest import HOST_ADDRESS, Guest
+from tests.lab.manual import recipe
+from tests.lab.scribble import ORIGINAL, expected
 
 
 def volume_with_file(rig: Rig, fs: str = "ext4", **options: Any) -> Volume:
@@ -58,11 +46,11 @@ def add_database(guest: Guest) -> None:
 
 
 def status(guest: Guest, mountpoint: str = "/srv/data") -> dict[str, Any]:
-    return json.loads(guest.attempt(f"bassctl status {mountpoint} --json").output)
+    return dict(json.loads(guest.attempt(f"bassctl status {mountpoint} --json").output))
 
 
 def stats(guest: Guest, mountpoint: str = "/srv/data") -> dict[str, Any]:
-    return json.loads(guest.run(f"bassctl stats {mountpoint} --json"))
+    return dict(json.loads(guest.run(f"bassctl stats {mountpoint} --json")))
 
 
 def unit_state(guest: Guest, unit: str) -> str:
@@ -73,7 +61,7 @@ def await_mailbox(guest: Guest) -> None:
     def in_use() -> bool:
         # It is tested by a write.
         guest.run("date >/srv/data/clock; sync /srv/data/clock")
-        return status(guest)["features"]["mailbox"]["state"] == "on"
+        return bool(status(guest)["features"]["mailbox"]["state"] == "on")
 
     wait_for(in_use, "the mailbox", timeout=120)
 

@@ -1,4 +1,4 @@
-"""The network between initiator and target; tools/link.c does the work."""
+"""The network between initiator and target; tools/network.c does the work."""
 
 import contextlib
 import subprocess
@@ -26,15 +26,15 @@ class Traffic:
         return Traffic(self.sent - earlier.sent, self.received - earlier.received)
 
 
-class Link:
+class Network:
     """Each change has taken effect when its method returns."""
 
     def __init__(self, directory: Path, port: Port, target: Port) -> None:
         self.port = port
         self._lock = threading.Lock()
         self.process = Process(
-            *(tool("link"), port.address, port.number, target.number),
-            log=directory / "link.log",
+            *(tool("network"), port.address, port.number, target.number),
+            log=directory / "network.log",
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -85,5 +85,5 @@ class Link:
             child.stdin.write(f"{name} {first:d} {second:d}\n".encode())
             answer = child.stdout.readline()
         if not answer:
-            raise LabError(f"the link has ended\n{self.process.output()}")
+            raise LabError(f"the network has ended\n{self.process.output()}")
         return Traffic(*map(int, answer.split()))
