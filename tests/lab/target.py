@@ -116,9 +116,12 @@ class Target:
     def _export(self, number: int) -> None:
         lun = self.luns[number]
         store = ("--backing-store", lun.path, "--blocksize", lun.block_size)
-        self.admin("logicalunit", "new", self._tid_flag, "--lun", number, *store)
-        if lun.params:
-            self.update_lun(number, **lun.params)
+        params = dict(lun.params)
+        # tgt takes this one only as it opens the store.
+        flags = ("--bsoflags", flag) if (flag := params.pop("bsoflags", "")) else ()
+        self.admin("logicalunit", "new", self._tid_flag, "--lun", number, *store, *flags)
+        if params:
+            self.update_lun(number, **params)
 
 
 class Mailbox:
