@@ -205,6 +205,8 @@ static int run(struct instance *instance, struct arguments *arguments)
     struct error error;
     if (options_load(&arguments->invocation, &instance->options, &error) < 0)
         return complain(arguments, &error, EXIT_USAGE);
+    /* The volume process inherits this with the fork. */
+    log_debug_enabled = instance->options.log_level == LOG_LEVEL_DEBUG;
     instance->attach_only = arguments->attach;
     instance->option_list = arguments->invocation.list;
     if (prepare(instance, &error) < 0 ||

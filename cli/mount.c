@@ -57,6 +57,7 @@ const struct command mount_command = {
         "  fs-options=OPTION,...     for the file system, such as noatime,discard;\n"
         "                              those of ext4 and XFS may also stand alone\n"
         "  takeover                  take the LUN from a host that has died\n"
+        "  log-level=info|debug      debug logs each step of each request, and is slow\n"
         "  remount                   change ro, nosuid, nodev or noexec of MOUNTPOINT\n"
         "\n"
         "Examples:\n"

@@ -144,6 +144,14 @@ static bool set_uuid(struct options *options, const char *value)
     return g_uuid_string_is_valid(lower) && copy_text(options->uuid, sizeof options->uuid, lower);
 }
 
+static bool set_log_level(struct options *options, const char *value)
+{
+    if (!is_word(value, "info") && !is_word(value, "debug"))
+        return false;
+    options->log_level = is_word(value, "debug") ? LOG_LEVEL_DEBUG : LOG_LEVEL_INFO;
+    return true;
+}
+
 static bool add_fs_options(struct options *options, const char *value)
 {
     g_autofree char *all =
@@ -174,6 +182,7 @@ static const struct key {
     {"partition", "a number from 1 to 256", set_partition, 0},
     {"uuid", "a file system's UUID, as blkid prints it", set_uuid, 0},
     {"fs-options", "mount options such as noatime,discard, 1023 bytes at most", add_fs_options, 0},
+    {"log-level", "info or debug", set_log_level, 0},
     SWITCH("overlay", overlay),
     SWITCH("idmap", idmap),
     SWITCH("bpf", bpf),

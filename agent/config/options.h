@@ -42,6 +42,11 @@ enum absorb_policy {
     ABSORB_GLOBS, /* matching files always; the others as with auto */
 };
 
+enum log_level {
+    LOG_LEVEL_INFO,
+    LOG_LEVEL_DEBUG,
+};
+
 #define MAILBOX_AUTO (-1)
 #define MAILBOX_OFF (-2)
 #define TIMEOUT_INFINITE UINT64_MAX
@@ -66,6 +71,7 @@ struct options {
     char uuid[40];
     char fs_options[1024];
     bool read_only, takeover;
+    enum log_level log_level;
 };
 
 /* How `memory` is shared out. The overlay holds ranges; the volume has the rest. */

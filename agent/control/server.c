@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/log.h"
 #include "common/util.h"
 
 #define CALLERS_MOST 32
@@ -48,6 +49,7 @@ static void dispatch(struct server *server, struct caller *caller)
         reply_send_error(job.fd, &error);
         return;
     }
+    log_debug("control: request %.*s", (int)caller->length - 1, caller->line);
     json_object *result = server->answer(job.request, server->context);
     if (result)
         reply_send(job.fd, result);

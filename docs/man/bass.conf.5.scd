@@ -79,6 +79,10 @@ a unit, as in *500ms* or *2min*.
 	Take the LUN from another host, which can then no longer write to it. Also
 	needed for a target that has no persistent reservations.
 
+*log-level*=*info*|*debug*
+	*debug* also logs each step of each request, which slows the mount. It logs
+	no file contents and no secrets.
+
 # EXAMPLE
 
 ```

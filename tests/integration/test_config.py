@@ -2,8 +2,10 @@
 
 import json
 
+import pytest
+
 from tests.lab import BUILD, Chap, run
-from tests.lab.commands import refusal, status_of, write_config
+from tests.lab.commands import refusal, start_daemon, status_of, write_config
 
 
 def test_a_file_from_windows_mounts_like_a_clean_one(rig):
@@ -28,8 +30,20 @@ def test_a_file_from_windows_mounts_like_a_clean_one(rig):
     assert daemon.stop(timeout=60) == 0
 
 
+@pytest.mark.parametrize("line", ["", "log-level = info", "Log_Level = DEBUG"])
+def test_requests_are_logged_only_at_the_debug_level(rig, line):
+    daemon, path = start_daemon(rig, rig.disk(), line)
+    rig.bassctl("flush", path)
+    assert daemon.stop(timeout=60) == 0
+    assert ("control: request flush\n" in daemon.output()) == ("DEBUG" in line)
+
+
 def test_a_mistake_is_named_with_its_line(rig):
-    for line, words in [("memroy = 1G", "'memroy'"), ("max-age = soon", "'soon'")]:
+    for line, words in [
+        ("memroy = 1G", "'memroy'"),
+        ("max-age = soon", "'soon'"),
+        ("log-level = trace", "info or debug"),
+    ]:
         config = write_config(rig, "/source", rig.path, "", line)
         result = run(BUILD / "bassd", "--config", config, check=False, env=rig.env)
         assert result.returncode == 2
