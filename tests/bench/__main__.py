@@ -44,8 +44,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def vary(case: Case, arguments: argparse.Namespace) -> Case:
     if arguments.on:
-        goals = [goal for goal in case.goals if goal.contender in arguments.on]
-        case = replace(case, contenders=arguments.on, once=(), goals=goals)
+        case = replace(case, contenders=arguments.on, once=())
     rtt_us = case.rtt_us if arguments.rtt is None else arguments.rtt
     return replace(case, runs=arguments.runs or case.runs, rtt_us=rtt_us)
 
@@ -83,7 +82,6 @@ def run_experiments(arguments: argparse.Namespace) -> None:
     runner.run(results, path)
     for experiment in experiments:
         print(f"\n{tables.experiment_table(experiment, results)}", end="")
-    print(f"\n{tables.goals_table(experiments, results)}", end="")
     if runner.failures:
         raise LabError(f"failed: {' '.join(runner.failures)}")
 

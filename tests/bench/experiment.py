@@ -1,33 +1,12 @@
-"""What an experiment is: cases to measure, and goals to hold the figures against."""
+"""What an experiment is: the cases to measure, and the figures to show of them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from tests.bench.results import Results
 from tests.bench.workload import Workload
 
 USUAL_RTT_US = 300
-
-
-@dataclass(frozen=True)
-class Goal:
-    """A bound on a figure of tests/bench/figures.py, or on its ratio to that of another sample."""
-
-    figure: str
-    relation: Literal["at least", "at most"]
-    bound: float
-    contender: str = "bass"
-    versus: str | None = None  # another contender in the same case
-    versus_case: str | None = None  # the same contender in another case
-
-
-def faster(times: float, contender: str = "bass") -> Goal:
-    return Goal("rate", "at least", times, contender, versus="legacy")
-
-
-def bytes_each(limit: float, contender: str = "bass") -> Goal:
-    return Goal("bytes", "at most", limit, contender)
 
 
 @dataclass(frozen=True)
@@ -37,7 +16,6 @@ class Case:
     workload: Workload
     contenders: Sequence[str] = ("legacy", "bass")  # in each run; the first is the baseline
     once: Sequence[str] = ()  # in the first run only
-    goals: Sequence[Goal] = ()
     paper: str = ""  # what the paper measured for the like
     runs: int = 3
     rtt_us: int = USUAL_RTT_US

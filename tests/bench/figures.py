@@ -20,7 +20,6 @@ TITLES = {
     "descriptor_growth": "Descriptors gained",
     "memory_growth_mib": "Memory gained, MiB",
     "idle_cpu_percent": "Idle CPU, % of a core",
-    "probe_us": "Added by the probe, µs",
 }
 # The other figures stand in the sample as they are.
 DERIVED: dict[str, Callable[[Sample], float]] = {

@@ -24,7 +24,6 @@ def merge(published: Results, new: Results) -> Results:
 
 def fill_in(page: str, results: Results) -> str:
     parts = {each.name: tables.experiment_table(each, results) for each in EXPERIMENTS}
-    parts["goals"] = tables.goals_table(EXPERIMENTS, results)
     parts["machine"] = f"The figures are from {results.machine}.\n"
     if mismatched := set(parts) ^ {name for _, name, _ in GENERATED.findall(page)}:
         raise ValueError(f"{PAGE.name} and the experiments disagree about {sorted(mismatched)}")

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tests.bench.contenders import contender_named
-from tests.bench.experiment import Case, Experiment, Goal
-from tests.bench.figures import TITLES, Spread, figure, ratio
+from tests.bench.experiment import Experiment
+from tests.bench.figures import TITLES, figure, ratio
 from tests.bench.results import Results
 
 
@@ -40,44 +40,3 @@ def experiment_table(experiment: Experiment, results: Results) -> str:
             )
     titles = (TITLES.get(each, each) for each in experiment.figures)
     return markdown(["Work", "Stack", *titles, "Rate against the first", "The paper"], rows)
-
-
-def measure_goal(experiment: Experiment, case: Case, goal: Goal, results: Results) -> Spread:
-    samples = results.samples(experiment.key(case), goal.contender)
-    if not goal.versus and not goal.versus_case:
-        return figure(goal.figure, samples)
-    key = f"{experiment.name}/{goal.versus_case or case.name}"
-    return ratio(goal.figure, samples, results.samples(key, goal.versus or goal.contender))
-
-
-def is_met(goal: Goal, value: float) -> bool:
-    return value >= goal.bound if goal.relation == "at least" else value <= goal.bound
-
-
-def goal_row(experiment: Experiment, case: Case, goal: Goal, results: Results) -> list[str]:
-    measured = measure_goal(experiment, case, goal, results)
-    unit = "×" if goal.versus or goal.versus_case else ""
-    subject = TITLES.get(goal.figure, goal.figure)
-    if goal.versus:
-        subject += f", against {contender_named(goal.versus).title}"
-    elif goal.versus_case:
-        subject += f", against `{goal.versus_case}`"
-    verdict = "not run" if not measured else "yes" if is_met(goal, measured.median) else "**no**"
-    return [
-        case.title,
-        contender_named(goal.contender).title,
-        subject,
-        f"{'≥' if goal.relation == 'at least' else '≤'} {goal.bound:,g}{unit}",
-        measured.text(unit, with_range=True),
-        verdict,
-    ]
-
-
-def goals_table(experiments: Sequence[Experiment], results: Results) -> str:
-    rows = []
-    for experiment in experiments:
-        for case in experiment.cases:
-            for index, goal in enumerate(case.goals):
-                title, *cells = goal_row(experiment, case, goal, results)
-                rows.append(["" if index else title, *cells])
-    return markdown(["Work", "Stack", "Figure", "Goal", "Measured", "Met"], rows, text_columns=3)

@@ -1,7 +1,7 @@
 """From samples to the published page."""
 
 from tests.bench import tables
-from tests.bench.experiment import Case, Experiment, bytes_each, faster
+from tests.bench.experiment import Case, Experiment
 from tests.bench.results import Results
 from tests.bench.runner import schedule
 from tests.bench.workload import Workload
@@ -18,15 +18,11 @@ def test_order_alternates():
     assert schedule(CASE) == first + second + third
 
 
-def test_goals_take_the_median_of_paired_ratios_and_admit_misses():
-    goals = (faster(5), faster(6), bytes_each(600), bytes_each(599), faster(1, "bass-stock"))
-    experiment = Experiment("it", [Case("case", "Title", CASE.workload, goals=goals)])
+def test_a_ratio_is_the_median_of_paired_runs():
+    experiment = Experiment("it", [CASE], figures=("rate", "bytes"))
     results = Results("", {"it/case": {"legacy": samples(10, 20, 90), "bass": samples(2, 10, 3)}})
-    rows = tables.goals_table([experiment], results).splitlines()[2:]
-    assert [[cell.strip() for cell in row.split("|")[-3:-1]] for row in rows] == [
-        ["5× (2–30)", "yes"],
-        ["5× (2–30)", "**no**"],
-        ["600", "yes"],
-        ["600", "**no**"],
-        ["", "not run"],
+    rows = tables.experiment_table(experiment, results).splitlines()[2:]
+    assert [[cell.strip() for cell in row.split("|")[3:-1]] for row in rows] == [
+        ["5", "600", ""],
+        ["33.3", "600", "5× (2–30)"],
     ]

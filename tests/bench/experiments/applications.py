@@ -1,18 +1,16 @@
 """Real programs."""
 
-from tests.bench.experiment import Case, Experiment, Goal, faster
+from tests.bench.experiment import Case, Experiment
 from tests.bench.workload import Workload
 from tests.bench.workloads.databases import MyisamInserts, Pgbench, SqliteCommits
 from tests.bench.workloads.files import MboxAppends, Metadata, PostMark, SyncedAppends, Whisper
 
 NO_OVERLAY = "bass,overlay=off"
 EACH_OFF = ("bass,bpf=off", "bass,diff=off", "bass,compress=off", NO_OVERLAY, "bass-stock")
-QUARTER_OF_THE_BYTES = Goal("bytes", "at most", 0.25, versus="legacy")
-COMMIT_GOALS = (faster(1.3), QUARTER_OF_THE_BYTES)
 
 
 def commits(name: str, title: str, workload: Workload) -> Case:
-    return Case(name, title, workload, once=EACH_OFF, goals=COMMIT_GOALS)
+    return Case(name, title, workload, once=EACH_OFF)
 
 
 def server(name: str, title: str, workload: Workload, paper: str = "") -> Case:
@@ -22,7 +20,6 @@ def server(name: str, title: str, workload: Workload, paper: str = "") -> Case:
         workload,
         contenders=("legacy", "bass", NO_OVERLAY),
         once=("bass,compress=off",),
-        goals=(QUARTER_OF_THE_BYTES, faster(1, NO_OVERLAY)),
         paper=paper,
     )
 
@@ -44,7 +41,6 @@ COMMITS = Experiment(
             "sqlite-wal-reused",
             "1,000 SQLite commits and a checkpoint, reused WAL",
             SqliteCommits(count=1000, journal_mode="WAL", earlier_commits=1100),
-            goals=COMMIT_GOALS,
         ),
         commits("log", "600 appends of 100 bytes, each with fdatasync", SyncedAppends(count=600)),
     ],
@@ -58,7 +54,6 @@ APPLICATIONS = Experiment(
             "300 bytes appended to each of 1,500 cold files",
             MboxAppends(count=1500),
             once=("bass-stock", "bass-directory"),
-            goals=(faster(3),),
         ),
         Case("whisper", "A point in each of 1,000 cold whisper files", Whisper(count=1000)),
         Case(

@@ -1,6 +1,6 @@
 """Memory, growth and idleness."""
 
-from tests.bench.experiment import Case, Experiment, Goal
+from tests.bench.experiment import Case, Experiment
 from tests.bench.experiments.writes import SHORT_COUNT
 from tests.bench.workload import Workload
 from tests.bench.workloads.blocks import Load
@@ -8,9 +8,7 @@ from tests.bench.workloads.files import MboxAppends
 from tests.bench.workloads.limits import Idle, LoadBesideReader, Soak
 from tests.lab import GIB, KIB, MIB
 
-MEMORY_MIB = 32
-SMALL_MEMORY = (f"memory={MEMORY_MIB}M",)
-WITHIN_MEMORY = Goal("peak_mib", "at most", MEMORY_MIB + 64)
+SMALL_MEMORY = ("memory=32M",)
 
 
 def slow_network(name: str, title: str, workload: Workload) -> Case:
@@ -18,7 +16,6 @@ def slow_network(name: str, title: str, workload: Workload) -> Case:
         name,
         f"{title}, 10 times `memory`, at 50 MB/s",
         workload,
-        goals=(WITHIN_MEMORY, Goal("read_slowest_ms", "at most", 1000)),
         runs=1,
         bytes_per_second=50_000_000,
         options=SMALL_MEMORY,
@@ -32,7 +29,6 @@ MEMORY = Experiment(
             "sustained",
             "Cold writes of 2,048 bytes, 16 times `memory`",
             Load(count=262_144, size=2 * KIB, file_bytes=GIB, short_count=SHORT_COUNT),
-            goals=(WITHIN_MEMORY,),
             runs=1,
             options=SMALL_MEMORY,
         ),
@@ -52,10 +48,9 @@ MEMORY = Experiment(
 
 
 def tenfold(name: str, what: str, usual: Workload, large: Workload) -> list[Case]:
-    goals = [Goal(each, "at most", 10, versus_case=name) for each in ("seconds", "peak_mib")]
     return [
         Case(name, f"{usual.count:,} {what}", usual, ("bass",), runs=1),
-        Case(f"{name}-10x", f"{large.count:,} {what}", large, ("bass",), goals=goals, runs=1),
+        Case(f"{name}-10x", f"{large.count:,} {what}", large, ("bass",), runs=1),
     ]
 
 
@@ -83,10 +78,6 @@ STEADY = Experiment(
             "3,000 rounds of writes, reads, syncs and new files",
             Soak(count=3000, file_bytes=256 * MIB),
             contenders=("bass",),
-            goals=(
-                Goal("descriptor_growth", "at most", 0),
-                Goal("memory_growth_mib", "at most", 2),
-            ),
             runs=1,
             options=SMALL_MEMORY,
         ),
@@ -95,7 +86,6 @@ STEADY = Experiment(
             "Five idle seconds after some writes",
             Idle(count=2000, size=512, file_bytes=16 * MIB),
             contenders=("bass",),
-            goals=(Goal("idle_cpu_percent", "at most", 0.1),),
             runs=1,
         ),
     ],

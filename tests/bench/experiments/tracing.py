@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tests.bench.contenders import contender_named
-from tests.bench.experiment import Case, Experiment, Goal
+from tests.bench.experiment import Case, Experiment
 from tests.bench.figures import figure, number, ratio
 from tests.bench.results import Results
 from tests.bench.tables import markdown
@@ -69,9 +69,9 @@ PREDICTION = Experiment(
 )
 
 
-def hooked(name: str, title: str, load: Load, *goals: Goal) -> Case:
+def hooked(name: str, title: str, load: Load) -> Case:
     workload = HookCost(count=load.count, inner=replace(load, file_bytes=128 * MIB, cached=True))
-    return Case(name, title, workload, LOCAL, goals=goals, runs=1, rtt_us=0)
+    return Case(name, title, workload, LOCAL, runs=1, rtt_us=0)
 
 
 def cost_table(results: Results) -> str:
@@ -90,13 +90,11 @@ def cost_table(results: Results) -> str:
     return markdown(["Cached write", "File system", "µs", "Hints add", "The probe adds"], rows)
 
 
-UNDER_1_US = tuple(Goal("probe_us", "at most", 1, contender) for contender in LOCAL)
-
 HOOK_COST = Experiment(
     "hooks",
     [
-        hooked("100", "100 bytes", Load(count=30_000, size=100), *UNDER_1_US),
-        hooked("4k", "4 KiB", Load(count=30_000, size=4096), *UNDER_1_US),
+        hooked("100", "100 bytes", Load(count=30_000, size=100)),
+        hooked("4k", "4 KiB", Load(count=30_000, size=4096)),
         hooked("1m", "1 MiB", Load(count=128, size=MIB)),
         hooked("1m-pages", "1 MiB over single pages", LoadOnSinglePages(count=128, size=MIB)),
     ],

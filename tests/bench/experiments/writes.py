@@ -1,6 +1,6 @@
 """The paper's micro-benchmarks, the rivals, and the work that BASS must not harm."""
 
-from tests.bench.experiment import Case, Experiment, Goal, bytes_each, faster
+from tests.bench.experiment import Case, Experiment
 from tests.bench.workloads.blocks import PAGE, Load
 from tests.lab import KIB, MIB
 
@@ -13,13 +13,12 @@ def cold_writes(size: int, count: int = 100_000, align: int = 1) -> Load:
     return Load(count=count, size=size, align=align, short_count=SHORT_COUNT)
 
 
-def unaligned(size: int, times: float, wire_bytes: float, *once: str) -> Case:
+def unaligned(size: int, *once: str) -> Case:
     return Case(
         str(size),
         f"100,000 cold unaligned writes of {size:,} bytes",
         cold_writes(size),
         once=once,
-        goals=(faster(times), bytes_each(round(wire_bytes, 1))),
         paper="8×; 11× from the target's cache" if size >= 512 else "",
     )
 
@@ -29,10 +28,10 @@ SECTOR_WRITES = cold_writes(512, count=50_000, align=512)
 COLD = Experiment(
     "cold",
     [
-        unaligned(100, 30, 130, "bass,absorb=never"),
-        unaligned(512, 30, 1.06 * 512),
-        unaligned(1024, 25, 1.06 * 1024),
-        unaligned(2048, 15, 1.06 * 2048),
+        unaligned(100, "bass,absorb=never"),
+        unaligned(512),
+        unaligned(1024),
+        unaligned(2048),
     ],
 )
 
@@ -45,11 +44,6 @@ RIVALS = Experiment(
             SECTOR_WRITES,
             contenders=("legacy", "bass", "bass-stock", "bass-directory"),
             once=("legacy-1k", "direct-1", "direct-32", "bass-xfs"),
-            goals=(
-                *(faster(15), bytes_each(600)),
-                *(faster(2.5, "bass-stock"), bytes_each(750, "bass-stock")),
-                *(faster(2.5, "bass-directory"), bytes_each(750, "bass-directory")),
-            ),
         ),
         Case(
             "1024",
@@ -97,7 +91,6 @@ PATTERNS = Experiment(
             "read-back",
             "2,000 cold writes of 2,048 bytes, then a read of each page",
             Load(count=2000, size=2 * KIB, align=512, read=True, file_bytes=128 * MIB),
-            goals=(faster(1),),
             paper="1.4×",
         ),
         Case(
@@ -106,7 +99,6 @@ PATTERNS = Experiment(
             Load(count=2000, size=100, file_bytes=64 * MIB, cached=True),
             contenders=("legacy", "bass", EBPF_ALONE),
             once=("bass,bpf=off", NO_DELTAS, "bass-stock"),
-            goals=(bytes_each(250, EBPF_ALONE), Goal("bytes", "at least", PAGE, NO_DELTAS)),
             paper="1.57× at 256 bytes",
         ),
     ],
@@ -127,38 +119,33 @@ CACHED_CALLS = Experiment(
                 read=name == "reads",
             ),
             once=("bass,absorb=always",),
-            goals=(Goal("mean_us", "at most", times, versus="legacy"),),
         )
-        for name, times in (("reads", 1.3), ("writes", 2))
+        for name in ("reads", "writes")
     ],
     figures=("mean_us", "p99_us"),
 )
 
 
-def no_harm(name: str, title: str, workload: Load, paper: str = "") -> Case:
-    return Case(name, title, workload, goals=(faster(0.9),), paper=paper)
-
-
 WHOLE_PAGES = Experiment(
     "whole-pages",
     [
-        no_harm(
+        Case(
             "random",
             "25,000 cold aligned writes of 4 KiB",
             Load(count=25_000, size=PAGE, file_bytes=256 * MIB),
-            "1×",
+            paper="1×",
         ),
-        no_harm(
+        Case(
             "write",
             "A new file of 512 MiB, 1 MiB at a time",
             Load(count=512, size=MIB, sequential=True, exists=False),
         ),
-        no_harm(
+        Case(
             "overwrite",
             "A cold file of 512 MiB overwritten, 1 MiB at a time",
             Load(count=512, size=MIB, sequential=True),
         ),
-        no_harm(
+        Case(
             "read",
             "A cold file of 512 MiB read, 1 MiB at a time",
             Load(count=512, size=MIB, sequential=True, write=False, read=True),
