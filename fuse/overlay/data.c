@@ -20,12 +20,13 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
                     struct fuse_file_info *info)
 {
     (void)id;
+    const struct open_file *file = open_file_of(request, info);
     char *buffer = kernel_reply_space();
     /* Only the caller's own reads name a lock owner. Those that fill a mapping are never direct. */
     bool direct = info->flags & O_DIRECT && info->lock_owner;
     ssize_t got = size > KERNEL_MAX_TRANSFER
                       ? -EINVAL
-                      : absorber_read(open_file_of(info)->absorber, buffer, size, offset, direct);
+                      : absorber_read(file->absorber, buffer, size, offset, direct);
     if (got < 0)
         reply_result(request, (int)got);
     else
@@ -45,7 +46,7 @@ static int prepare_direct_write(fuse_req_t request, const struct open_file *file
 static ssize_t write_and_wait(fuse_req_t request, const char *data, size_t size, off_t offset,
                               const struct fuse_file_info *info)
 {
-    struct open_file *file = open_file_of(info);
+    struct open_file *file = open_file_of(request, info);
     bool direct = info->flags & O_DIRECT, uncached = direct || file->direct_io;
     int result = uncached ? prepare_direct_write(request, file, offset) : 0;
     if (result < 0)
@@ -87,16 +88,16 @@ static ssize_t write_back(struct overlay *overlay, struct open_file *file, const
 }
 
 /* Only direct writes name a lock owner. What is left of a short one goes through the cache. */
-static bool came_through_cache(const struct fuse_file_info *info)
+static bool came_through_cache(const struct open_file *file, const struct fuse_file_info *info)
 {
-    return !open_file_of(info)->direct_io && !(info->flags & O_DIRECT && info->lock_owner);
+    return !file->direct_io && !(info->flags & O_DIRECT && info->lock_owner);
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
                      struct fuse_file_info *info)
 {
     (void)id;
-    struct open_file *file = open_file_of(info);
+    struct open_file *file = open_file_of(request, info);
     if (!(info->flags & O_DIRECT) && !file->direct_io &&
         absorber_try_hold(file->absorber, data, size, offset)) {
         fuse_reply_write(request, size);
@@ -108,7 +109,7 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
         file->node->cache_is_stale = false;
     ssize_t written = info->writepage ? write_back(overlay_of(request), file, data, size, offset)
                                       : write_and_wait(request, data, size, offset, info);
-    if (size > 0 && written < (ssize_t)size && !info->writepage && came_through_cache(info))
+    if (size > 0 && written < (ssize_t)size && !info->writepage && came_through_cache(file, info))
         refusals_reply(request, file, offset, size, written);
     else
         reply_written(request, written);
@@ -117,7 +118,7 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
 static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *info)
 {
     (void)id;
-    struct open_file *file = open_file_of(info);
+    struct open_file *file = open_file_of(request, info);
     uint64_t started_us = now_us();
     int result = absorber_sync(file->absorber, data_only, &file->errors_seen);
     latency_record(&overlay_of(request)->config.stats->fsync_latency, now_us() - started_us);
@@ -128,7 +129,7 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offs
                          struct fuse_file_info *info)
 {
     (void)id;
-    const struct open_file *file = open_file_of(info);
+    const struct open_file *file = open_file_of(request, info);
     flusher_make_way(overlay_of(request)->flusher, mode & FALLOC_FL_PUNCH_HOLE ? 0 : length);
     absorber_begin(file->absorber);
     int result = identity_assume(caller_of(request));
@@ -152,7 +153,7 @@ static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence
                      struct fuse_file_info *info)
 {
     (void)id;
-    const struct open_file *file = open_file_of(info);
+    const struct open_file *file = open_file_of(request, info);
     bool holes_are_known = mappings_collect(overlay_of(request), file->node);
     absorber_begin(file->absorber);
     off_t found = (holes_are_known ? lseek : seek_without_holes)(file->node->fd, offset, whence);
@@ -170,7 +171,8 @@ static void on_copy_file_range(fuse_req_t request, fuse_ino_t from_id, off_t fro
                                struct fuse_file_info *to_info, size_t length, int flags)
 {
     (void)from_id, (void)to_id;
-    const struct open_file *from = open_file_of(from_info), *to = open_file_of(to_info);
+    const struct open_file *from = open_file_of(request, from_info);
+    const struct open_file *to = open_file_of(request, to_info);
     /* The lower kernel would judge by the shared descriptor, which may be older than chattr. */
     if (to->append_only) {
         reply_result(request, -EPERM);

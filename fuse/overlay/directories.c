@@ -1,5 +1,6 @@
 #include "fuse/overlay/directories.h"
 
+#include <assert.h>
 #include <dirent.h>
 #include <errno.h>
 #include <string.h>
@@ -12,7 +13,7 @@
 
 /* The kernel sends the reads of one open directory one at a time. */
 struct directory {
-    GList link;
+    uint64_t handle;
     struct node *node; /* in use */
     pthread_mutex_t lock;
     DIR *stream;           /* opened by the first read: the kernel may have them all cached */
@@ -23,15 +24,17 @@ struct directory {
     struct dirent *unsent; /* that entry, if it has been read but did not fit */
 };
 
-static struct directory *directory_of(const struct fuse_file_info *info)
+static struct directory *directory_of(fuse_req_t request, const struct fuse_file_info *info)
 {
-    return (struct directory *)(uintptr_t)info->fh;
+    struct directory *directory = id_table_get(overlay_of(request)->open_directories, info->fh);
+    assert(directory); /* the kernel sends RELEASEDIR after the last request */
+    return directory;
 }
 
 static void close_directory(struct overlay *overlay, struct directory *directory)
 {
     pthread_mutex_lock(&overlay->opens_lock);
-    g_queue_unlink(&overlay->open_directories, &directory->link);
+    id_table_remove(overlay->open_directories, directory->handle);
     pthread_mutex_unlock(&overlay->opens_lock);
     pthread_mutex_lock(&directory->lock);
     if (directory->stream)
@@ -43,8 +46,9 @@ static void close_directory(struct overlay *overlay, struct directory *directory
 
 void directories_close_all(struct overlay *overlay)
 {
-    while (overlay->open_directories.head)
-        close_directory(overlay, overlay->open_directories.head->data);
+    uint32_t cursor = 0;
+    for (struct directory *open; (open = id_table_next(overlay->open_directories, &cursor));)
+        close_directory(overlay, open);
 }
 
 static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
@@ -57,14 +61,13 @@ static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
         return;
     }
     struct directory *directory = g_new0(struct directory, 1);
-    directory->link.data = directory;
     directory->node = node;
     pthread_mutex_init(&directory->lock, NULL);
     pthread_mutex_lock(&overlay->opens_lock);
-    g_queue_push_tail_link(&overlay->open_directories, &directory->link);
+    directory->handle = id_table_add(overlay->open_directories, directory);
     pthread_mutex_unlock(&overlay->opens_lock);
 
-    info->fh = (uintptr_t)directory;
+    info->fh = directory->handle;
     info->cache_readdir = info->keep_cache = overlay->exclusive;
     if (fuse_reply_open(request, info) < 0)
         close_directory(overlay, directory);
@@ -73,7 +76,7 @@ static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
 static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     (void)id;
-    close_directory(overlay_of(request), directory_of(info));
+    close_directory(overlay_of(request), directory_of(request, info));
     reply_result(request, 0);
 }
 
@@ -167,8 +170,8 @@ static void reply_entries(fuse_req_t request, const struct fuse_file_info *info,
                           off_t cookie, bool with_attributes)
 {
     char *buffer = kernel_reply_space();
-    ssize_t used = list_entries(request, directory_of(info), buffer, MIN(size, KERNEL_MAX_TRANSFER),
-                                cookie, with_attributes);
+    ssize_t used = list_entries(request, directory_of(request, info), buffer,
+                                MIN(size, KERNEL_MAX_TRANSFER), cookie, with_attributes);
     if (used < 0)
         reply_result(request, (int)used);
     else
@@ -194,7 +197,7 @@ static void on_fsyncdir(fuse_req_t request, fuse_ino_t id, int data_only,
 {
     (void)id;
     reply_result(request, flusher_sync_lower(overlay_of(request)->flusher,
-                                             directory_of(info)->node->fd, data_only));
+                                             directory_of(request, info)->node->fd, data_only));
 }
 
 void directories_add_operations(struct fuse_lowlevel_ops *operations)

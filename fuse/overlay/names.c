@@ -22,7 +22,7 @@ int names_make_entry(struct overlay *overlay, struct node *parent, const char *n
     node_place(child, parent, name, 1);
     *entry = (struct fuse_entry_param){
         .ino = node_id(child),
-        .generation = child->generation,
+        .generation = overlay->nodes.generation,
         .attr = status,
         .attr_timeout = attributes_timeout(overlay, child),
         .entry_timeout = attributes_timeout(overlay, NULL),
@@ -41,7 +41,7 @@ int names_look_up(struct overlay *overlay, struct node *parent, const char *name
 void names_withdraw(struct overlay *overlay, const struct fuse_entry_param *entry)
 {
     if (entry->ino)
-        node_forget(nodes_get(&overlay->nodes, entry->ino), 1);
+        nodes_forget(&overlay->nodes, entry->ino, 1);
 }
 
 int names_create_as_caller(fuse_req_t request)
@@ -86,14 +86,14 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent_id, const char *name
 
 static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t lookups)
 {
-    node_forget(nodes_get(&overlay_of(request)->nodes, id), lookups);
+    nodes_forget(&overlay_of(request)->nodes, id, lookups);
     fuse_reply_none(request);
 }
 
 static void on_forget_multi(fuse_req_t request, size_t count, struct fuse_forget_data *forgets)
 {
     for (size_t i = 0; i < count; i++)
-        node_forget(nodes_get(&overlay_of(request)->nodes, forgets[i].ino), forgets[i].nlookup);
+        nodes_forget(&overlay_of(request)->nodes, forgets[i].ino, forgets[i].nlookup);
     fuse_reply_none(request);
 }
 

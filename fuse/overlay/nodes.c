@@ -1,5 +1,6 @@
 #include "fuse/overlay/nodes.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
@@ -61,9 +62,9 @@ static struct node *find_or_add(struct nodes *table, const struct file_handle *h
         node = g_new0(struct node, 1);
         node->table = table;
         node->handle = g_memdup2(handle, handle_size(handle));
-        node->generation = ++table->generations;
         node->fd = -1;
         pthread_mutex_init(&node->lock, NULL);
+        node->id = id_table_add(table->by_id, node);
         g_hash_table_insert(table->by_handle, node->handle, node);
     }
     node->references++;
@@ -76,6 +77,7 @@ static void drop_reference(struct node *node)
     while (node && --node->references == 0 && node->lookups == 0 &&
            !(node->absorber && absorber_is_busy(node->absorber))) {
         struct node *parent = node->parent;
+        id_table_remove(node->table->by_id, node->id);
         g_hash_table_remove(node->table->by_handle, node->handle);
         node = parent;
     }
@@ -91,30 +93,34 @@ int nodes_init(struct nodes *table, int root_fd)
 {
     pthread_mutex_init(&table->lock, NULL);
     table->by_handle = g_hash_table_new_full(hash_handle, same_handle, NULL, free_node);
+    table->by_id = id_table_new();
+    table->generation = (uint32_t)random_id();
     table->root_fd = root_fd;
     union handle_space space;
     int result = handle_of(root_fd, &space, &table->mount_id);
     if (result < 0)
         return result;
     /* The root is in use for good. Opening it also shows that handles work here. */
-    table->root = find_or_add(table, &space.handle);
-    return node_use(table->root, ACCESS_PATH);
+    struct node *root = find_or_add(table, &space.handle);
+    assert(root->id == FUSE_ROOT_ID);
+    return node_use(root, ACCESS_PATH);
 }
 
 void nodes_clear(struct nodes *table)
 {
     if (table->by_handle)
         g_hash_table_destroy(g_steal_pointer(&table->by_handle));
+    id_table_free(g_steal_pointer(&table->by_id));
 }
 
 struct node *nodes_get(struct nodes *table, fuse_ino_t id)
 {
-    return id == FUSE_ROOT_ID ? table->root : (struct node *)(uintptr_t)id;
+    return id_table_get(table->by_id, id);
 }
 
 fuse_ino_t node_id(const struct node *node)
 {
-    return node == node->table->root ? FUSE_ROOT_ID : (uintptr_t)node;
+    return node->id;
 }
 
 void node_lock(struct node *node)
@@ -202,7 +208,7 @@ void node_release_pointer(struct node **node)
 int nodes_use(struct nodes *table, fuse_ino_t id, enum access access, struct node **node)
 {
     struct node *found = nodes_get(table, id);
-    int result = node_use(found, access);
+    int result = found ? node_use(found, access) : -ESTALE;
     if (result == 0)
         *node = found;
     return result;
@@ -253,9 +259,11 @@ void node_place(struct node *node, struct node *parent, const char *name, unsign
     node->name = g_strdup(name);
 }
 
-void node_forget(struct node *node, uint64_t lookups)
+void nodes_forget(struct nodes *table, fuse_ino_t id, uint64_t lookups)
 {
-    struct nodes *table = node->table;
+    struct node *node = nodes_get(table, id);
+    if (!node)
+        return;
     pthread_mutex_lock(&table->lock);
     node->lookups -= MIN(lookups, node->lookups);
     bool let_go = node->lookups == 0 && node->kept;

@@ -11,6 +11,7 @@
 
 #include "agent/files/absorber.h"
 #include "fuse/overlay/cookies.h"
+#include "fuse/overlay/id_table.h"
 
 /* What a descriptor allows; each level includes those before it. */
 enum access {
@@ -30,7 +31,7 @@ enum mode {
 struct node {
     struct nodes *table;
     struct file_handle *handle;
-    uint64_t generation;
+    fuse_ino_t id;
     _Atomic(struct absorber *) absorber; /* from a regular file's first open on */
     _Atomic bool may_be_mapped;          /* stores can change the lower times unseen */
     _Atomic bool cache_is_stale;         /* the kernel's cache above us missed passthrough writes */
@@ -58,16 +59,21 @@ struct node {
 struct nodes {
     pthread_mutex_t lock; /* never held during I/O; nests inside a node's */
     GHashTable *by_handle;
-    struct node *root;
+    struct id_table *by_id; /* read without the lock */
     int root_fd;
     int mount_id;
-    uint64_t generations;
+    /*
+     * Goes to the kernel with each ID. IDs do not repeat within a mount, but every mount starts
+     * with the same ones: this random number makes a file handle of an earlier mount stale.
+     */
+    uint32_t generation;
 };
 
 /* `root_fd` is borrowed. After a failure too, nodes_clear() is safe. */
 int nodes_init(struct nodes *table, int root_fd);
 void nodes_clear(struct nodes *table);
 
+/* NULL for an ID that the kernel has forgotten. */
 struct node *nodes_get(struct nodes *table, fuse_ino_t id);
 fuse_ino_t node_id(const struct node *node);
 
@@ -96,7 +102,7 @@ int node_find_child(struct node *parent, const char *name, struct node **child);
 
 /* For a node in use: notes where it is, and that the kernel gets `lookups` more references. */
 void node_place(struct node *node, struct node *parent, const char *name, unsigned lookups);
-void node_forget(struct node *node, uint64_t lookups);
+void nodes_forget(struct nodes *table, fuse_ino_t id, uint64_t lookups);
 
 /* For a node in use that is losing its last name: its handle is about to lead nowhere. */
 void node_keep_until_forgotten(struct node *node);

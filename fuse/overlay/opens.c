@@ -1,5 +1,6 @@
 #include "fuse/overlay/opens.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <unistd.h>
 
@@ -103,7 +104,6 @@ static struct open_reply join_opens(struct overlay *overlay, struct open_file *f
     node->writing_opens += file->writing;
     node->mappable_opens += file->mappable;
     return (struct open_reply){
-        .handle = (uintptr_t)file,
         .backing_id = node->backing_id,
         .direct_io = file->direct_io,
         .keep_cache = !passthrough && cache_is_good && !node->cache_is_stale,
@@ -145,7 +145,7 @@ static void close_file(struct overlay *overlay, struct open_file *file)
 {
     struct node *node = file->node;
     pthread_mutex_lock(&overlay->opens_lock);
-    g_queue_unlink(&overlay->open_files, &file->link);
+    id_table_remove(overlay->open_files, file->handle);
     pthread_mutex_unlock(&overlay->opens_lock);
     node->writing_opens -= file->writing;
     node->mappable_opens -= file->mappable;
@@ -160,8 +160,9 @@ static void close_file(struct overlay *overlay, struct open_file *file)
 
 void opens_close_all(struct overlay *overlay)
 {
-    while (overlay->open_files.head)
-        close_file(overlay, overlay->open_files.head->data);
+    uint32_t cursor = 0;
+    for (struct open_file *file; (file = id_table_next(overlay->open_files, &cursor));)
+        close_file(overlay, file);
 }
 
 /* Checks that the kernel above us cannot make, and that a shared descriptor passed long ago. */
@@ -192,7 +193,6 @@ static int open_node(fuse_req_t request, struct node **used, int flags, struct o
         return result;
 
     struct open_file *file = g_new0(struct open_file, 1);
-    file->link.data = file;
     file->node = g_steal_pointer(used);
     file->absorber = node_absorber(node, overlay->flusher);
     file->opener = caller_of(request);
@@ -206,20 +206,27 @@ static int open_node(fuse_req_t request, struct node **used, int flags, struct o
     pthread_mutex_unlock(&node->lock);
 
     LOCKED(&overlay->opens_lock);
-    g_queue_push_tail_link(&overlay->open_files, &file->link);
+    reply->handle = file->handle = id_table_add(overlay->open_files, file);
     return 0;
 }
 
-static struct open_file *file_in(const struct open_reply *reply)
+static struct open_file *file_with(const struct overlay *overlay, uint64_t handle)
 {
-    return (struct open_file *)(uintptr_t)reply->handle;
+    struct open_file *file = id_table_get(overlay->open_files, handle);
+    assert(file); /* the kernel sends RELEASE after the file's last request */
+    return file;
+}
+
+struct open_file *open_file_of(fuse_req_t request, const struct fuse_file_info *info)
+{
+    return file_with(overlay_of(request), info->fh);
 }
 
 /* Returns whether the node has only now become one that can be changed through a mapping. */
-static bool note_mappable(const struct open_reply *reply, int flags)
+static bool note_mappable(const struct overlay *overlay, const struct open_reply *reply, int flags)
 {
     return reply->backing_id && (flags & O_ACCMODE) == O_RDWR &&
-           !atomic_exchange(&file_in(reply)->node->may_be_mapped, true);
+           !atomic_exchange(&file_with(overlay, reply->handle)->node->may_be_mapped, true);
 }
 
 static int open_existing(fuse_req_t request, fuse_ino_t id, int flags, struct open_reply *reply)
@@ -233,8 +240,8 @@ static int open_existing(fuse_req_t request, fuse_ino_t id, int flags, struct op
     if (result != 0 || (result = open_node(request, &node, flags, reply)) != 0)
         return result;
 
-    struct open_file *file = file_in(reply);
-    if (note_mappable(reply, flags))
+    struct open_file *file = file_with(overlay, reply->handle);
+    if (note_mappable(overlay, reply, flags))
         attributes_invalidate(overlay, file->node);
     /* A mapping in passthrough could change any part of an append-only file. */
     if (file->append_only && reply->backing_id && (flags & O_ACCMODE) == O_RDWR) {
@@ -252,7 +259,7 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
     if (result != 0)
         reply_result(request, result);
     else if (kernel_reply_open(request, NULL, reply) < 0)
-        close_file(overlay, file_in(&reply));
+        close_file(overlay, file_with(overlay, reply.handle));
 }
 
 static int create_file(fuse_req_t request, fuse_ino_t parent_id, const char *name, mode_t mode,
@@ -277,8 +284,8 @@ static int create_file(fuse_req_t request, fuse_ino_t parent_id, const char *nam
 
     if ((result = open_node(request, &node, flags, reply)) != 0)
         names_withdraw(overlay, entry);
-    else if (note_mappable(reply, flags))
-        entry->attr_timeout = attributes_timeout(overlay, file_in(reply)->node);
+    else if (note_mappable(overlay, reply, flags))
+        entry->attr_timeout = attributes_timeout(overlay, file_with(overlay, reply->handle)->node);
     return result;
 }
 
@@ -292,7 +299,7 @@ static void on_create(fuse_req_t request, fuse_ino_t parent_id, const char *name
     if (result != 0) {
         reply_result(request, result);
     } else if (kernel_reply_open(request, &entry, reply) < 0) {
-        close_file(overlay, file_in(&reply));
+        close_file(overlay, file_with(overlay, reply.handle));
         names_withdraw(overlay, &entry);
     }
 }
@@ -300,7 +307,7 @@ static void on_create(fuse_req_t request, fuse_ino_t parent_id, const char *name
 static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     (void)id;
-    close_file(overlay_of(request), open_file_of(info));
+    close_file(overlay_of(request), open_file_of(request, info));
     reply_result(request, 0);
 }
 

@@ -4,7 +4,7 @@
 #include "fuse/overlay/state.h"
 
 struct open_file {
-    GList link;
+    uint64_t handle;
     struct node *node; /* in use */
     struct absorber *absorber;
     struct identity opener;
@@ -16,10 +16,8 @@ struct open_file {
     _Atomic bool has_lost_stores;
 };
 
-static inline struct open_file *open_file_of(const struct fuse_file_info *info)
-{
-    return (struct open_file *)(uintptr_t)info->fh;
-}
+/* The file that a request names. It stays open until the request is answered. */
+struct open_file *open_file_of(fuse_req_t request, const struct fuse_file_info *info);
 
 /* Closes those that the kernel did not, once the connection has ended. */
 void opens_close_all(struct overlay *overlay);

@@ -189,6 +189,8 @@ static void free_overlay(struct overlay *overlay)
     nodes_clear(&overlay->nodes);
     close_fd(&overlay->lower_fd);
     close_fd(&overlay->namespace_fd);
+    id_table_free(overlay->open_files);
+    id_table_free(overlay->open_directories);
     g_strfreev(overlay->globs);
     g_free(overlay);
 }
@@ -203,6 +205,8 @@ int overlay_start(const struct overlay_config *config, struct overlay **started,
     overlay->exclusive = config->volume || strcmp(options->source.text, options->mountpoint) == 0;
     overlay->globs = g_strsplit(options->absorb_globs, ":", -1);
     pthread_mutex_init(&overlay->opens_lock, NULL);
+    overlay->open_files = id_table_new();
+    overlay->open_directories = id_table_new();
     mappings_init(overlay);
     refusals_init(overlay);
 
@@ -238,8 +242,9 @@ bool overlay_may_lack_stores(struct overlay *overlay)
     if (overlay->is_unmounted)
         return false;
     LOCKED(&overlay->opens_lock);
-    for (GList *link = overlay->open_files.head; link; link = link->next)
-        if (((const struct open_file *)link->data)->mappable)
+    uint32_t cursor = 0;
+    for (const struct open_file *open; (open = id_table_next(overlay->open_files, &cursor));)
+        if (open->mappable)
             return true;
     return false;
 }
@@ -275,8 +280,8 @@ static GArray *list_files(struct overlay *overlay)
     g_array_set_clear_func(files, clear_listed_file);
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     LOCKED(&overlay->opens_lock);
-    for (GList *link = overlay->open_files.head; link; link = link->next) {
-        const struct open_file *open = link->data;
+    uint32_t cursor = 0;
+    for (const struct open_file *open; (open = id_table_next(overlay->open_files, &cursor));) {
         if (!g_hash_table_add(seen, open->node))
             continue;
         struct overlay_file file = {

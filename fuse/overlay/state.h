@@ -25,7 +25,7 @@ struct overlay {
     sem_t collector_places, refusal_places;
 
     pthread_mutex_t opens_lock;
-    GQueue open_files, open_directories;
+    struct id_table *open_files, *open_directories; /* read without the lock */
 
     /* A sync by any user must not use up the error that the operator's next flush would report. */
     _Atomic uint64_t errors_seen_by_syncfs, errors_seen_by_flush;
