@@ -121,4 +121,5 @@ def test_environment_variables(old):
 
 def test_variables_of_the_mailbox_service(old):
     used = NEW.find(r"\$\{?([A-Z_]+)", "packaging/bass-target@.service packaging/mailbox-lun")
-    assert set(old.find(r"^([A-Z_]+)=", "man/bass-target.8.scd")) - set(used) == set()
+    documented = old.find(r"^([A-Z_]+)=", "man/bass-target.8.scd docs/man/bass-target.8.scd")
+    assert set(documented) - set(used) == set()

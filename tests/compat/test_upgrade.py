@@ -8,9 +8,8 @@ import pytest
 
 from tests.lab import Rig
 from tests.lab.cold_file import CHANGED, cold_image, held_change
-from tests.lab.commands import assert_released
+from tests.lab.commands import assert_in_use, assert_released
 from tests.lab.contents import small_image
-from tests.lab.host import mounts_under
 from tests.lab.scribble import ORIGINAL, expected, scribble
 from tests.lab.versions import NEW
 
@@ -23,14 +22,6 @@ def scribbled_mount(rig, version, fs="ext4"):
     assert mount.feature("reservation") == "on"
     scribble(mount.path / "f", seed=1)
     return volume, mount
-
-
-def assert_refused(rig, version, url, *options):
-    at = rig.directory("second")
-    result = version.bassctl(rig)("mount", url, at, "-o", ",".join(options), check=False)
-    assert result.returncode == 1, f"it was mounted twice, with {options}"
-    assert any(word in result.stderr for word in ("in use", "reserved", "already")), result.stderr
-    assert mounts_under(at) == []
 
 
 def assert_holds(image, *seeds):
@@ -46,7 +37,7 @@ def test_a_mount_after_an_old_agent_was_killed(rig, old, fs, stale_mount):
     dead.mounted = False
     # The reservation is still there, so that only the old agent's state can let a mount in.
     with Rig() as other_host:
-        assert_refused(other_host, NEW, volume.url, "rw")
+        assert_in_use(other_host, volume.url, "rw")
     if stale_mount == "cleared":
         rig.bassctl("umount", "--force", dead.path)
     if stale_mount == "gone in a reboot":
@@ -72,11 +63,11 @@ def test_the_other_release_mounts_what_one_has_unmounted(rig, pair):
 def test_a_lun_that_the_other_release_has_mounted_is_refused(rig, pair):
     volume, mount = scribbled_mount(rig, pair[0])
     for option in ("rw", "ro", "takeover"):
-        assert_refused(rig, pair[1], volume.url, option)
-    assert_refused(rig, pair[1], volume.target.url(), "rw")
+        assert_in_use(rig, volume.url, option, build=pair[1].build)
+    assert_in_use(rig, volume.target.url(), "rw", build=pair[1].build)
     # The first release knows a LUN on its own host only by the URL.
     if pair[1] is NEW:
-        assert_refused(rig, NEW, volume.target.url(), "takeover")
+        assert_in_use(rig, volume.target.url(), "takeover")
     assert pair[1].bassctl(rig)("attach", volume.url, check=False).returncode == 1
 
     scribble(mount.path / "f", seed=2)

@@ -6,11 +6,10 @@ import pytest
 
 from tests.lab import MIB, Rig, run, scsi_proxy, wait_for
 from tests.lab.background import PATIENCE, background
-from tests.lab.commands import abandon
+from tests.lab.commands import abandon, assert_in_use
 from tests.lab.contents import marked, small_image, stored
 from tests.lab.device import attached
 from tests.lab.files import write_synced
-from tests.lab.host import mounts_under
 from tests.lab.rig import MAILBOX_LUN
 from tests.lab.scsi_proxy import ScsiProxy
 
@@ -24,27 +23,19 @@ def other_host(rig):
         yield other
 
 
-def assert_refused(rig, url, *options):
-    at = rig.directory()
-    result = rig.bassctl("mount", url, at, "-o", ",".join(options), check=False)
-    assert result.returncode == 1, "it was mounted twice"
-    assert any(word in result.stderr for word in ("in use", "reserved", "already")), result.stderr
-    assert mounts_under(at) == []
-
-
 @pytest.mark.parametrize("first", ["rw", "ro"])
 def test_a_second_mount_is_refused(rig, other_host, first):
     volume = rig.volume(small_image(rig))
     by_another_address = volume.target.url()
     with rig.mount(volume, first) as mount:
         for second in ("rw", "ro"):
-            assert_refused(rig, volume.url, second)
-            assert_refused(rig, by_another_address, second)
-            assert_refused(other_host, by_another_address, second, OTHER_NAME)
+            assert_in_use(rig, volume.url, second)
+            assert_in_use(rig, by_another_address, second)
+            assert_in_use(other_host, by_another_address, second, OTHER_NAME)
         # A host made from the same disk image has the same initiator name.
-        assert_refused(other_host, by_another_address, "rw")
+        assert_in_use(other_host, by_another_address, "rw")
         for url in (volume.url, by_another_address, volume.url.replace("127.0.0.1", "localhost")):
-            assert_refused(rig, url, "takeover")
+            assert_in_use(rig, url, "takeover")
         assert rig.bassctl("attach", volume.url, check=False).returncode == 1
         if first == "rw":
             write_synced(mount, "file", b"still mine")
@@ -57,13 +48,13 @@ def test_a_second_spelling_is_refused_where_there_is_no_reservation_to_see(rig, 
     unknown = scsi_proxy.Refusal(0x02, 0x05, 0x2000)
     proxy.rule = lambda command: unknown if command.opcode == scsi_proxy.RESERVE_IN else None
     with rig.mount(proxy.url, "takeover"):
-        assert_refused(rig, proxy.url.replace("127.0.0.1", "localhost"), "takeover")
+        assert_in_use(rig, proxy.url.replace("127.0.0.1", "localhost"), "takeover")
 
     with rig.mount(volume) as mount:
         volume.network.refuse()
         volume.target.restart()
         wait_for(lambda: "cannot connect" in mount.status()["reason"], "the loss")
-        assert_refused(rig, volume.target.url(), "takeover")
+        assert_in_use(rig, volume.target.url(), "takeover")
         volume.network.resume()
         write_synced(mount, "file", b"still mine")
 
@@ -89,14 +80,14 @@ def test_the_lun_is_reserved_again_after_tgtd_restarts(rig, other_host, volume):
     with rig.mount(volume) as mount:
         volume.target.restart()
         write_synced(mount, "file", b"back")
-        assert_refused(other_host, volume.target.url(), OTHER_NAME)
+        assert_in_use(other_host, volume.target.url(), OTHER_NAME)
 
 
 def test_a_dead_holder_keeps_the_lun_until_takeover(rig, other_host, volume):
     mount = rig.mount(volume)
     write_synced(mount, "file", marked(b"synced"))
     mount.kill()
-    assert_refused(other_host, volume.target.url(), OTHER_NAME)
+    assert_in_use(other_host, volume.target.url(), OTHER_NAME)
     with other_host.mount(volume.target.url(), OTHER_NAME, "takeover") as heir:
         assert (heir.path / "file").read_bytes() == marked(b"synced")
 

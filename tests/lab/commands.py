@@ -7,6 +7,7 @@ from typing import Any
 
 from tests.lab import BUILD, Mount, Process, Rig
 from tests.lab.background import PATIENCE
+from tests.lab.bass import Bassctl
 from tests.lab.host import mounts_under
 from tests.lab.processes import Argument, wait_for_exit
 
@@ -26,6 +27,16 @@ def refused_mount(rig: Rig, source: Argument, *options: str, status: int = 1) ->
     assert not mounts_under(path)
     assert str(path) not in rig.bassctl("status", "--json", check=False).stdout
     return line
+
+
+def assert_in_use(rig: Rig, url: str, *options: str, build: Path = BUILD) -> None:
+    """The bassctl in `build` must refuse to mount the LUN, because another mount has it."""
+    path = rig.directory("second")
+    bassctl = Bassctl(rig.env, build=build)
+    result = bassctl("mount", url, path, "-o", ",".join(options), check=False)
+    assert result.returncode == 1, f"it was mounted twice, with {options}"
+    assert any(word in result.stderr for word in ("in use", "reserved", "already")), result.stderr
+    assert mounts_under(path) == []
 
 
 def status_of(rig: Rig, path: Argument) -> dict[str, Any]:
