@@ -20,20 +20,14 @@ static int flush_device(struct instance *instance)
     return result < 0 ? result : flushed;
 }
 
-static int flush_overlay(struct instance *instance)
-{
-    int collected = instance_collect_mapped_pages(instance);
-    return overlay_sync(instance->overlay) ?: collected;
-}
-
 int instance_flush(struct instance *instance, struct error *error)
 {
     if (instance->phase == PHASE_FROZEN)
         return 0;
-    int result = instance->overlay ? flush_overlay(instance) : flush_device(instance);
+    int result = instance->overlay ? overlay_sync(instance->overlay) : flush_device(instance);
     if (result < 0)
         return fail(error, result, "not everything written to %s could be made durable (%s)",
-                    instance->options.mountpoint, instance_sync_problem(result));
+                    instance->options.mountpoint, overlay_strerror(result));
     return 0;
 }
 

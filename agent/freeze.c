@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <spawn.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -36,13 +37,27 @@ int freezer_main(void)
     return lower_thaw(STDIN_FILENO) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
+/* A second copy of this program. Returns its pid, or a negative errno. */
+static pid_t spawn_freezer(int input_fd, int output_fd)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, input_fd, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
+    char *argv[] = {"bassd", "--freezer", NULL};
+    pid_t pid;
+    int code = posix_spawn(&pid, "/proc/self/exe", &actions, NULL, argv, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    return code ? -code : pid;
+}
+
 static int start_freezer(int root_fd, pid_t *freezer)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return -errno;
     AUTO_CLOSE int from_freezer = ends[0];
-    pid_t pid = helper_start("--freezer", NULL, root_fd, ends[1]);
+    pid_t pid = spawn_freezer(root_fd, ends[1]);
     close_fd(&ends[1]);
     if (pid < 0)
         return pid;
@@ -85,7 +100,7 @@ static int freeze_layers(struct instance *instance, int root_fd)
 {
     int result = 0;
     if (instance->overlay)
-        result = instance_collect_mapped_pages(instance) ?: overlay_pause(instance->overlay);
+        result = overlay_pause(instance->overlay);
     if (result < 0)
         return result;
     result = start_freezer(root_fd, &instance->freezer);
@@ -122,7 +137,7 @@ int instance_freeze(struct instance *instance, struct error *error)
     else
         record_frozen(instance, false, error);
     return fail(error, result, "cannot freeze %s: %s", path,
-                result == -EBUSY ? "another program has frozen it" : instance_sync_problem(result));
+                result == -EBUSY ? "another program has frozen it" : overlay_strerror(result));
 }
 
 int instance_thaw(struct instance *instance, struct error *error)

@@ -85,12 +85,6 @@ void instance_watch_fs_errors(struct instance *instance);
 int instance_flush(struct instance *instance, struct error *error);
 int instance_grow(struct instance *instance, json_object **result, struct error *error);
 
-/* helper.c. A negative descriptor is inherited. Returns the pid, or a negative errno. */
-pid_t helper_start(const char *flag, const char *argument, int input_fd, int output_fd);
-int instance_collect_mapped_pages(const struct instance *instance);
-const char *instance_sync_problem(int result); /* of that call, or of any sync */
-int syncer_main(const char *path);             /* a mount point, or a fuseblk's device */
-
 /* freeze.c */
 int instance_freeze(struct instance *instance, struct error *error);
 int instance_thaw(struct instance *instance, struct error *error);

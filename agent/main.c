@@ -47,19 +47,12 @@ struct arguments {
 static void parse_arguments(int argc, char **argv, struct arguments *arguments)
 {
     static const struct option known[] = {
-        {"config", required_argument, NULL, 'c'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {"host", required_argument, NULL, 'H'},
-        {"source", required_argument, NULL, 's'},
-        {"mountpoint", required_argument, NULL, 'm'},
-        {"options", required_argument, NULL, 'o'},
-        {"reply-fd", required_argument, NULL, 'r'},
-        {"attach", no_argument, NULL, 'a'},
-        {"check", no_argument, NULL, 'k'},
-        {"freezer", no_argument, NULL, 'f'},
-        {"syncer", required_argument, NULL, 'y'},
-        {0},
+        {"config", required_argument, NULL, 'c'},  {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},       {"host", required_argument, NULL, 'H'},
+        {"source", required_argument, NULL, 's'},  {"mountpoint", required_argument, NULL, 'm'},
+        {"options", required_argument, NULL, 'o'}, {"reply-fd", required_argument, NULL, 'r'},
+        {"attach", no_argument, NULL, 'a'},        {"check", no_argument, NULL, 'k'},
+        {"freezer", no_argument, NULL, 'f'},       {0},
     };
     struct invocation *invocation = &arguments->invocation;
     uint64_t fd;
@@ -70,8 +63,6 @@ static void parse_arguments(int argc, char **argv, struct arguments *arguments)
         }
         if (code == 'f')
             _exit(freezer_main());
-        if (code == 'y')
-            _exit(syncer_main(optarg));
         if (code == '?')
             exit(EXIT_USAGE);
         if (code == 'c')

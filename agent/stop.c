@@ -9,6 +9,7 @@
 #include "agent/mount/xfs_uuid.h"
 #include "common/log.h"
 #include "common/util.h"
+#include "fuse/connection.h"
 
 /* The kernel reports a close, and udev lets go of a device, a moment after the fact. */
 #define SETTLE_MS 1000
@@ -52,29 +53,22 @@ void instance_defer_unmount(const struct instance *instance, bool defer)
 
 struct unmount {
     const char *path;
-    int flags, result;
+    int flags;
 };
 
-/* Without a share in /dev/fuse. If bassd is killed, that closes, and the wait for DESTROY ends. */
-static void *unmount_apart(void *argument)
+static int call_umount(void *argument)
 {
-    struct unmount *unmount = argument;
-    bool done = close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_UNSHARE) == 0 &&
-                umount2(unmount->path, unmount->flags | UMOUNT_NOFOLLOW) == 0;
-    unmount->result = done ? 0 : -errno;
-    return NULL;
+    const struct unmount *unmount = argument;
+    return umount2(unmount->path, unmount->flags | UMOUNT_NOFOLLOW) < 0 ? -errno : 0;
 }
 
 /* An unmount by anyone else waits for this thread, so its own must not. */
 static int unmount_now(struct instance *instance, const char *path, int flags)
 {
-    struct unmount unmount = {.path = path, .flags = flags};
-    pthread_t thread;
     instance_defer_unmount(instance, false);
-    int failure =
-        pthread_create(&thread, NULL, unmount_apart, &unmount) ?: pthread_join(thread, NULL);
+    int result = connection_run_apart(call_umount, &(struct unmount){path, flags});
     instance_defer_unmount(instance, true);
-    return failure ? -failure : unmount.result;
+    return result;
 }
 
 static int unmount_visible(struct instance *instance, struct error *error)

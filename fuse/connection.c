@@ -2,8 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <unistd.h>
 
 #include "common/util.h"
 
@@ -60,6 +63,31 @@ struct fuse_session *connection_session(int fuse_fd, const struct fuse_lowlevel_
         return NULL;
     }
     return session;
+}
+
+struct call {
+    int (*work)(void *argument);
+    void *argument;
+    int result;
+};
+
+static void *call_without_descriptors(void *argument)
+{
+    struct call *call = argument;
+    bool closed = close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_UNSHARE) == 0;
+    call->result = closed ? call->work(call->argument) : -errno;
+    return NULL;
+}
+
+int connection_run_apart(int (*work)(void *argument), void *argument)
+{
+    struct call call = {.work = work, .argument = argument};
+    pthread_t thread;
+    int failure = pthread_create(&thread, NULL, call_without_descriptors, &call);
+    if (failure)
+        return -failure;
+    pthread_join(thread, NULL);
+    return call.result;
 }
 
 void connection_tune(void *userdata, struct fuse_conn_info *info)

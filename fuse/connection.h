@@ -19,6 +19,13 @@ int connection_mount(int fuse_fd, const char *subtype, mode_t root_type, struct 
 struct fuse_session *connection_session(int fuse_fd, const struct fuse_lowlevel_ops *operations,
                                         void *userdata);
 
+/*
+ * Runs `work` on a thread that has none of the process's descriptors, waits for it, and returns its
+ * result. All use of a mount that this process serves goes through here: once the process is
+ * killed, a waiting thread with a share in /dev/fuse would keep the connection and wait for ever.
+ */
+int connection_run_apart(int (*work)(void *argument), void *argument);
+
 /* For attributes and names that never change behind the kernel's back. */
 #define CONNECTION_FOREVER_SECONDS 1e9
 

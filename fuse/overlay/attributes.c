@@ -7,7 +7,7 @@
 #include "agent/files/lower.h"
 #include "fuse/connection.h"
 #include "fuse/overlay/callers.h"
-#include "fuse/overlay/mappings.h"
+#include "fuse/overlay/collector.h"
 
 #define SHARED_TIMEOUT 1.0
 #define MAPPED_TIMEOUT 0.004 /* about the tick of the clock that times come from */
@@ -189,7 +189,7 @@ static int change_attributes(fuse_req_t request, fuse_ino_t id, const struct sta
 
     /* Stores that arrived later would count as new, and undo the time. */
     if (fields & FUSE_SET_ATTR_MTIME && !(fields & FUSE_SET_ATTR_MTIME_NOW) && !resize)
-        mappings_collect(overlay, node);
+        collector_collect_for(overlay->collector, node);
     if ((fields & SET_ANYTHING) != FUSE_SET_ATTR_SIZE) {
         struct absorber *absorber = node->absorber;
         absorber_begin(absorber);

@@ -8,7 +8,7 @@
 #include "common/util.h"
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/callers.h"
-#include "fuse/overlay/mappings.h"
+#include "fuse/overlay/collector.h"
 #include "fuse/overlay/opens.h"
 #include "fuse/overlay/refusals.h"
 #include "fuse/overlay/workers.h"
@@ -154,7 +154,7 @@ static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence
 {
     (void)id;
     const struct open_file *file = open_file_of(request, info);
-    bool holes_are_known = mappings_collect(overlay_of(request), file->node);
+    bool holes_are_known = collector_collect_for(overlay_of(request)->collector, file->node);
     absorber_begin(file->absorber);
     off_t found = (holes_are_known ? lseek : seek_without_holes)(file->node->fd, offset, whence);
     int result = found < 0 ? -errno : 0;

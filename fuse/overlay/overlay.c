@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <malloc.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
@@ -12,11 +13,11 @@
 #include "fuse/connection.h"
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/callers.h"
+#include "fuse/overlay/collector.h"
 #include "fuse/overlay/directories.h"
-#include "fuse/overlay/mappings.h"
-#include "fuse/overlay/mounts.h"
 #include "fuse/overlay/opens.h"
 #include "fuse/overlay/refusals.h"
+#include "fuse/overlay/visible_mount.h"
 #include "fuse/overlay/workers.h"
 
 /* Readahead, writeback of mappings and closes in flight. The kernel's default is 12. */
@@ -45,7 +46,7 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
 static int on_syncfs(void *userdata, pid_t caller)
 {
     struct overlay *overlay = userdata;
-    if (mappings_is_collector(caller))
+    if (collector_owns_thread(caller))
         return 0;
     return flusher_sync(overlay->flusher, &overlay->errors_seen_by_syncfs);
 }
@@ -130,21 +131,23 @@ static void unpin_node(void *owner)
     node_release(owner);
 }
 
-/* Every file that any user has open takes one of our descriptors. Returns how many we may have. */
-static rlim_t raise_descriptor_limit(void)
+/* A file with held writes keeps a descriptor. Most are left for the files that users have open. */
+static unsigned max_held_files(void)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
-    struct rlimit raised = {limit.rlim_max, limit.rlim_max};
-    return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
+    return CLAMP(limit.rlim_cur / 4, 1, MAX_HELD_FILES);
 }
 
 static int prepare(struct overlay *overlay, struct error *error)
 {
     const struct options *options = overlay->config.options;
-    int result = (options->idmap ? callers_check(error) : 0) ?: mounts_open_lower(overlay, error);
+    int result = options->idmap ? callers_check(error) : 0;
     if (result < 0)
         return result;
+    overlay->lower_fd = openat(overlay->config.lower_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (overlay->lower_fd < 0)
+        return fail_errno(error, "cannot open the lower file system");
     overlay->lower_type = lower_type_of(overlay->lower_fd);
     if ((result = nodes_init(&overlay->nodes, overlay->lower_fd)) < 0)
         return fail(error, result,
@@ -154,14 +157,13 @@ static int prepare(struct overlay *overlay, struct error *error)
 
     /* Any worker may hold a range. With an arena each, what one frees no other could use. */
     mallopt(M_ARENA_MAX, 1);
-    rlim_t descriptors = raise_descriptor_limit();
     const struct flusher_config flusher = {
         .lower_fd = overlay->lower_fd,
         .volume = overlay->config.volume,
         .stats = overlay->config.stats,
         .memory_bytes = options_held_bytes(options),
         .max_age_us = options->max_age_us,
-        .max_files = CLAMP(descriptors / 4, 1, MAX_HELD_FILES),
+        .max_files = max_held_files(),
         .pin = pin_node,
         .unpin = unpin_node,
     };
@@ -172,7 +174,12 @@ static int prepare(struct overlay *overlay, struct error *error)
 
 static int serve(struct overlay *overlay, struct error *error)
 {
-    int result = kernel_negotiate(&overlay->kernel, overlay->config.options->idmap, error);
+    int result =
+        visible_mount_attach(&overlay->config, overlay->kernel.fd, &overlay->visible, error);
+    if (result < 0)
+        return result;
+    overlay->collector = collector_new(overlay->visible);
+    result = kernel_negotiate(&overlay->kernel, overlay->config.options->idmap, error);
     if (result == 0 && (result = workers_start(&overlay->kernel, &overlay->workers)) < 0)
         error_set(error, "cannot start the overlay's threads: %s", strerror(-result));
     if (result < 0) {
@@ -188,7 +195,8 @@ static void free_overlay(struct overlay *overlay)
     flusher_stop(overlay->flusher);
     nodes_clear(&overlay->nodes);
     close_fd(&overlay->lower_fd);
-    close_fd(&overlay->namespace_fd);
+    collector_free(overlay->collector);
+    visible_mount_free(overlay->visible);
     id_table_free(overlay->open_files);
     id_table_free(overlay->open_directories);
     g_strfreev(overlay->globs);
@@ -201,16 +209,15 @@ int overlay_start(const struct overlay_config *config, struct overlay **started,
     const struct options *options = config->options;
     struct overlay *overlay = g_new0(struct overlay, 1);
     overlay->config = *config;
-    overlay->lower_fd = overlay->namespace_fd = -1;
+    overlay->lower_fd = -1;
     overlay->exclusive = config->volume || strcmp(options->source.text, options->mountpoint) == 0;
     overlay->globs = g_strsplit(options->absorb_globs, ":", -1);
     pthread_mutex_init(&overlay->opens_lock, NULL);
     overlay->open_files = id_table_new();
     overlay->open_directories = id_table_new();
-    mappings_init(overlay);
     refusals_init(overlay);
 
-    int result = prepare(overlay, error) ?: mounts_attach(overlay, error) ?: serve(overlay, error);
+    int result = prepare(overlay, error) ?: serve(overlay, error);
     if (result < 0) {
         free_overlay(overlay);
         return result;
@@ -236,7 +243,7 @@ int overlay_hold_connection(const struct overlay *overlay)
     return fd < 0 ? -errno : fd;
 }
 
-bool overlay_may_lack_stores(struct overlay *overlay)
+static bool may_lack_stores(struct overlay *overlay)
 {
     /* No mapping outlives the mount, though the RELEASE of a file with readahead can. */
     if (overlay->is_unmounted)
@@ -249,18 +256,44 @@ bool overlay_may_lack_stores(struct overlay *overlay)
     return false;
 }
 
+static int collect_stores(struct overlay *overlay)
+{
+    if (!may_lack_stores(overlay))
+        return 0;
+    /*
+     * The collector waits for an unmount that is under way, and its own close may be one. So none
+     * may wait for us: neither one that begins from now on, nor one that has begun since we looked.
+     */
+    bool deferred = atomic_exchange(&overlay->defers_unmount, false);
+    int result = overlay->is_unmounted ? 0 : collector_collect(overlay->collector);
+    overlay->defers_unmount = deferred;
+    return result == -OVERLAY_MOUNT_IS_HIDDEN && overlay->is_unmounted ? 0 : result;
+}
+
 int overlay_sync(struct overlay *overlay)
 {
-    return flusher_sync(overlay->flusher, &overlay->errors_seen_by_flush);
+    int collected = collect_stores(overlay);
+    return flusher_sync(overlay->flusher, &overlay->errors_seen_by_flush) ?: collected;
 }
 
 int overlay_pause(struct overlay *overlay)
 {
+    /* First, since the stores arrive as writes, which a pause holds up. */
+    int result = collect_stores(overlay);
+    if (result < 0)
+        return result;
     flusher_set_paused(overlay->flusher, true);
-    int result = overlay_sync(overlay);
+    result = flusher_sync(overlay->flusher, &overlay->errors_seen_by_flush);
     if (result < 0)
         overlay_resume(overlay);
     return result;
+}
+
+const char *overlay_strerror(int result)
+{
+    if (result == -OVERLAY_MOUNT_IS_HIDDEN)
+        return "the mount is covered or detached, so stores to mapped files are out of reach";
+    return strerror(-result);
 }
 
 void overlay_resume(struct overlay *overlay)
@@ -309,7 +342,7 @@ int overlay_stop(struct overlay *overlay)
     if (!overlay)
         return 0;
     overlay_resume(overlay);
-    mappings_stop(overlay);
+    collector_stop(overlay->collector);
     refusals_stop(overlay);
     workers_stop(overlay->workers);
     opens_close_all(overlay);

@@ -1,6 +1,7 @@
 /* The FUSE mirror of the lower file system. Calls may come from any thread. */
 #pragma once
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -44,18 +45,24 @@ void overlay_defer_unmount(struct overlay *overlay, bool defer);
 /* Returns a descriptor that keeps the connection, past overlay_stop(), until it is closed. */
 int overlay_hold_connection(const struct overlay *overlay);
 
-/* Whether stores to a mapping could be waiting in the kernel's cache above the overlay. */
-bool overlay_may_lack_stores(struct overlay *overlay);
+/* A mount without a block device cannot be asked for its stores then. No sync fails with this. */
+#define OVERLAY_MOUNT_IS_HIDDEN EHOSTUNREACH
 
-/* Drains everything, syncs the lower file system and flushes the volume. */
+/*
+ * Collects the stores to mappings, drains everything, syncs the lower file system and flushes the
+ * volume. Not at the same time as overlay_pause(), overlay_defer_unmount() or itself.
+ */
 int overlay_sync(struct overlay *overlay);
 
 /*
- * Stops taking writes into memory and drains, so that the caller can freeze the lower file system.
+ * Stops taking writes into memory and syncs, so that the caller can freeze the lower file system.
  * Writers wait until overlay_resume(). After an error the overlay is not paused.
  */
 int overlay_pause(struct overlay *overlay);
 void overlay_resume(struct overlay *overlay);
+
+/* Describes a negative result of overlay_sync() or overlay_pause(), or any negative errno. */
+const char *overlay_strerror(int result);
 
 struct overlay_file {
     const char *path; /* from the mount's root, as raw bytes */
@@ -70,7 +77,7 @@ void overlay_list_files(struct overlay *overlay,
                         void *context);
 
 /*
- * Ends the connection if the caller's unmount has not, syncs as overlay_sync() does, closes every
+ * Ends the connection if the caller's unmount has not, drains and syncs, closes every
  * lower descriptor of its own and frees the overlay. Returns the error of that last sync, or of
  * any held write that was lost.
  */

@@ -10,10 +10,8 @@
 
 struct overlay {
     struct overlay_config config;
-    int lower_fd;     /* the lower root, with no other mount below it */
-    int namespace_fd; /* see mounts_attach() */
-    dev_t device;     /* of the visible mount */
-    bool exclusive;   /* nothing changes the lower file system but through us */
+    int lower_fd;   /* the lower root, with no other mount below it */
+    bool exclusive; /* nothing changes the lower file system but through us */
     enum lower_type lower_type;
     char **globs;
     _Atomic bool defers_unmount, is_unmounted;
@@ -22,7 +20,9 @@ struct overlay {
     struct workers *workers;
     struct flusher *flusher;
     struct nodes nodes;
-    sem_t collector_places, refusal_places;
+    struct visible_mount *visible;
+    struct collector *collector;
+    sem_t refusal_places;
 
     pthread_mutex_t opens_lock;
     struct id_table *open_files, *open_directories; /* read without the lock */

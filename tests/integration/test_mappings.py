@@ -8,8 +8,9 @@ from concurrent.futures import wait
 import pytest
 
 from tests.lab import MIB, run, system, wait_for
-from tests.lab.background import background
+from tests.lab.background import PATIENCE, background, still_waits
 from tests.lab.files import opened, store
+from tests.lab.host import abort_mounts_under
 from tests.lab.processes import wait_for_exit
 from tests.lab.stack import Setup, Stack
 from tests.lab.system import PAGE, Mapping, User, outcome
@@ -72,12 +73,38 @@ def test_stores_are_not_overlooked_when_the_mount_point_leads_elsewhere(stack, h
     with sparse_mapping(stack.root / "file", MIB) as (descriptor, mapping):
         hide(stack.root)
         mapping.store(5 * PAGE, b"stored")
-        assert os.lseek(descriptor, 0, os.SEEK_DATA) <= 5 * PAGE
+        assert os.lseek(descriptor, 0, os.SEEK_DATA) == 5 * PAGE
+        mapping.store(9 * PAGE, b"stored later")
         stack.flush()
         with stack.after_crash() as root:
-            assert (root / "file").read_bytes()[5 * PAGE :].startswith(b"stored")
+            assert (root / "file").read_bytes()[9 * PAGE :].startswith(b"stored later")
     if hide is cover:
         run("umount", stack.root)
+
+
+def test_a_freeze_has_the_stores_before_it(rig, stack):
+    with sparse_mapping(stack.root / "file", PAGE) as (_, mapping):
+        mapping.store(0, b"stored")
+        rig.bassctl("freeze", stack.root)
+        try:
+            with stack.after_crash() as root:
+                assert (root / "file").read_bytes().startswith(b"stored")
+        finally:
+            rig.bassctl("thaw", stack.root)
+
+
+def test_a_daemon_that_is_killed_while_it_collects_ends(rig, stack):
+    """The collector waits for a store, which only the daemon could write."""
+    with sparse_mapping(stack.root / "file", PAGE) as (descriptor, mapping):
+        rig.bassctl("freeze", stack.root)
+        mapping.store(0, b"stored")
+        seek = background(outcome, os.lseek, descriptor, 0, os.SEEK_DATA)
+        assert still_waits(seek)
+        try:
+            stack.bass.kill()
+        finally:
+            abort_mounts_under(stack.root)
+        assert seek.result(PATIENCE) == "ECONNABORTED"
 
 
 def test_more_seekers_than_threads_do_not_hang_the_mount(rig, stack):

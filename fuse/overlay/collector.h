@@ -1,0 +1,35 @@
+/*
+ * Without passthrough, stores through a shared mapping stay in the kernel's cache above us, and the
+ * kernel does not send them before every request that should see them. The collector has them sent.
+ * Calls may come from any thread, with no lock.
+ */
+#pragma once
+
+#include "fuse/overlay/nodes.h"
+#include "fuse/overlay/visible_mount.h"
+
+struct collector;
+
+struct collector *collector_new(const struct visible_mount *visible);
+
+/* Accepts NULL. */
+void collector_free(struct collector *collector);
+
+/*
+ * Returns once the workers have written every store so far, or with -OVERLAY_MOUNT_IS_HIDDEN or the
+ * error of a write. Not for a worker. It may give up the mount's last reference, and then waits for
+ * the answer to that unmount.
+ */
+int collector_collect(struct collector *collector);
+
+/*
+ * The same for a worker whose request is about this node. Returns false if stores may be missing.
+ * Not for use while serving a truncation or an fsync, which hold writeback up.
+ */
+bool collector_collect_for(struct collector *collector, const struct node *node);
+
+/* Whether a syncfs is only the collector's, which needs nothing to be durable. */
+bool collector_owns_thread(pid_t thread);
+
+/* Ends collecting by workers for good. Call it while they still answer what the collector asks. */
+void collector_stop(struct collector *collector);
