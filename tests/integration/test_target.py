@@ -3,81 +3,15 @@
 The sender is version 1 as released. If a change breaks these tests, it breaks deployed programs.
 """
 
-import errno
 import os
 import random
 import struct
-from collections import namedtuple
 
-import lz4.block
 import pytest
-import xxhash
 
 from tests.lab import BUILD, MIB, run
 from tests.lab.image import loop_device
-
-OPEN, BATCH, PROOF = 1, 2, 3
-FLUSH, COMPRESSED, CONTINUES = 1, 2, 4
-WHOLE, ON_STORED, ON_ZEROS, ON_COPIES = range(4)
-Status = namedtuple("Status", "magic oldest newest result instance epoch sequence size errno")
-digest = xxhash.xxh3_64_intdigest
-
-
-def varint(value):
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
-
-
-def signed(value):
-    return varint(2 * value if value >= 0 else -2 * value - 1)
-
-
-def record(step, form, content, ranges=(), copies=()):
-    head = signed(step) + varint(4 * len(content) + form)
-    if form == WHOLE:
-        return head + content
-    if form == ON_COPIES:
-        head += varint(len(copies))
-        head += b"".join(varint(start) + varint(size) + signed(far) for start, size, far in copies)
-    data, position = b"", 0
-    for start, end in ranges:
-        data += varint(start - position) + varint(end - start) + content[start:end]
-        position = end
-    return head + struct.pack("<Q", digest(content)) + varint(len(data)) + data
-
-
-class Sender:
-    def __init__(self, path):
-        self.path = path
-        self.instance, self.epoch, self.sequence = self.status().instance, 1, 0
-        self.history = b""
-        assert self.send(OPEN)
-
-    def status(self):
-        with self.path.open("rb", buffering=0) as file:
-            page = file.read(512)
-        assert page[56:] == struct.pack("<Q", digest(page[:56])) + bytes(448)
-        return Status(*struct.unpack("<8sHHIQQQQI", page[:52]))
-
-    def send(self, kind, body=b"", flags=0, version=1):
-        payload = body
-        if flags & COMPRESSED:
-            payload = lz4.block.compress(body, store_size=False, dict=self.history[-65536:])
-        if kind == BATCH:
-            self.sequence += 1
-            flags |= CONTINUES if self.history else 0
-            self.history += body
-        header = struct.pack(
-            "<8sHBBIII", b"BASSMAIL", version, kind, flags, len(payload), len(body), 0
-        )
-        header += struct.pack("<QQQ", self.instance, self.epoch, self.sequence)
-        message = header + struct.pack("<Q", digest(body, seed=digest(header))) + payload
-        with self.path.open("r+b", buffering=0) as file:
-            try:
-                file.write(message + bytes(-len(message) % 512))
-            except OSError as error:
-                assert error.errno == errno.EIO
-                return False
-        return True
+from tests.lab.sender import BATCH, FLUSH, ON_COPIES, ON_STORED, PROOF, WHOLE, Sender, digest, record
 
 
 @pytest.fixture
