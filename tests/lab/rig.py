@@ -114,8 +114,8 @@ class Rig:
         self.defer(target.kill)
         return target
 
-    def mailbox(self, volume: Path, build: Path = BUILD) -> Mailbox:
-        mailbox = Mailbox(self.directory("mailbox"), volume, self.env, build)
+    def mailbox(self, volume: Path, build: Path = BUILD, **options: Any) -> Mailbox:
+        mailbox = Mailbox(self.directory("mailbox"), volume, self.env, build, **options)
         self.defer(mailbox.stop)
         return mailbox
 

@@ -95,6 +95,7 @@ class Sender:
             try:
                 file.write(message + bytes(-len(message) % 512))
             except OSError as error:
-                assert error.errno == errno.EIO
+                if error.errno != errno.EIO:
+                    raise
                 return False
         return True

@@ -1,6 +1,6 @@
 """The storage host: a private tgtd, and bass-target beside it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -125,22 +125,32 @@ class Target:
 
 
 class Mailbox:
-    """bass-target, serving the file `path` for the backing store `volume`."""
+    """bass-target, serving the file `path` for the backing store `volume`.
+
+    `wrapper` comes before the program on its command line, and `flags` after it.
+    """
 
     def __init__(
-        self, directory: Path, volume: Path, env: Mapping[str, str], build: Path = BUILD
+        self,
+        directory: Path,
+        volume: Path,
+        env: Mapping[str, str],
+        build: Path = BUILD,
+        wrapper: Sequence[Argument] = (),
+        flags: Sequence[str] = (),
     ) -> None:
         self.path = directory / "mailbox"
         self.volume = volume
         self.build = build
         self._log = directory / "bass-target.log"
         self._env = env
+        self._wrapper, self._flags = wrapper, flags
         self.start()
 
     def start(self) -> None:
         """A tgtd that has the old file open must be restarted to see the new one."""
         abort_mounts_under(self.path)
-        command = (self.build / "bass-target", self.volume, self.path)
+        command = (*self._wrapper, self.build / "bass-target", *self._flags, self.volume, self.path)
         self.process = Process(*command, log=self._log, env=self._env)
         self.process.wait_until(self._is_served, "the mailbox")
 
