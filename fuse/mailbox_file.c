@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
-#include <poll.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -20,7 +20,14 @@ struct mailbox_file {
     char *path;
     struct receiver *receiver;
     struct fuse_session *session;
+    struct fuse_buf request;
     uint64_t quiet_until_us;
+};
+
+static const char *const result_names[] = {
+    [WIRE_DONE] = "done",          [WIRE_MALFORMED] = "malformed",
+    [WIRE_STALE] = "stale",        [WIRE_HASH_MISMATCH] = "hash mismatch",
+    [WIRE_IO_ERROR] = "I/O error",
 };
 
 static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
@@ -38,6 +45,7 @@ static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
 {
     (void)inode;
+    /* A page cache would cut messages up, answer them early, and keep an old status page. */
     info->direct_io = 1;
     fuse_reply_open(request, info);
 }
@@ -60,16 +68,13 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t off
     g_free(content);
 }
 
-/* A wrong hash is routine. The rest is logged, but a sender must not be able to flood the log. */
+/* A wrong hash is routine, and the store logs its own errors. A sender must not flood the log. */
 static void report(struct mailbox_file *file, enum wire_result result)
 {
-    if (result == WIRE_HASH_MISMATCH || now_us() < file->quiet_until_us)
+    if (result == WIRE_HASH_MISMATCH || result == WIRE_IO_ERROR || now_us() < file->quiet_until_us)
         return;
     file->quiet_until_us = now_us() + LOG_INTERVAL_US;
-    if (result == WIRE_IO_ERROR)
-        log_error("I/O on the volume failed: %s",
-                  strerror((int)receiver_status(file->receiver).error_number));
-    else if (result == WIRE_STALE)
+    if (result == WIRE_STALE)
         log_warning("refused a message from an older connection");
     else
         log_warning("refused a write to %s that is not a valid message", file->path);
@@ -80,8 +85,12 @@ static void on_write(fuse_req_t request, fuse_ino_t inode, const char *data, siz
 {
     (void)inode, (void)info;
     struct mailbox_file *file = fuse_req_userdata(request);
+    log_debug("mailbox: a write of %zu bytes at offset %jd", size, (intmax_t)offset);
+    uint64_t start_us = now_us();
     enum wire_result result =
         offset == 0 ? receiver_take(file->receiver, (const uint8_t *)data, size) : WIRE_MALFORMED;
+    log_debug("mailbox: answered after %" PRIu64 " us: %s", now_us() - start_us,
+              result_names[result]);
     if (result == WIRE_DONE) {
         fuse_reply_write(request, size);
         return;
@@ -104,7 +113,7 @@ static int prepare_mount_point(const char *path, struct error *error)
     struct statfs file_system;
     while (statfs(path, &file_system) < 0 && (errno == ENOTCONN || errno == ECONNABORTED))
         if (umount2(path, MNT_DETACH | UMOUNT_NOFOLLOW) < 0)
-            return fail_errno(error, "cannot clear the dead mount on %s", path);
+            return fail_errno(error, "cannot clear the stale mount on %s", path);
 
     if (mknod(path, S_IFREG | 0600, 0) < 0 && errno != EEXIST)
         return fail_errno(error, "cannot create the mailbox %s", path);
@@ -148,19 +157,20 @@ int mailbox_file_mount(const char *path, struct receiver *receiver, struct mailb
     return 0;
 }
 
-int mailbox_file_serve(struct mailbox_file *file, int stop_fd)
+int mailbox_file_fd(const struct mailbox_file *file)
 {
-    struct pollfd watched[] = {{fuse_session_fd(file->session), POLLIN, 0}, {stop_fd, POLLIN, 0}};
-    struct fuse_buf buffer = {0};
-    int result = 0;
-    while (result >= 0 && !watched[1].revents && !fuse_session_exited(file->session)) {
-        if (poll(watched, G_N_ELEMENTS(watched), -1) < 0 && errno != EINTR)
-            result = -errno;
-        else if (watched[0].revents)
-            result = connection_serve_one(file->session, &buffer);
-    }
-    free(buffer.mem);
+    return fuse_session_fd(file->session);
+}
+
+int mailbox_file_serve(struct mailbox_file *file)
+{
+    int result = connection_serve_one(file->session, &file->request);
     return MIN(result, 0);
+}
+
+bool mailbox_file_is_mounted(const struct mailbox_file *file)
+{
+    return !fuse_session_exited(file->session);
 }
 
 void mailbox_file_unmount(struct mailbox_file *file)
@@ -168,10 +178,11 @@ void mailbox_file_unmount(struct mailbox_file *file)
     if (!file)
         return;
     /* The iSCSI target may hold the file open for long; from now on its I/O fails. */
-    bool attached = !fuse_session_exited(file->session);
+    bool attached = mailbox_file_is_mounted(file);
     fuse_session_destroy(file->session);
     if (attached)
         umount2(file->path, MNT_DETACH | UMOUNT_NOFOLLOW);
+    free(file->request.mem);
     g_free(file->path);
     g_free(file);
 }

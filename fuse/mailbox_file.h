@@ -10,7 +10,13 @@ struct mailbox_file;
 int mailbox_file_mount(const char *path, struct receiver *receiver, struct mailbox_file **file,
                        struct error *error);
 
-/* Serves until `stop_fd` is readable or the file is unmounted. */
-int mailbox_file_serve(struct mailbox_file *file, int stop_fd);
+/* Readable when mailbox_file_serve() has something to do. */
+int mailbox_file_fd(const struct mailbox_file *file);
+
+/* Carries out one request, if one is waiting. */
+int mailbox_file_serve(struct mailbox_file *file);
+
+/* False once somebody else has unmounted it. */
+bool mailbox_file_is_mounted(const struct mailbox_file *file);
 
 void mailbox_file_unmount(struct mailbox_file *file);

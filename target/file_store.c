@@ -1,4 +1,5 @@
-/* A regular file, through the page cache that it shares with the iSCSI target. */
+#include "target/file_store.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
@@ -8,29 +9,51 @@
 #include <unistd.h>
 
 #include "common/util.h"
-#include "target/store_kinds.h"
+#include "target/fd_store.h"
+#include "target/prefetch.h"
 
-#define PAGE 4096
+/* A run is extents that follow on from each other. This many make at most 1 MiB. */
 #define MAX_RUN 256
+
+/* A run that takes this long has waited for a disk. Once is usual, while the advice takes effect.
+ */
+#define STALL_US US_PER_MS
+#define STALLS_BEFORE_THREADS 2
 
 struct file_store {
     struct fd_store base;
     bool in_memory;
 };
 
-/* Starts all the reads that the extents will need, which would otherwise wait one by one. */
-static void prefetch(const struct file_store *file, const struct extent *extents, size_t count,
-                     bool writing)
+static size_t run_length(const struct extent *extents, size_t count)
 {
-    if (file->in_memory || count < 2)
-        return;
-    for (const struct extent *extent = extents; extent < extents + count; extent++)
-        if (!writing || extent->offset % PAGE != 0 || extent->length % PAGE != 0)
-            posix_fadvise(file->base.fd, (off_t)extent->offset, extent->length,
-                          POSIX_FADV_WILLNEED);
+    size_t length = 1;
+    while (length < MIN(count, MAX_RUN) &&
+           extents[length].offset == extent_end(&extents[length - 1]))
+        length++;
+    return length;
 }
 
-static int transfer_run(int fd, const struct extent *run, size_t count, bool writing)
+/* Finishes what one call left undone, or finds the extent that is to blame. */
+static int transfer_each(struct file_store *file, enum io_direction direction,
+                         const struct extent *run, size_t count)
+{
+    for (const struct extent *extent = run; extent < run + count; extent++) {
+        int result = direction == IO_WRITE
+                         ? pwrite_all(file->base.fd, extent->data, extent->length, extent->offset)
+                         : pread_all(file->base.fd, extent->data, extent->length, extent->offset);
+        if (result < 0) {
+            struct io_failure failure = {direction, extent->offset, extent->length};
+            fd_store_log_failure(&file->base, &failure, result);
+            return result;
+        }
+        heartbeat_note_progress(file->base.heartbeat);
+    }
+    return 0;
+}
+
+static int transfer_run(struct file_store *file, enum io_direction direction,
+                        const struct extent *run, size_t count)
 {
     struct iovec vectors[MAX_RUN];
     ssize_t total = 0;
@@ -38,44 +61,52 @@ static int transfer_run(int fd, const struct extent *run, size_t count, bool wri
         vectors[i] = (struct iovec){run[i].data, run[i].length};
         total += run[i].length;
     }
-    ssize_t done = (writing ? pwritev : preadv)(fd, vectors, (int)count, (off_t)run->offset);
+    ssize_t done = (direction == IO_WRITE ? pwritev : preadv)(file->base.fd, vectors, (int)count,
+                                                              (off_t)run->offset);
+    int result = done < 0 ? -errno : 0;
+    heartbeat_note_progress(file->base.heartbeat);
     if (done == total)
         return 0;
-    if (done < 0 && errno != EINTR)
-        return -errno;
-
-    for (size_t i = 0; i < count; i++) {
-        int result = writing ? pwrite_all(fd, run[i].data, run[i].length, run[i].offset)
-                             : pread_all(fd, run[i].data, run[i].length, run[i].offset);
-        if (result < 0)
-            return result;
-    }
-    return 0;
+    if (result == 0 || result == -EINTR)
+        return transfer_each(file, direction, run, count);
+    /* Not a byte was moved, so the fault is where the run starts. */
+    fd_store_log_failure(&file->base, &(struct io_failure){direction, run->offset, total}, result);
+    return result;
 }
 
-static int transfer(struct store *store, const struct extent *extents, size_t count, bool writing)
+/* One thread makes the transfers, in order, so that the later of two writes wins. */
+static int transfer(struct store *store, enum io_direction direction, const struct extent *extents,
+                    size_t count)
 {
-    const struct file_store *file = (struct file_store *)store;
-    prefetch(file, extents, count, writing);
-    for (size_t first = 0, end; first < count; first = end) {
-        for (end = first + 1; end < count && end - first < MAX_RUN; end++)
-            if (extents[end].offset != extents[end - 1].offset + extents[end - 1].length)
-                break;
-        int result = transfer_run(file->base.fd, extents + first, end - first, writing);
+    struct file_store *file = (struct file_store *)store;
+    struct prefetch rest = {file->base.fd, direction, extents, count, file->base.heartbeat};
+    if (count > 1 && !file->in_memory)
+        prefetch_by_advice(&rest);
+
+    unsigned stalls = 0;
+    for (uint64_t start_us = now_us(), end_us; rest.count > 0; start_us = end_us) {
+        size_t length = run_length(rest.extents, rest.count);
+        int result = transfer_run(file, direction, rest.extents, length);
         if (result < 0)
             return result;
+        rest.extents += length;
+        rest.count -= length;
+
+        end_us = now_us();
+        if (end_us - start_us >= STALL_US && ++stalls == STALLS_BEFORE_THREADS && !file->in_memory)
+            prefetch_by_threads(&rest);
     }
     return 0;
 }
 
 static int file_read(struct store *store, const struct extent *extents, size_t count)
 {
-    return transfer(store, extents, count, false);
+    return transfer(store, IO_READ, extents, count);
 }
 
 static int file_write(struct store *store, const struct extent *extents, size_t count)
 {
-    return transfer(store, extents, count, true);
+    return transfer(store, IO_WRITE, extents, count);
 }
 
 static void file_close(struct store *store)
@@ -84,12 +115,20 @@ static void file_close(struct store *store)
     g_free(store);
 }
 
-struct store *file_store_new(int fd)
+struct store *file_store_new(int fd, struct heartbeat *heartbeat)
 {
+    /*
+     * Read-ahead could put a bad block into one folio with its neighbours, which would then be
+     * unreadable too. This binds only our own descriptor, not the iSCSI target's.
+     */
+    posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+
     struct statfs file_system;
     struct file_store *file = g_new(struct file_store, 1);
     *file = (struct file_store){
-        .base = {{file_read, file_write, fd_store_sync, fd_store_size, file_close}, fd},
+        .base.store = {file_read, file_write, fd_store_sync, fd_store_size, file_close},
+        .base.fd = fd,
+        .base.heartbeat = heartbeat,
         .in_memory = fstatfs(fd, &file_system) == 0 && file_system.f_type == TMPFS_MAGIC,
     };
     return &file->base.store;

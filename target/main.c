@@ -1,6 +1,7 @@
 /* bass-target: applies the batches that arrive in a mailbox LUN to the data LUN's storage. */
 #include <errno.h>
 #include <getopt.h>
+#include <glib.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,16 +12,18 @@
 #include "common/inherited.h"
 #include "common/log.h"
 #include "fuse/mailbox_file.h"
+#include "target/heartbeat.h"
 
 #define EXIT_USAGE 2
 
 static const char help[] =
-    "Usage: bass-target VOLUME MAILBOX\n"
+    "Usage: bass-target [--debug] VOLUME MAILBOX\n"
     "\n"
     "Serves the file MAILBOX until SIGTERM, and applies what BASS agents write to it to\n"
     "VOLUME, the file or block device behind their data LUN. Export MAILBOX as a second\n"
     "LUN of the same target, with the product ID " WIRE_PRODUCT_ID ".\n"
     "\n"
+    "      --debug    log each step of each message, without its data\n"
     "  -h, --help     show this text\n"
     "  -V, --version  show the version\n"
     "\n"
@@ -42,16 +45,27 @@ static int open_stop_signals(struct error *error)
     return fd < 0 ? fail_errno(error, "cannot watch for signals") : fd;
 }
 
-static int run(const char *volume_path, const char *mailbox_path, struct error *error)
+/* One message at a time, to its end: that is what lets an OPEN shut out all older batches. */
+static int serve_until_stopped(struct mailbox_file *file, int stop_fd, struct heartbeat *heartbeat)
 {
-    AUTO_CLOSE int stop_fd = open_stop_signals(error);
-    if (stop_fd < 0)
-        return stop_fd;
-    limits_lift();
-    if (limit_refuse(RLIMIT_CPU, error) < 0 || limit_refuse(RLIMIT_FSIZE, error) < 0)
-        return -EPERM;
+    struct pollfd watched[] = {{mailbox_file_fd(file), POLLIN, 0}, {stop_fd, POLLIN, 0}};
+    int result = 0;
+    while (result == 0 && !watched[1].revents && mailbox_file_is_mounted(file)) {
+        heartbeat_note_progress(heartbeat);
+        poll_until(watched, G_N_ELEMENTS(watched),
+                   deadline_after(now_us(), heartbeat_idle_interval_us(heartbeat)));
+        if (watched[0].revents)
+            result = mailbox_file_serve(file);
+    }
+    return result;
+}
+
+static int serve(const char *volume_path, const char *mailbox_path, int stop_fd,
+                 struct heartbeat *heartbeat, struct error *error)
+{
+    /* The store comes first: its lock says that no earlier bass-target can still write. */
     struct store *store;
-    int result = store_open(volume_path, &store, error);
+    int result = store_open(volume_path, heartbeat, &store, error);
     if (result < 0)
         return result;
 
@@ -61,7 +75,7 @@ static int run(const char *volume_path, const char *mailbox_path, struct error *
     if (result == 0) {
         log_info("serving %s for %s", mailbox_path, volume_path);
         sd_notify(0, "READY=1");
-        result = mailbox_file_serve(file, stop_fd);
+        result = serve_until_stopped(file, stop_fd, heartbeat);
         if (result < 0)
             error_set(error, "cannot serve %s: %s", mailbox_path, strerror(-result));
     }
@@ -71,24 +85,46 @@ static int run(const char *volume_path, const char *mailbox_path, struct error *
     return result;
 }
 
+static int run(const char *volume_path, const char *mailbox_path, struct error *error)
+{
+    AUTO_CLOSE int stop_fd = open_stop_signals(error);
+    if (stop_fd < 0)
+        return stop_fd;
+    limits_lift();
+    if (limit_refuse(RLIMIT_CPU, error) < 0 || limit_refuse(RLIMIT_FSIZE, error) < 0)
+        return -EPERM;
+
+    struct heartbeat *heartbeat;
+    int result = heartbeat_start(&heartbeat, error);
+    if (result < 0)
+        return result;
+    result = serve(volume_path, mailbox_path, stop_fd, heartbeat, error);
+    heartbeat_free(heartbeat);
+    return result;
+}
+
 int main(int argc, char **argv)
 {
     static const struct option options[] = {
+        {"debug", no_argument, NULL, 'd'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {0},
     };
-    switch (getopt_long(argc, argv, "hV", options, NULL)) {
-    case -1:
-        break;
-    case 'h':
-        fputs(help, stdout);
-        return EXIT_SUCCESS;
-    case 'V':
-        puts("bass-target " BASS_VERSION);
-        return EXIT_SUCCESS;
-    default:
-        return EXIT_USAGE;
+    for (int option; (option = getopt_long(argc, argv, "hV", options, NULL)) != -1;) {
+        switch (option) {
+        case 'd':
+            log_debug_enabled = true;
+            break;
+        case 'h':
+            fputs(help, stdout);
+            return EXIT_SUCCESS;
+        case 'V':
+            puts("bass-target " BASS_VERSION);
+            return EXIT_SUCCESS;
+        default:
+            return EXIT_USAGE;
+        }
     }
     if (argc - optind != 2) {
         log_error("expected VOLUME and MAILBOX; see bass-target --help");

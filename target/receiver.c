@@ -1,8 +1,11 @@
 #include "target/receiver.h"
 
+#include <assert.h>
 #include <glib.h>
+#include <inttypes.h>
 #include <string.h>
 
+#include "common/log.h"
 #include "common/packing.h"
 
 struct receiver {
@@ -13,9 +16,9 @@ struct receiver {
     /* The batch at hand. Pages of these are touched only as far as a batch reaches. */
     size_t count;
     struct record records[RECORDS_MAX_COUNT];
-    struct extent writes[RECORDS_MAX_COUNT];
-    struct extent bases[RECORDS_MAX_COUNT];
-    uint8_t contents[RECORDS_MAX_SPANS];
+    struct extent writes[RECORDS_MAX_COUNT]; /* one for each record */
+    struct extent bases[RECORDS_MAX_COUNT];  /* what the deltas need from the store */
+    uint8_t contents[RECORDS_MAX_SPANS];     /* the deltas' spans, end to end */
 };
 
 struct receiver *receiver_new(struct store *store, uint64_t instance)
@@ -62,8 +65,10 @@ static bool parse_records(struct receiver *receiver, const uint8_t *body, size_t
     struct record record;
     int found;
     receiver->count = 0;
-    while ((found = records_next(&reader, &record)) > 0)
+    while ((found = records_next(&reader, &record)) > 0) {
+        assert(receiver->count < RECORDS_MAX_COUNT);
         receiver->records[receiver->count++] = record;
+    }
     return found == 0;
 }
 
@@ -90,6 +95,11 @@ static enum wire_result rebuild_spans(struct receiver *receiver)
                 (struct extent){copy->source, copy->length, write->data + copy->start};
         }
     }
+    /* records_next() counts each copy as a record, and adds up the spans. */
+    assert(base_count <= RECORDS_MAX_COUNT && unused <= receiver->contents + RECORDS_MAX_SPANS);
+
+    /* In one call, so that the store can have all of the reads in flight together. */
+    log_debug("receiver: %zu records, whose deltas need %zu reads", receiver->count, base_count);
     int result = receiver->store->read(receiver->store, receiver->bases, base_count);
     if (result < 0)
         return result_of_io(receiver, result);
@@ -99,16 +109,33 @@ static enum wire_result rebuild_spans(struct receiver *receiver)
         if (record->form == RECORD_WHOLE)
             continue;
         record_lay_ranges(record, receiver->writes[i].data);
-        if (wire_hash(receiver->writes[i].data, record->span) != record->hash)
+        if (wire_hash(receiver->writes[i].data, record->span) != record->hash) {
+            log_debug("receiver: the hash of the span at offset %" PRIu64 " does not match",
+                      record->offset);
             return WIRE_HASH_MISMATCH;
+        }
     }
     return WIRE_DONE;
+}
+
+static enum wire_result store_spans(struct receiver *receiver, bool flush)
+{
+    struct store *store = receiver->store;
+    log_debug("receiver: writing %zu spans", receiver->count);
+    int result = store->write(store, receiver->writes, receiver->count);
+    if (result == 0 && flush) {
+        log_debug("receiver: syncing");
+        result = store->sync(store);
+    }
+    return result_of_io(receiver, result);
 }
 
 static enum wire_result take_batch(struct receiver *receiver, const struct wire_header *header,
                                    const uint8_t *message)
 {
     struct wire_status *status = &receiver->status;
+    log_debug("receiver: batch %" PRIu64 " of epoch %" PRIu64 ", with a body of %" PRIu32 " bytes",
+              header->sequence, header->epoch, header->body_length);
     if (status->epoch == 0 || header->epoch != status->epoch ||
         header->sequence <= status->sequence)
         return WIRE_STALE;
@@ -119,13 +146,9 @@ static enum wire_result take_batch(struct receiver *receiver, const struct wire_
     enum wire_result verdict = parse_records(receiver, body, header->body_length)
                                    ? rebuild_spans(receiver)
                                    : WIRE_MALFORMED;
-    if (verdict == WIRE_DONE) {
-        struct store *store = receiver->store;
-        int result = store->write(store, receiver->writes, receiver->count);
-        if (result == 0 && (header->flags & WIRE_FLUSH))
-            result = store->sync(store);
-        verdict = result_of_io(receiver, result);
-    }
+    if (verdict == WIRE_DONE)
+        verdict = store_spans(receiver, header->flags & WIRE_FLUSH);
+    /* The WRITE can only fail; the agent reads why from the status page. */
     status->sequence = header->sequence;
     status->result = verdict;
     return verdict;
@@ -134,6 +157,8 @@ static enum wire_result take_batch(struct receiver *receiver, const struct wire_
 static enum wire_result take_open(struct receiver *receiver, uint64_t epoch)
 {
     struct wire_status *status = &receiver->status;
+    log_debug("receiver: open epoch %" PRIu64 ", after %" PRIu64, epoch, status->epoch);
+    /* Only the next one, so that a delayed OPEN cannot shut out the connection that followed it. */
     if (epoch != status->epoch + 1)
         return WIRE_STALE;
     status->epoch = epoch;
@@ -144,6 +169,9 @@ static enum wire_result take_open(struct receiver *receiver, uint64_t epoch)
 
 static enum wire_result take_proof(struct receiver *receiver, struct wire_proof proof)
 {
+    static_assert(WIRE_MAX_PROOF_SPAN <= sizeof receiver->contents, "a proof's span must fit");
+    log_debug("receiver: proof of %" PRIu64 " bytes at offset %" PRIu64, proof.length,
+              proof.offset);
     uint64_t size = receiver->store->size(receiver->store);
     if (proof.length == 0 || proof.length > WIRE_MAX_PROOF_SPAN || proof.offset > size ||
         proof.length > size - proof.offset)

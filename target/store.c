@@ -8,20 +8,14 @@
 #include <unistd.h>
 
 #include "common/util.h"
-#include "target/store_kinds.h"
+#include "target/device_store.h"
+#include "target/file_store.h"
 
-int fd_store_sync(struct store *store)
-{
-    return fdatasync(((struct fd_store *)store)->fd) < 0 ? -errno : 0;
-}
-
-uint64_t fd_store_size(struct store *store)
-{
-    off_t size = lseek(((struct fd_store *)store)->fd, 0, SEEK_END);
-    return size < 0 ? 0 : (uint64_t)size;
-}
-
-/* Two mailboxes on one volume would have separate epochs, and could not shut each other out. */
+/*
+ * Two mailboxes on one volume would have separate epochs, and could not shut each other out. The
+ * lock also outlasts a killed bass-target for as long as any of its writes is in flight, since each
+ * of those holds the open file. So a successor never starts while an old batch can still land.
+ */
 static bool is_served_already(int fd)
 {
     /* A byte that no volume has, so as not to meet the locks of other programs. */
@@ -29,7 +23,8 @@ static bool is_served_already(int fd)
     return fcntl(fd, F_OFD_SETLK, &lock) < 0 && errno == EAGAIN;
 }
 
-int store_open(const char *path, struct store **store, struct error *error)
+int store_open(const char *path, struct heartbeat *heartbeat, struct store **store,
+               struct error *error)
 {
     struct stat status;
     if (stat(path, &status) < 0)
@@ -40,17 +35,17 @@ int store_open(const char *path, struct store **store, struct error *error)
     AUTO_CLOSE int fd = open(path, O_RDWR | O_CLOEXEC | (S_ISBLK(status.st_mode) ? O_DIRECT : 0));
     if (fd < 0)
         return fail_errno(error, "cannot open the volume %s", path);
+    if (is_served_already(fd))
+        return fail(error, -EBUSY, "another bass-target serves the volume %s", path);
     if (lseek(fd, 0, SEEK_END) <= 0)
         return fail(error, -EINVAL, "the volume %s is empty; name the data LUN's backing store",
                     path);
-    if (is_served_already(fd))
-        return fail(error, -EBUSY, "another bass-target serves the volume %s", path);
 
     if (S_ISREG(status.st_mode)) {
-        *store = file_store_new(take_fd(&fd));
+        *store = file_store_new(take_fd(&fd), heartbeat);
         return 0;
     }
-    int result = device_store_new(fd, store);
+    int result = device_store_new(fd, heartbeat, store);
     if (result < 0)
         return fail(error, result, "cannot set up direct I/O on %s: %s", path, strerror(-result));
     take_fd(&fd);

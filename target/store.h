@@ -6,15 +6,13 @@
 #include <stdint.h>
 
 #include "common/error.h"
+#include "common/extent.h"
 
-/* Bytes at any alignment, within the store. */
-struct extent {
-    uint64_t offset;
-    uint32_t length;
-    uint8_t *data;
-};
-
-/* Lists let a store work on many extents at once. Where they overlap, the later one wins. */
+/*
+ * Extents lie within the store, at any alignment, and are not empty. Lists let a store work on many
+ * at once. Where writes overlap, the later one wins. A write that fails may have stored any of its
+ * extents, but has changed nothing else, and nothing of it lands afterwards.
+ */
 struct store {
     int (*read)(struct store *store, const struct extent *extents, size_t count);
     int (*write)(struct store *store, const struct extent *extents, size_t count);
@@ -25,5 +23,11 @@ struct store {
     void (*close)(struct store *store);
 };
 
-/* A regular file is used through the page cache, a block device with O_DIRECT. */
-int store_open(const char *path, struct store **store, struct error *error);
+struct heartbeat;
+
+/*
+ * A regular file is used through the page cache, a block device with O_DIRECT. The store notes its
+ * progress with `heartbeat`, which must outlive it, and logs where its I/O fails.
+ */
+int store_open(const char *path, struct heartbeat *heartbeat, struct store **store,
+               struct error *error);

@@ -6,7 +6,7 @@ bass-target - apply the changed bytes that BASS guests send
 
 # SYNOPSIS
 
-*bass-target* _VOLUME MAILBOX_++
+*bass-target* [*--debug*] _VOLUME MAILBOX_++
 *bass-target* *--help*|*--version*
 
 # DESCRIPTION
@@ -25,6 +25,21 @@ tgt and a *block* backstore with LIO.
 After a restart of *bass-target*, the mailbox LUN must be removed and added again.
 Guests write sectors in the meantime.
 
+If the storage cannot read or write a block, the batch that needs it fails, and the
+log gives the block's offset in _VOLUME_. Later batches are not affected.
+
+# OPTIONS
+
+*--debug*
+	Log each step of each message: its arrival, reads, writes, sync and result.
+	No data is logged.
+
+*-h*, *--help*
+	Show the usage.
+
+*-V*, *--version*
+	Show the version.
+
 # SYSTEMD UNIT
 
 *bass-target@*_NAME_*.service* serves _/run/bass-target/NAME_, exports it when it
@@ -41,6 +56,14 @@ from _/etc/bass-target/NAME.conf_:
 
 *MAILBOX_LUN*
 	A free LUN number of that target.
+
+*OPTIONS*
+	Options for *bass-target*, such as *--debug*.
+
+The unit's watchdog kills and restarts a *bass-target* that is stopped, or that has
+work but finishes no read or write for *WatchdogSec=*, which is 30 seconds. A sync
+may take 20 times as long. The new one refuses to start until all I/O of the old
+one has ended.
 
 # EXIT STATUS
 

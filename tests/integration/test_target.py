@@ -85,7 +85,7 @@ def test_proofs_and_refusals_change_nothing(rig, store):
     assert store.read_bytes() == content
 
 
-def test_a_restart_clears_the_dead_mount_and_refuses_the_old_instance(rig, store):
+def test_a_restart_clears_the_stale_mount_and_refuses_the_old_instance(rig, store):
     mailbox = rig.mailbox(store)
     sender = Sender(mailbox.path)
     mailbox.kill()
@@ -94,6 +94,22 @@ def test_a_restart_clears_the_dead_mount_and_refuses_the_old_instance(rig, store
     assert Sender(mailbox.path).send(BATCH, record(0, WHOLE, b"x"))
     mailbox.stop()
     assert not os.path.ismount(mailbox.path)
+
+
+def test_debug_lines_follow_a_batch_and_hold_no_data(rig, store):
+    def lines_of_a_batch(*flags):
+        mailbox = rig.mailbox(store, flags=flags)
+        sender = Sender(mailbox.path)
+        earlier = len(mailbox.process.output())
+        assert sender.send(BATCH, record(0, WHOLE, b"secret"), FLUSH)
+        mailbox.stop()
+        return mailbox.process.output()[earlier:]
+
+    assert lines_of_a_batch() == ""
+    lines = lines_of_a_batch("--debug")
+    steps = ["a write of 512", "batch 1 of epoch 1", "1 records", "writing", "syncing", ": done"]
+    assert all(step in line for step, line in zip(steps, lines.splitlines(), strict=True))
+    assert "secret" not in lines
 
 
 def test_bad_arguments_get_one_line_and_harm_nothing(rig, store):
