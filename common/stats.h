@@ -14,6 +14,7 @@
     X(absorbed_bytes, "Bytes in absorbed writes")                                  \
     X(waits_avoided, "Absorbed partial writes that would have waited for a read")  \
     X(memory_waits, "Times that a writer waited at the memory limit")              \
+    X(pacing_waits, "Times that a writer waited for a slow target to catch up")    \
     X(patch_route_bytes, "Held bytes drained as patches")                          \
     X(sector_route_bytes, "Held bytes drained as direct sector writes")            \
     X(cache_route_bytes, "Held bytes drained through the lower page cache")        \
@@ -34,11 +35,12 @@
     X(replays, "Times that the unflushed writes were sent again")                  \
     X(target_errors, "Commands that the target failed")
 
-#define STATS_GAUGES(X)                                               \
-    X(held_bytes, "Bytes held by the overlay")                        \
-    X(queued_bytes, "Memory of writes that no flush has covered yet") \
-    X(known_bytes, "Memory of block contents kept for differences")   \
-    X(absorbing_files, "Open files in absorbing mode")                \
+#define STATS_GAUGES(X)                                                             \
+    X(held_bytes, "Bytes held by the overlay")                                      \
+    X(queued_bytes, "Memory of writes that no flush has covered yet")               \
+    X(known_bytes, "Memory of block contents kept for differences")                 \
+    X(parked_requests, "Requests that wait for a thaw, for room or for their turn") \
+    X(absorbing_files, "Open files in absorbing mode")                              \
     X(passthrough_files, "Open files in passthrough mode")
 
 /* X(name): things that are on or off, for a reason. */

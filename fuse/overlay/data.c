@@ -103,10 +103,11 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
         fuse_reply_write(request, size);
         return;
     }
-    workers_step_aside();
     /* This open has dropped any stale cache. Another drop could let a read overtake this write. */
     if (!file->direct_io)
         file->node->cache_is_stale = false;
+    if (!workers_begin_write(request))
+        return;
     ssize_t written = info->writepage ? write_back(overlay_of(request), file, data, size, offset)
                                       : write_and_wait(request, data, size, offset, info);
     if (size > 0 && written < (ssize_t)size && !info->writepage && came_through_cache(file, info))

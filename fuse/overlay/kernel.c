@@ -127,6 +127,11 @@ static struct fuse_in_header *header_in(void *buffer)
     return (struct fuse_in_header *)((char *)buffer + REQUEST_START);
 }
 
+void *kernel_request_in(void *buffer)
+{
+    return header_in(buffer);
+}
+
 int kernel_negotiate(struct kernel *kernel, bool allow_idmap, struct error *error)
 {
     g_autofree void *buffer = aligned_alloc(PAGE, KERNEL_BUFFER_SIZE);

@@ -45,6 +45,9 @@ int kernel_negotiate(struct kernel *kernel, bool allow_idmap, struct error *erro
 /* Ends the connection. */
 void kernel_close(struct kernel *kernel);
 
+/* Where in its buffer a request begins. */
+void *kernel_request_in(void *buffer);
+
 /* Returns the length of the next request; -EAGAIN with none, -ENODEV once the connection ended. */
 ssize_t kernel_receive(struct kernel *kernel, void *buffer);
 

@@ -155,6 +155,9 @@ static int prepare(struct overlay *overlay, struct error *error)
                     "CAP_DAC_READ_SEARCH): %s",
                     options->source.text, strerror(-result));
 
+    if ((result = parking_new(overlay->config.stats, &overlay->parking)) < 0)
+        return fail(error, result, "cannot make an eventfd: %s", strerror(-result));
+
     /* Any worker may hold a range. With an arena each, what one frees no other could use. */
     mallopt(M_ARENA_MAX, 1);
     const struct flusher_config flusher = {
@@ -180,7 +183,8 @@ static int serve(struct overlay *overlay, struct error *error)
         return result;
     overlay->collector = collector_new(overlay->visible);
     result = kernel_negotiate(&overlay->kernel, overlay->config.options->idmap, error);
-    if (result == 0 && (result = workers_start(&overlay->kernel, &overlay->workers)) < 0)
+    if (result == 0 &&
+        (result = workers_start(&overlay->kernel, overlay->parking, &overlay->workers)) < 0)
         error_set(error, "cannot start the overlay's threads: %s", strerror(-result));
     if (result < 0) {
         kernel_close(&overlay->kernel); /* first, or the unmount would wait for an answer */
@@ -193,6 +197,7 @@ static void free_overlay(struct overlay *overlay)
 {
     kernel_close(&overlay->kernel);
     flusher_stop(overlay->flusher);
+    parking_free(overlay->parking);
     nodes_clear(&overlay->nodes);
     close_fd(&overlay->lower_fd);
     collector_free(overlay->collector);
@@ -282,6 +287,7 @@ int overlay_pause(struct overlay *overlay)
     int result = collect_stores(overlay);
     if (result < 0)
         return result;
+    parking_set_frozen(overlay->parking, true);
     flusher_set_paused(overlay->flusher, true);
     result = flusher_sync(overlay->flusher, &overlay->errors_seen_by_flush);
     if (result < 0)
@@ -299,6 +305,7 @@ const char *overlay_strerror(int result)
 void overlay_resume(struct overlay *overlay)
 {
     flusher_set_paused(overlay->flusher, false);
+    parking_set_frozen(overlay->parking, false);
 }
 
 static void clear_listed_file(void *file)

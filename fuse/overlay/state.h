@@ -18,6 +18,7 @@ struct overlay {
 
     struct kernel kernel;
     struct workers *workers;
+    struct parking *parking;
     struct flusher *flusher;
     struct nodes nodes;
     struct visible_mount *visible;

@@ -1,5 +1,6 @@
 #include "fuse/overlay/workers.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
@@ -9,10 +10,14 @@
 
 #include "agent/files/lock.h"
 #include "common/busy_poll.h"
+#include "common/log.h"
 #include "common/util.h"
 
 #define KEPT_IDLE_THREADS 3
 #define IDLE_TIMEOUT_MS 10000
+
+/* With more threads than this, each gives back the pages of its buffer before it sleeps. */
+#define MAX_KEPT_BUFFERS 32
 #define STACK_SIZE (512 * KIB)
 
 /* Sleeping and being woken costs about this long, so waiting awake for longer cannot pay. */
@@ -21,7 +26,10 @@
 
 struct workers {
     struct kernel *kernel;
-    int epoll_fd; /* reports /dev/fuse once each time that it is armed, and `exit_fd` always */
+    struct parking *parking;
+    struct inbox *inbox;
+    /* Reports /dev/fuse once each time that it is armed, each wake once, and `exit_fd` always. */
+    int epoll_fd;
     int exit_fd;
     _Atomic bool has_listener;
     _Atomic bool stopping;
@@ -31,16 +39,25 @@ struct workers {
     uint64_t quiet_since_us; /* 0 while requests are waiting */
     unsigned long_pauses;
     struct busy_poll busy_poll;
+    bool served_parked; /* last, so that a new request is next */
 
     pthread_mutex_t lock; /* for starting and ending threads */
     pthread_cond_t all_ended;
-    unsigned threads;
+    _Atomic unsigned threads;
+};
+
+enum request_state {
+    STATE_UNCOUNTED, /* it is of the free class, or a write that has not had to block */
+    STATE_COUNTED,   /* this thread is one of those that its class may have */
+    STATE_PARKED,
 };
 
 struct worker {
     struct workers *workers;
     void *buffer;
     bool listening;
+    struct parked_request request; /* the one being served */
+    enum request_state state;
 };
 
 static __thread struct worker *self;
@@ -95,6 +112,8 @@ static void stop_listening(struct worker *worker)
     worker->listening = false;
     worker->workers->has_listener = false;
     set_armed(worker->workers, true);
+    if (parking_is_awake(worker->workers->parking))
+        eventfd_write(parking_wake_fd(worker->workers->parking), 1);
 }
 
 bool workers_is_listener(void)
@@ -141,17 +160,97 @@ static void note_arrival(struct workers *workers)
     workers->quiet_since_us = 0;
 }
 
+static void set_state(struct worker *worker, enum request_state state)
+{
+    if (worker->state == STATE_COUNTED)
+        parking_leave(worker->workers->parking, worker->request.kind);
+    worker->state = state;
+}
+
+static bool enter_class(struct worker *worker)
+{
+    assert(worker->state == STATE_UNCOUNTED);
+    bool entered = parking_enter(worker->workers->parking, worker->request.kind);
+    worker->state = entered ? STATE_COUNTED : STATE_PARKED;
+    return entered;
+}
+
+/* fuse_reply_none() makes libfuse forget a request, and tells the kernel nothing. */
+bool workers_begin_write(fuse_req_t request)
+{
+    if (!enter_class(self)) {
+        fuse_reply_none(request);
+        return false;
+    }
+    workers_step_aside();
+    return true;
+}
+
+void workers_park(fuse_req_t request, struct condition condition)
+{
+    set_state(self, STATE_PARKED);
+    self->request.condition = condition;
+    fuse_reply_none(request);
+}
+
+/* Serves or parks the request in the worker's buffer. */
+static void serve(struct worker *worker)
+{
+    struct workers *workers = worker->workers;
+    struct parked_request *request = &worker->request;
+    const struct fuse_in_header *header = kernel_request_in(worker->buffer);
+    request->kind = request_class_of(header);
+    request->condition = (struct condition){0};
+    if (request->kind == REQUEST_FREE || header->opcode == FUSE_WRITE || enter_class(worker))
+        kernel_process(workers->kernel, worker->buffer, request->kept.length);
+
+    if (worker->state == STATE_PARKED) {
+        log_debug("overlay: request %ju (%s) is parked", (uintmax_t)header->unique,
+                  request_limits[request->kind].name);
+        inbox_keep(workers->inbox, worker->buffer, &request->kept);
+        parking_add(workers->parking, request);
+    } else {
+        inbox_discard(workers->inbox, &request->kept);
+    }
+    set_state(worker, STATE_UNCOUNTED);
+}
+
+static bool resume_parked(struct worker *worker)
+{
+    struct workers *workers = worker->workers;
+    if (!parking_is_awake(workers->parking) || !parking_take(workers->parking, &worker->request))
+        return false;
+    inbox_restore(workers->inbox, worker->buffer, &worker->request.kept);
+    log_debug("overlay: request %ju goes on",
+              (uintmax_t)((struct fuse_in_header *)kernel_request_in(worker->buffer))->unique);
+    return true;
+}
+
+/* Parked and new requests take turns, so that a thaw does not hold up reads. */
+static int next_request(struct worker *worker)
+{
+    struct workers *workers = worker->workers;
+    workers->served_parked = !workers->served_parked && resume_parked(worker);
+    if (workers->served_parked)
+        return 0;
+    worker->request.arrival = 0;
+    ssize_t length = inbox_receive(workers->inbox, worker->buffer, &worker->request.kept);
+    if (length == -EAGAIN && (workers->served_parked = resume_parked(worker)))
+        return 0;
+    return (int)MIN(length, 0);
+}
+
 /* Returns when requests have stopped coming, or when another thread has taken over. */
 static void listen_for_requests(struct worker *worker)
 {
     struct workers *workers = worker->workers;
     while (worker->listening && !workers->stopping) {
-        ssize_t length = kernel_receive(workers->kernel, worker->buffer);
-        if (length >= 0) {
+        int result = next_request(worker);
+        if (result == 0) {
             note_arrival(workers);
-            kernel_process(workers->kernel, worker->buffer, length);
+            serve(worker);
             workers_step_back();
-        } else if (length == -ENODEV) {
+        } else if (result == -ENODEV) {
             workers_announce_exit(workers);
         } else if (!stay_awake(workers)) {
             stop_listening(worker);
@@ -185,6 +284,8 @@ static void *run_worker(void *argument)
     pthread_setname_np(pthread_self(), "bass-overlay");
     while (wait_for_turn(self)) {
         listen_for_requests(self);
+        if (workers->threads > MAX_KEPT_BUFFERS)
+            madvise(self->buffer, KERNEL_BUFFER_SIZE, MADV_DONTNEED);
         workers->idle_threads++;
     }
     munmap(self->buffer, KERNEL_BUFFER_SIZE);
@@ -199,18 +300,22 @@ static void *run_worker(void *argument)
 static int start_first_thread(struct workers *workers)
 {
     struct epoll_event request = {.events = EPOLLIN | EPOLLONESHOT}, end = {.events = EPOLLIN};
+    struct epoll_event wake = {.events = EPOLLIN | EPOLLET};
     if ((workers->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
         (workers->exit_fd = eventfd(0, EFD_CLOEXEC)) < 0 ||
         epoll_ctl(workers->epoll_fd, EPOLL_CTL_ADD, workers->kernel->fd, &request) < 0 ||
+        epoll_ctl(workers->epoll_fd, EPOLL_CTL_ADD, parking_wake_fd(workers->parking), &wake) < 0 ||
         epoll_ctl(workers->epoll_fd, EPOLL_CTL_ADD, workers->exit_fd, &end) < 0)
         return -errno;
     return add_thread(workers);
 }
 
-int workers_start(struct kernel *kernel, struct workers **started)
+int workers_start(struct kernel *kernel, struct parking *parking, struct workers **started)
 {
     struct workers *workers = g_new0(struct workers, 1);
     workers->kernel = kernel;
+    workers->parking = parking;
+    workers->inbox = inbox_new(kernel);
     workers->epoll_fd = workers->exit_fd = -1;
     pthread_mutex_init(&workers->lock, NULL);
     pthread_cond_init(&workers->all_ended, NULL);
@@ -237,6 +342,11 @@ void workers_stop(struct workers *workers)
     while (workers->threads > 0)
         pthread_cond_wait(&workers->all_ended, &workers->lock);
     pthread_mutex_unlock(&workers->lock);
+
+    /* Like those that we never read, they fail when the connection ends. */
+    for (struct parked_request request; parking_take_any(workers->parking, &request);)
+        inbox_discard(workers->inbox, &request.kept);
+    inbox_free(workers->inbox);
     close_fd(&workers->epoll_fd);
     close_fd(&workers->exit_fd);
     g_free(workers);

@@ -2,17 +2,19 @@
  * The threads that serve requests. One at a time is the listener: it reads /dev/fuse, serves what
  * it reads, and polls briefly for more, so that a run of quick requests wakes nobody. Before work
  * that may block it steps aside, and only if a request arrives meanwhile does another take over.
+ * The listener also takes up the parked requests that can go on.
  */
 #pragma once
 
 #include "fuse/overlay/kernel.h"
+#include "fuse/overlay/parking.h"
 
-/* Each blocked request has a thread, so that none waits behind it. The spare ones end in time. */
+/* request_class.c says how many of them changes and syncs may take. The spare ones end in time. */
 #define WORKERS_MAX_THREADS 1024
 
 struct workers;
 
-int workers_start(struct kernel *kernel, struct workers **workers);
+int workers_start(struct kernel *kernel, struct parking *parking, struct workers **workers);
 
 /* Polls as readable once the connection has ended. */
 int workers_exit_fd(const struct workers *workers);
@@ -20,7 +22,7 @@ int workers_exit_fd(const struct workers *workers);
 /* Takes no more requests, and makes that descriptor readable. */
 void workers_announce_exit(struct workers *workers);
 
-/* Waits for the requests that are being served, and frees everything. */
+/* Waits for the requests that are being served, drops the parked ones, and frees everything. */
 void workers_stop(struct workers *workers);
 
 /* Whether other requests would wait if this thread blocked. */
@@ -31,3 +33,12 @@ void workers_step_aside(void);
 
 /* Listens again, unless another thread has begun to. Cheapest before the reply wakes a caller. */
 void workers_step_back(void);
+
+/*
+ * For a write that may block: steps aside, if it may have a thread now. If not, the request is
+ * parked, and the operation must return without an answer. Other requests arrive with their thread.
+ */
+bool workers_begin_write(fuse_req_t request);
+
+/* Parks the write that this thread is serving. It arrives again once the condition is met. */
+void workers_park(fuse_req_t request, struct condition condition);

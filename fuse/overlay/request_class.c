@@ -1,0 +1,73 @@
+#include "fuse/overlay/request_class.h"
+
+#include <linux/fs.h>
+
+#include "common/util.h"
+
+#define LARGE_WRITE_BYTES (16 * KIB)
+
+/*
+ * These add up to 640, which leaves 384 of WORKERS_MAX_THREADS to the free class. With requests of
+ * at most 256 KiB, the buffers of writes that have a thread take 4 + 16 + 8 MiB at most.
+ */
+const struct request_limits request_limits[PARKED_CLASSES] = {
+    [REQUEST_CHANGE] = {"change", 256, true},
+    [REQUEST_LARGE_WRITE] = {"large write", 64, true},
+    [REQUEST_WRITEBACK] = {"writeback", 32, true},
+    [REQUEST_FORGET] = {"forget", 32, true},
+    [REQUEST_SYNC] = {"sync", 256, false},
+};
+
+static enum request_class class_of_write(const struct fuse_write_in *write)
+{
+    if (write->write_flags & FUSE_WRITE_CACHE)
+        return REQUEST_WRITEBACK;
+    return write->size > LARGE_WRITE_BYTES ? REQUEST_LARGE_WRITE : REQUEST_CHANGE;
+}
+
+static enum request_class class_of_ioctl(const struct fuse_ioctl_in *ioctl)
+{
+    bool changes_file = ioctl->cmd == FS_IOC_SETFLAGS || ioctl->cmd == FS_IOC_FSSETXATTR;
+    return changes_file ? REQUEST_CHANGE : REQUEST_FREE;
+}
+
+enum request_class request_class_of(const struct fuse_in_header *request)
+{
+    const void *body = request + 1;
+    switch (request->opcode) {
+    case FUSE_WRITE:
+        return class_of_write(body);
+    case FUSE_IOCTL:
+        return class_of_ioctl(body);
+    case FUSE_CREATE:
+    case FUSE_TMPFILE:
+    case FUSE_MKNOD:
+    case FUSE_MKDIR:
+    case FUSE_SYMLINK:
+    case FUSE_LINK:
+    case FUSE_UNLINK:
+    case FUSE_RMDIR:
+    case FUSE_RENAME:
+    case FUSE_RENAME2:
+    case FUSE_SETATTR:
+    case FUSE_SETXATTR:
+    case FUSE_REMOVEXATTR:
+    case FUSE_FALLOCATE:
+    case FUSE_COPY_FILE_RANGE:
+        return REQUEST_CHANGE;
+    case FUSE_FORGET:
+    case FUSE_BATCH_FORGET:
+        return REQUEST_FORGET;
+    case FUSE_FSYNC:
+    case FUSE_FSYNCDIR:
+    case FUSE_SYNCFS:
+    case FUSE_LSEEK: /* drains the file first */
+        return REQUEST_SYNC;
+    default:
+        /*
+         * Opening for writing does not wait for a thaw. A close seldom does, and while parked it
+         * would keep one of the kernel's places for background requests, which readahead needs.
+         */
+        return REQUEST_FREE;
+    }
+}

@@ -1,0 +1,27 @@
+/* Which requests may have to wait, and how many of each kind get a thread to do so. No I/O. */
+#pragma once
+
+#include <linux/fuse.h>
+#include <stdbool.h>
+
+enum request_class {
+    REQUEST_CHANGE,      /* of names, attributes or data: whatever a frozen file system holds up */
+    REQUEST_LARGE_WRITE, /* the same, and it fills much of its thread's buffer */
+    REQUEST_WRITEBACK, /* of a mapping. Other requests wait for it, so it has threads of its own */
+    REQUEST_FORGET,    /* may free a deleted file */
+    REQUEST_SYNC,      /* waits for the network, but not for a thaw */
+    REQUEST_FREE,      /* reads, lookups, opens and closes, which are never parked */
+};
+
+#define PARKED_CLASSES REQUEST_FREE
+
+struct request_limits {
+    const char *name;
+    unsigned max_threads;
+    bool waits_for_thaw;
+};
+
+extern const struct request_limits request_limits[PARKED_CLASSES];
+
+/* The request's body must follow its header. */
+enum request_class request_class_of(const struct fuse_in_header *request);

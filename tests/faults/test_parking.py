@@ -1,0 +1,167 @@
+"""However many requests wait, they use up no threads, and other files can be read."""
+
+import contextlib
+import os
+import resource
+from concurrent.futures import wait
+from pathlib import Path
+
+import pytest
+
+from tests.lab import KIB, MIB, wait_for
+from tests.lab.absorbing import KEEP
+from tests.lab.background import PATIENCE, background
+from tests.lab.contents import noise
+from tests.lab.files import opened
+from tests.lab.system import PAGE, Mapping, fallocate
+
+CROWD = 1100  # more than the overlay may have threads
+FEW_THREADS = 100
+BYSTANDER = noise(8 * PAGE)
+OLD = noise(PAGE, 1)
+
+
+@pytest.fixture
+def files():
+    """Keeps descriptors open. Close it before the unmount."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+def crowded_volume(rig):
+    image = rig.image(size=512 * MIB)
+    image.write_files({"bystander": BYSTANDER} | {str(number): OLD for number in range(CROWD)})
+    return rig.volume(image)
+
+
+def open_crowd(files, mount):
+    return [files.enter_context(opened(mount.path / str(number))) for number in range(CROWD)]
+
+
+def wait_until_parked(mount, count):
+    wait_for(lambda: mount.stats()["parked_requests"] >= count, f"{count} parked requests")
+
+
+def threads_of(mount):
+    return len(os.listdir(f"/proc/{mount.pids[0]}/task"))
+
+
+def pipes_of(mount):
+    descriptors = Path(f"/proc/{mount.pids[0]}/fd").iterdir()
+    return sum(os.readlink(descriptor).startswith("pipe:") for descriptor in descriptors)
+
+
+def read_bystander(mount):
+    """The open and the read both have to reach the overlay."""
+
+    def read():
+        with opened(mount.path / "bystander", os.O_RDONLY | os.O_NOATIME) as descriptor:
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+            return os.pread(descriptor, len(BYSTANDER), 0)
+
+    assert background(read).result(PATIENCE) == BYSTANDER
+
+
+def results(calls):
+    assert not wait(calls, PATIENCE).not_done
+    return [call.result() for call in calls]
+
+
+def data_of(number):
+    """Of many lengths, up to that of the largest request."""
+    return noise(256 * KIB - 100 if number % 50 == 0 else 40 * KIB + number, number)
+
+
+def check_crowd(image, offset):
+    with image.mounted() as root:
+        for number in range(CROWD):
+            assert (root / str(number)).read_bytes() == OLD[:offset] + data_of(number), number
+
+
+def test_writers_wait_for_a_thaw_without_threads_or_copies(rig, files):
+    volume = crowded_volume(rig)
+    with rig.mount(volume, "memory=8M", "absorb=always") as mount, files:
+        crowd = open_crowd(files, mount)
+        for descriptor in crowd:
+            os.pread(descriptor, PAGE, 0)  # or the kernel would send that page's part by itself
+        rig.bassctl("freeze", mount.path)
+        try:
+            writes = [background(os.pwrite, fd, data_of(n), 100) for n, fd in enumerate(crowd)]
+            read_bystander(mount)
+            wait_until_parked(mount, CROWD)
+            read_bystander(mount)
+            assert threads_of(mount) < FEW_THREADS
+            assert pipes_of(mount) > CROWD - 4 * MIB // (40 * KIB)
+            assert not any(write.done() for write in writes)
+        finally:
+            rig.bassctl("thaw", mount.path)
+        assert results(writes) == [len(data_of(number)) for number in range(CROWD)]
+        wait_for(lambda: mount.stats()["parked_requests"] == 0, "nothing to be parked")
+    check_crowd(volume.image, 100)
+
+
+def test_syncs_that_wait_for_the_target_leave_threads_for_reads(rig, files):
+    volume = crowded_volume(rig)
+    with rig.mount(volume, "absorb=always", KEEP) as mount, files:
+        crowd = open_crowd(files, mount)
+        read_bystander(mount)
+        for descriptor in crowd:
+            os.pwrite(descriptor, b"held", 0)
+        with volume.network.stalled():
+            syncs = [background(os.fsync, descriptor) for descriptor in crowd]
+            wait_until_parked(mount, CROWD - 256)
+            read_bystander(mount)
+        results(syncs)
+    with volume.image.mounted() as root:
+        assert {(root / str(n)).read_bytes() for n in range(CROWD)} == {b"held" + OLD[4:]}
+
+
+def store_and_sync(_, file):
+    with Mapping(file, PAGE) as mapping:
+        mapping.store(0, b"stored")
+        mapping.sync()
+
+
+CHANGES = {
+    "create": lambda place, _: os.close(os.open(place / "new", os.O_CREAT | os.O_WRONLY)),
+    "tmpfile": lambda place, _: os.close(os.open(place, os.O_TMPFILE | os.O_WRONLY)),
+    "mknod": lambda place, _: os.mkfifo(place / "new"),
+    "mkdir": lambda place, _: os.mkdir(place / "new"),
+    "symlink": lambda place, _: os.symlink("file", place / "new"),
+    "link": lambda place, _: os.link(place / "file", place / "new"),
+    "unlink": lambda place, _: os.unlink(place / "file"),
+    "rmdir": lambda place, _: os.rmdir(place / "empty"),
+    "rename": lambda place, _: os.rename(place / "file", place / "new"),
+    "chmod": lambda _, file: os.fchmod(file, 0o600),
+    "truncate": lambda _, file: os.ftruncate(file, 10),
+    "setxattr": lambda _, file: os.setxattr(file, "user.new", b"value"),
+    "removexattr": lambda _, file: os.removexattr(file, "user.old"),
+    "fallocate": lambda _, file: fallocate(file, 0, 0, 4 * PAGE),
+    "copy": lambda _, file: os.copy_file_range(file, file, PAGE, 0, PAGE),
+    "write": lambda _, file: os.pwrite(file, b"new", 10),
+    "writeback": store_and_sync,
+}
+
+
+def test_every_kind_of_change_is_parked_until_the_thaw(rig, files):
+    with rig.mount(rig.volume(), "absorb=always") as mount, files:
+        descriptors = {}
+        for name in CHANGES:
+            (mount.path / name / "empty").mkdir(parents=True)
+            (mount.path / name / "file").write_bytes(OLD)
+            os.setxattr(mount.path / name / "file", "user.old", b"value")
+            descriptors[name] = files.enter_context(opened(mount.path / name / "file"))
+        rig.bassctl("freeze", mount.path)
+        try:
+            calls = []
+            for name, change in CHANGES.items():
+                calls.append(background(change, mount.path / name, descriptors[name]))
+                wait_until_parked(mount, len(calls))
+            assert not any(call.done() for call in calls)
+        finally:
+            rig.bassctl("thaw", mount.path)
+        results(calls)
+        assert os.getxattr(descriptors["setxattr"], "user.new") == b"value"
+        assert sorted(os.listdir(mount.path / "rename")) == ["empty", "new"]
