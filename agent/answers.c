@@ -115,6 +115,7 @@ static void add_file(const struct overlay_file *file, void *files)
     json_object_object_add(object, "path", json_text(file->path));
     json_object_object_add(object, "mode",
                            json_text(file->absorbing ? "absorbing" : "passthrough"));
+    json_object_object_add(object, "forwarded", json_object_new_boolean(file->forwarded));
     json_object_object_add(object, "reason", json_text(file->reason));
     json_object_object_add(object, "held_bytes", json_object_new_uint64(file->held_bytes));
     json_object_array_add(files, object);

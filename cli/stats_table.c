@@ -66,7 +66,8 @@ void print_open_files(json_object *stats)
     printf("\n%-12s %10s  %s\n", "MODE", "HELD", "OPEN FILE (REASON)");
     for (size_t i = 0; i < json_count(files); i++) {
         json_object *file = json_object_array_get_idx(files, i);
-        printf("%-12s %10s  ", json_get_text(file, "mode"),
+        bool forwarded = json_object_get_boolean(json_object_object_get(file, "forwarded"));
+        printf("%-12s %10s  ", forwarded ? "forwarded" : json_get_text(file, "mode"),
                format_bytes(json_get_number(file, "held_bytes")).text);
         print_text(json_get_text(file, "path"));
         printf(" (%s)\n", json_get_text(file, "reason"));

@@ -41,7 +41,8 @@
     X(known_bytes, "Memory of block contents kept for differences")                 \
     X(parked_requests, "Requests that wait for a thaw, for room or for their turn") \
     X(absorbing_files, "Open files in absorbing mode")                              \
-    X(passthrough_files, "Open files in passthrough mode")
+    X(passthrough_files, "Open files that are not absorbing")                       \
+    X(forwarded_files, "Open files that are not absorbing, but that bassd does I/O for")
 
 /* X(name): things that are on or off, for a reason. */
 #define STATS_FEATURES(X)                                    \

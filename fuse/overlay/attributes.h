@@ -3,6 +3,8 @@
 
 #include "fuse/overlay/state.h"
 
+void attributes_add_operations(struct fuse_lowlevel_ops *operations);
+
 /* For how many seconds the kernel may trust the node's attributes; with NULL, a name. */
 double attributes_timeout(const struct overlay *overlay, const struct node *node);
 

@@ -1,4 +1,5 @@
-/* The operations on the contents of an open file. */
+#include "fuse/overlay/data.h"
+
 #include <errno.h>
 #include <stdatomic.h>
 #include <string.h>

@@ -24,18 +24,35 @@ struct directory {
     struct dirent *unsent; /* that entry, if it has been read but did not fit */
 };
 
+struct directories {
+    pthread_mutex_t lock; /* for changing the table */
+    struct id_table *by_handle;
+};
+
 static struct directory *directory_of(fuse_req_t request, const struct fuse_file_info *info)
 {
-    struct directory *directory = id_table_get(overlay_of(request)->open_directories, info->fh);
+    const struct directories *table = overlay_of(request)->directories;
+    struct directory *directory = id_table_get(table->by_handle, info->fh);
     assert(directory); /* the kernel sends RELEASEDIR after the last request */
     return directory;
 }
 
-static void close_directory(struct overlay *overlay, struct directory *directory)
+/* Takes over the use of the node. */
+static struct directory *add_directory(struct directories *table, struct node *node)
 {
-    pthread_mutex_lock(&overlay->opens_lock);
-    id_table_remove(overlay->open_directories, directory->handle);
-    pthread_mutex_unlock(&overlay->opens_lock);
+    struct directory *directory = g_new0(struct directory, 1);
+    directory->node = node;
+    pthread_mutex_init(&directory->lock, NULL);
+    LOCKED(&table->lock);
+    directory->handle = id_table_add(table->by_handle, directory);
+    return directory;
+}
+
+static void close_directory(struct directories *table, struct directory *directory)
+{
+    pthread_mutex_lock(&table->lock);
+    id_table_remove(table->by_handle, directory->handle);
+    pthread_mutex_unlock(&table->lock);
     pthread_mutex_lock(&directory->lock);
     if (directory->stream)
         closedir(directory->stream);
@@ -44,11 +61,22 @@ static void close_directory(struct overlay *overlay, struct directory *directory
     g_free(directory);
 }
 
-void directories_close_all(struct overlay *overlay)
+struct directories *directories_new(void)
+{
+    struct directories *table = g_new0(struct directories, 1);
+    pthread_mutex_init(&table->lock, NULL);
+    table->by_handle = id_table_new();
+    return table;
+}
+
+void directories_free(struct directories *table)
 {
     uint32_t cursor = 0;
-    for (struct directory *open; (open = id_table_next(overlay->open_directories, &cursor));)
-        close_directory(overlay, open);
+    for (struct directory *open; (open = id_table_next(table->by_handle, &cursor));)
+        close_directory(table, open);
+    id_table_free(table->by_handle);
+    pthread_mutex_destroy(&table->lock);
+    g_free(table);
 }
 
 static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
@@ -60,23 +88,17 @@ static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
         reply_result(request, result);
         return;
     }
-    struct directory *directory = g_new0(struct directory, 1);
-    directory->node = node;
-    pthread_mutex_init(&directory->lock, NULL);
-    pthread_mutex_lock(&overlay->opens_lock);
-    directory->handle = id_table_add(overlay->open_directories, directory);
-    pthread_mutex_unlock(&overlay->opens_lock);
-
+    struct directory *directory = add_directory(overlay->directories, node);
     info->fh = directory->handle;
     info->cache_readdir = info->keep_cache = overlay->exclusive;
     if (fuse_reply_open(request, info) < 0)
-        close_directory(overlay, directory);
+        close_directory(overlay->directories, directory);
 }
 
 static void on_releasedir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     (void)id;
-    close_directory(overlay_of(request), directory_of(request, info));
+    close_directory(overlay_of(request)->directories, directory_of(request, info));
     reply_result(request, 0);
 }
 

@@ -1,7 +1,12 @@
-/* Open directories. */
+/* Opening, listing and syncing directories. */
 #pragma once
 
 #include "fuse/overlay/state.h"
 
-/* Closes those that the kernel did not, once the connection has ended. */
-void directories_close_all(struct overlay *overlay);
+void directories_add_operations(struct fuse_lowlevel_ops *operations);
+
+/* The table of open directories. */
+struct directories *directories_new(void);
+
+/* Closes those that the kernel did not. Call it after the workers have stopped. */
+void directories_free(struct directories *table);

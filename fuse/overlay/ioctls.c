@@ -1,7 +1,10 @@
 /*
- * The few ioctls that are passed on. They run with our privileges, so each is one whose rights the
- * kernel has checked above us, or that only root may ask for. None moves a file's blocks.
+ * They run with our privileges, so each is one whose rights the kernel has checked above us, or
+ * that only root may ask for. None moves a file's blocks.
  */
+#include "fuse/overlay/ioctls.h"
+
+#include <assert.h>
 #include <errno.h>
 #include <linux/fs.h>
 #include <string.h>
@@ -27,6 +30,7 @@ static int run_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, union 
 
     /* The request comes through an open file or directory, which keeps the node in use. */
     struct node *node = nodes_get(&overlay_of(request)->nodes, id);
+    assert(node && node->users > 0);
     struct absorber *absorber = changes_file ? node->absorber : NULL;
     absorber_begin(absorber);
     int result = identity_assume(caller_of(request));

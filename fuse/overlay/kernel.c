@@ -14,9 +14,9 @@
 #include "common/log.h"
 #include "common/util.h"
 #include "fuse/connection.h"
+#include "fuse/overlay/request_log.h"
 
 /* From protocol versions after the 7.38 of Debian 12's headers, under names of our own. */
-#define OPCODE_STATX 52
 #define INIT_PASSTHROUGH (UINT64_C(1) << 37)
 #define INIT_ALLOW_IDMAP (UINT64_C(1) << 40)
 #define OPEN_PASSTHROUGH (1U << 7)
@@ -67,6 +67,13 @@ static void amend_init_reply(const struct kernel *kernel, struct fuse_init_out *
         memcpy((char *)reply + offsetof(struct fuse_init_out, flags2) + 4, &depth, sizeof depth);
 }
 
+static void prepare_reply(const struct kernel *kernel, const struct fuse_out_header *header)
+{
+    if (log_debug_enabled)
+        request_log_reply(header);
+    kernel->hooks->before_reply();
+}
+
 static ssize_t send_message(int fd, struct iovec *parts, int count, void *userdata)
 {
     const struct kernel *kernel = userdata;
@@ -76,7 +83,7 @@ static ssize_t send_message(int fd, struct iovec *parts, int count, void *userda
         parts[1].iov_len >= sizeof(struct fuse_init_out))
         amend_init_reply(kernel, parts[1].iov_base);
     if (is_reply)
-        kernel->hooks->before_reply();
+        prepare_reply(kernel, header);
     return writev(fd, parts, count);
 }
 
@@ -168,7 +175,7 @@ static void reply_raw(struct kernel *kernel, uint64_t unique, int result, void *
     struct fuse_out_header header = {.error = result, .unique = unique};
     struct iovec parts[] = {{&header, sizeof header}, {body, result < 0 ? 0 : size}};
     header.len = sizeof header + parts[1].iov_len;
-    kernel->hooks->before_reply();
+    prepare_reply(kernel, &header);
     if (writev(kernel->fd, parts, 2) < 0 && errno != ENOENT && errno != ENODEV)
         log_warning("the kernel refused an answer of the overlay: %s", strerror(errno));
 }
@@ -273,6 +280,8 @@ void kernel_process(struct kernel *kernel, void *buffer, size_t length)
     current.buffer = buffer;
     current.opcode = opcode;
     current.drops_set_id = read_drops_set_id(request);
+    if (log_debug_enabled)
+        request_log_arrival(request);
     if (opcode != FUSE_WRITE && opcode != FUSE_RELEASE && opcode != FUSE_FORGET &&
         opcode != FUSE_BATCH_FORGET)
         kernel->hooks->may_block();

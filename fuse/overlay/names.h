@@ -3,6 +3,8 @@
 
 #include "fuse/overlay/state.h"
 
+void names_add_operations(struct fuse_lowlevel_ops *operations);
+
 /* Describes a child that is in use, and counts the reference that the kernel gets with it. */
 int names_make_entry(struct overlay *overlay, struct node *parent, const char *name,
                      struct node *child, struct fuse_entry_param *entry);

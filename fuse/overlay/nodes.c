@@ -76,6 +76,7 @@ static void drop_reference(struct node *node)
 {
     while (node && --node->references == 0 && node->lookups == 0 &&
            !(node->absorber && absorber_is_busy(node->absorber))) {
+        assert(node->users == 0 && node->opens == 0);
         struct node *parent = node->parent;
         id_table_remove(node->table->by_id, node->id);
         g_hash_table_remove(node->table->by_handle, node->handle);
@@ -151,6 +152,7 @@ static int start_use(struct node *node, enum access access, int offered_fd)
 {
     LOCKED(&node->lock);
     AUTO_CLOSE int fd = offered_fd;
+    /* Other users go on with the descriptor's number, so more access comes in under that. */
     if (node->fd < 0 || node->access < access) {
         if (fd < 0 && (fd = open_lower(node, access)) < 0)
             return fd;
@@ -172,6 +174,12 @@ int node_use(struct node *node, enum access access)
     return start_use(node, access, -1);
 }
 
+void node_share_use(struct node *node)
+{
+    unsigned users_before = node->users++;
+    assert(users_before > 0);
+}
+
 /* The last close frees the blocks of a deleted file, and those set aside for a written one. */
 static bool closing_may_block(const struct node *node)
 {
@@ -182,6 +190,7 @@ static bool closing_may_block(const struct node *node)
 
 void node_release_and_unlock(struct node *node)
 {
+    assert(node->users > 0 && node->fd >= 0);
     bool last = --node->users == 0;
     if (last) {
         if (closing_may_block(node))
@@ -268,7 +277,7 @@ void nodes_forget(struct nodes *table, fuse_ino_t id, uint64_t lookups)
     node->lookups -= MIN(lookups, node->lookups);
     bool let_go = node->lookups == 0 && node->kept;
     node->kept &= !let_go;
-    if (node->references == 0) {
+    if (node->references == 0) { /* frees it, if nothing else keeps it */
         node->references++;
         drop_reference(node);
     }
@@ -283,7 +292,7 @@ void node_keep_until_forgotten(struct node *node)
     if (node->kept || node->lookups == 0)
         return;
     node->kept = true;
-    node->users++;
+    node_share_use(node);
 }
 
 struct absorber *node_absorber(struct node *node, struct flusher *flusher)

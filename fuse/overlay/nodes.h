@@ -48,10 +48,12 @@ struct node {
     _Atomic unsigned users;
     int fd; /* open, and under the same number, while there are users */
     enum access access;
+
+    /* A regular file's opens: see modes.h. What is atomic may be read without the lock. */
     unsigned opens;
     bool writer_has_died; /* since the first of them */
-    _Atomic unsigned writing_opens, mappable_opens;
-    int backing_id;
+    _Atomic unsigned writing_opens, mappable_opens, direct_opens;
+    int backing_id; /* for passthrough; otherwise 0 */
     _Atomic enum mode mode;
     _Atomic(const char *) reason;
 };
@@ -73,7 +75,7 @@ struct nodes {
 int nodes_init(struct nodes *table, int root_fd);
 void nodes_clear(struct nodes *table);
 
-/* NULL for an ID that the kernel has forgotten. */
+/* NULL for an ID that was forgotten. The kernel keeps a node for as long as a request names it. */
 struct node *nodes_get(struct nodes *table, fuse_ino_t id);
 fuse_ino_t node_id(const struct node *node);
 
@@ -83,6 +85,9 @@ void node_lock(struct node *node);
 /* Starts a use of the node: until node_release(), `node->fd` has at least this access. */
 int node_use(struct node *node, enum access access);
 void node_release(struct node *node);
+
+/* Starts one more use of a node that is in use. Takes no lock. */
+void node_share_use(struct node *node);
 
 /* As node_release(), for a caller that has the lock, which this gives up. */
 void node_release_and_unlock(struct node *node);

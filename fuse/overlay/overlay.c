@@ -7,18 +7,23 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 
-#include "agent/files/lock.h"
 #include "agent/files/lower.h"
 #include "common/util.h"
 #include "fuse/connection.h"
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/callers.h"
 #include "fuse/overlay/collector.h"
+#include "fuse/overlay/data.h"
 #include "fuse/overlay/directories.h"
+#include "fuse/overlay/ioctls.h"
+#include "fuse/overlay/modes.h"
+#include "fuse/overlay/names.h"
 #include "fuse/overlay/opens.h"
+#include "fuse/overlay/policy.h"
 #include "fuse/overlay/refusals.h"
 #include "fuse/overlay/visible_mount.h"
 #include "fuse/overlay/workers.h"
+#include "fuse/overlay/xattrs.h"
 
 /* Readahead, writeback of mappings and closes in flight. The kernel's default is 12. */
 #define MAX_BACKGROUND 128
@@ -123,7 +128,7 @@ static void report_features(const struct options *options, struct stats *stats,
 
 static void pin_node(void *owner)
 {
-    ((struct node *)owner)->users++;
+    node_share_use(owner);
 }
 
 static void unpin_node(void *owner)
@@ -198,13 +203,13 @@ static void free_overlay(struct overlay *overlay)
     kernel_close(&overlay->kernel);
     flusher_stop(overlay->flusher);
     parking_free(overlay->parking);
+    directories_free(overlay->directories);
     nodes_clear(&overlay->nodes);
     close_fd(&overlay->lower_fd);
     collector_free(overlay->collector);
     visible_mount_free(overlay->visible);
-    id_table_free(overlay->open_files);
-    id_table_free(overlay->open_directories);
-    g_strfreev(overlay->globs);
+    open_files_free(overlay->open_files);
+    policy_free(overlay->policy);
     g_free(overlay);
 }
 
@@ -216,10 +221,9 @@ int overlay_start(const struct overlay_config *config, struct overlay **started,
     overlay->config = *config;
     overlay->lower_fd = -1;
     overlay->exclusive = config->volume || strcmp(options->source.text, options->mountpoint) == 0;
-    overlay->globs = g_strsplit(options->absorb_globs, ":", -1);
-    pthread_mutex_init(&overlay->opens_lock, NULL);
-    overlay->open_files = id_table_new();
-    overlay->open_directories = id_table_new();
+    overlay->open_files = open_files_new();
+    overlay->directories = directories_new();
+    overlay->policy = policy_new(options);
     refusals_init(overlay);
 
     int result = prepare(overlay, error) ?: serve(overlay, error);
@@ -248,17 +252,17 @@ int overlay_hold_connection(const struct overlay *overlay)
     return fd < 0 ? -errno : fd;
 }
 
+static void note_mappable(struct open_file *file, void *found)
+{
+    *(bool *)found |= file->mappable;
+}
+
 static bool may_lack_stores(struct overlay *overlay)
 {
+    bool found = false;
+    open_files_visit(overlay->open_files, note_mappable, &found);
     /* No mapping outlives the mount, though the RELEASE of a file with readahead can. */
-    if (overlay->is_unmounted)
-        return false;
-    LOCKED(&overlay->opens_lock);
-    uint32_t cursor = 0;
-    for (const struct open_file *open; (open = id_table_next(overlay->open_files, &cursor));)
-        if (open->mappable)
-            return true;
-    return false;
+    return found && !overlay->is_unmounted;
 }
 
 static int collect_stores(struct overlay *overlay)
@@ -308,52 +312,54 @@ void overlay_resume(struct overlay *overlay)
     parking_set_frozen(overlay->parking, false);
 }
 
-static void clear_listed_file(void *file)
+static void free_listed_file(void *file)
 {
     g_free((char *)((struct overlay_file *)file)->path);
+    g_free(file);
 }
 
-/* A copy, so that a slow visitor holds up no open or close. */
-static GArray *list_files(struct overlay *overlay)
+struct listing {
+    GPtrArray *files;
+    GHashTable *seen_nodes;
+};
+
+static void list_file(struct open_file *open, void *context)
 {
-    GArray *files = g_array_new(false, false, sizeof(struct overlay_file));
-    g_array_set_clear_func(files, clear_listed_file);
-    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    LOCKED(&overlay->opens_lock);
-    uint32_t cursor = 0;
-    for (const struct open_file *open; (open = id_table_next(overlay->open_files, &cursor));) {
-        if (!g_hash_table_add(seen, open->node))
-            continue;
-        struct overlay_file file = {
-            .path = node_path(open->node),
-            .absorbing = open->node->mode == MODE_ABSORBING,
-            .reason = open->node->reason,
-            .held_bytes = absorber_held_bytes(open->absorber),
-        };
-        g_array_append_val(files, file);
-    }
-    return files;
+    struct listing *listing = context;
+    if (!g_hash_table_add(listing->seen_nodes, open->node))
+        return;
+    struct overlay_file file = {
+        .path = node_path(open->node),
+        .absorbing = open->node->mode == MODE_ABSORBING,
+        .forwarded = modes_is_forwarded(open->node),
+        .reason = open->node->reason,
+        .held_bytes = absorber_held_bytes(open->absorber),
+    };
+    g_ptr_array_add(listing->files, g_memdup2(&file, sizeof file));
 }
 
 void overlay_list_files(struct overlay *overlay,
                         void (*visit)(const struct overlay_file *file, void *context),
                         void *context)
 {
-    g_autoptr(GArray) files = list_files(overlay);
+    /* A copy, so that a slow visitor holds up no open or close. */
+    g_autoptr(GPtrArray) files = g_ptr_array_new_with_free_func(free_listed_file);
+    g_autoptr(GHashTable) seen_nodes = g_hash_table_new(NULL, NULL);
+    open_files_visit(overlay->open_files, list_file, &(struct listing){files, seen_nodes});
     for (unsigned i = 0; i < files->len; i++)
-        visit(&g_array_index(files, struct overlay_file, i), context);
+        visit(files->pdata[i], context);
 }
 
 int overlay_stop(struct overlay *overlay)
 {
     if (!overlay)
         return 0;
+    /* What waits for other requests has to end while those are still served. */
     overlay_resume(overlay);
     collector_stop(overlay->collector);
     refusals_stop(overlay);
     workers_stop(overlay->workers);
     opens_close_all(overlay);
-    directories_close_all(overlay);
     kernel_close(&overlay->kernel);
 
     _Atomic uint64_t errors_seen = 0;

@@ -67,7 +67,8 @@ const char *overlay_strerror(int result);
 struct overlay_file {
     const char *path; /* from the mount's root, as raw bytes */
     bool absorbing;
-    const char *reason;
+    bool forwarded;     /* not absorbing, and yet the overlay does some of its I/O */
+    const char *reason; /* why it is absorbing or not */
     uint64_t held_bytes;
 };
 

@@ -5,6 +5,24 @@
 
 #include "agent/files/lower.h"
 
+struct policy {
+    const struct options *options;
+    char **globs;
+};
+
+struct policy *policy_new(const struct options *options)
+{
+    struct policy *policy = g_new(struct policy, 1);
+    *policy = (struct policy){options, g_strsplit(options->absorb_globs, ":", -1)};
+    return policy;
+}
+
+void policy_free(struct policy *policy)
+{
+    g_strfreev(policy->globs);
+    g_free(policy);
+}
+
 /* A glob without a slash is for the name. Any other is for the path, from either root. */
 static bool glob_matches(const char *glob, const char *mountpoint, const char *path)
 {
@@ -16,19 +34,19 @@ static bool glob_matches(const char *glob, const char *mountpoint, const char *p
     return fnmatch(glob + (*glob == '/'), path, 0) == 0 || fnmatch(glob, absolute, 0) == 0;
 }
 
-static bool is_named(const struct overlay *overlay, struct node *node)
+static bool is_named(const struct policy *policy, struct node *node)
 {
     g_autofree char *path = node_path(node);
-    for (char **glob = overlay->globs; *glob; glob++)
-        if (glob_matches(*glob, overlay->config.options->mountpoint, path))
+    for (char **glob = policy->globs; *glob; glob++)
+        if (glob_matches(*glob, policy->options->mountpoint, path))
             return true;
     return false;
 }
 
-struct verdict policy_judge(const struct overlay *overlay, struct node *node, int flags,
+struct verdict policy_judge(const struct policy *policy, struct node *node, int flags,
                             uint64_t size)
 {
-    const struct options *options = overlay->config.options;
+    const struct options *options = policy->options;
     if (options->absorb == ABSORB_NEVER)
         return (struct verdict){false, "absorb=never"};
     if (options->read_only)
@@ -37,9 +55,10 @@ struct verdict policy_judge(const struct overlay *overlay, struct node *node, in
         return (struct verdict){false, "opened with O_DIRECT"};
     if (options->absorb == ABSORB_ALWAYS)
         return (struct verdict){true, "absorb=always"};
-    if (options->absorb == ABSORB_GLOBS && is_named(overlay, node))
+    if (options->absorb == ABSORB_GLOBS && is_named(policy, node))
         return (struct verdict){true, "named by absorb="};
 
+    /* Absorbing costs a request for each write, and pays only where that would wait for a read. */
     if ((flags & O_ACCMODE) == O_RDONLY)
         return (struct verdict){false, "opened read-only"};
     if (size == 0)

@@ -1,7 +1,14 @@
-/* Which files are worth absorbing. */
+/* Which files are worth absorbing. Any thread may ask. */
 #pragma once
 
-#include "fuse/overlay/state.h"
+#include "agent/config/options.h"
+#include "fuse/overlay/nodes.h"
+
+struct policy;
+
+/* `options` must outlive the policy. */
+struct policy *policy_new(const struct options *options);
+void policy_free(struct policy *policy);
 
 struct verdict {
     bool absorb;
@@ -9,5 +16,5 @@ struct verdict {
 };
 
 /* For an open with these flags of a node that is in use, and has this size. */
-struct verdict policy_judge(const struct overlay *overlay, struct node *node, int flags,
+struct verdict policy_judge(const struct policy *policy, struct node *node, int flags,
                             uint64_t size);

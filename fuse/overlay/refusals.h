@@ -13,6 +13,7 @@
 void refusals_reply(fuse_req_t request, struct open_file *file, uint64_t offset, size_t size,
                     ssize_t result);
 
+void refusals_add_operations(struct fuse_lowlevel_ops *operations);
 void refusals_init(struct overlay *overlay);
 
 /* Taking bytes back waits for pages that other requests keep locked. Call it while they are served.

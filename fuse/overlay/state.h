@@ -1,4 +1,7 @@
-/* What the overlay's operations share. */
+/*
+ * What an operation finds through its request: the parts of the overlay. overlay.c makes and frees
+ * them, and each keeps its own state behind its own header.
+ */
 #pragma once
 
 #include <semaphore.h>
@@ -9,25 +12,26 @@
 #include "fuse/overlay/overlay.h"
 
 struct overlay {
+    /* These do not change while requests are served. */
     struct overlay_config config;
     int lower_fd;   /* the lower root, with no other mount below it */
     bool exclusive; /* nothing changes the lower file system but through us */
     enum lower_type lower_type;
-    char **globs;
-    _Atomic bool defers_unmount, is_unmounted;
 
     struct kernel kernel;
     struct workers *workers;
     struct parking *parking;
     struct flusher *flusher;
     struct nodes nodes;
+    struct open_files *open_files;
+    struct directories *directories;
+    struct policy *policy;
     struct visible_mount *visible;
     struct collector *collector;
     sem_t refusal_places;
 
-    pthread_mutex_t opens_lock;
-    struct id_table *open_files, *open_directories; /* read without the lock */
-
+    /* The rest is for overlay.c alone. */
+    _Atomic bool defers_unmount, is_unmounted;
     /* A sync by any user must not use up the error that the operator's next flush would report. */
     _Atomic uint64_t errors_seen_by_syncfs, errors_seen_by_flush;
 };
@@ -55,13 +59,3 @@ static inline void reply_written(fuse_req_t request, ssize_t written)
     else
         fuse_reply_write(request, written);
 }
-
-/* Each adds its part of the table. */
-void names_add_operations(struct fuse_lowlevel_ops *operations);
-void attributes_add_operations(struct fuse_lowlevel_ops *operations);
-void xattrs_add_operations(struct fuse_lowlevel_ops *operations);
-void directories_add_operations(struct fuse_lowlevel_ops *operations);
-void opens_add_operations(struct fuse_lowlevel_ops *operations);
-void data_add_operations(struct fuse_lowlevel_ops *operations);
-void refusals_add_operations(struct fuse_lowlevel_ops *operations);
-void ioctls_add_operations(struct fuse_lowlevel_ops *operations);

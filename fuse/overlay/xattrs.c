@@ -1,4 +1,5 @@
-/* Extended attributes, ACLs among them. */
+#include "fuse/overlay/xattrs.h"
+
 #include <errno.h>
 #include <string.h>
 #include <sys/xattr.h>

@@ -1,8 +1,11 @@
 """Which mode serves a file, and the overlay as a mount among others."""
 
+import ctypes
+import errno
 import os
 import re
 import signal
+import struct
 from pathlib import Path
 
 import pytest
@@ -15,6 +18,7 @@ from tests.lab.files import opened
 from tests.lab.processes import wait_for_exit
 from tests.lab.system import PAGE, libc
 
+AT_EMPTY_PATH = 0x1000
 OLD = noise(64 * PAGE + 100)
 
 
@@ -91,6 +95,74 @@ def test_without_passthrough_the_overlay_forwards(rig):
             file.scatter(range(10))
             assert open_files(rig, mount)["file"]["held_bytes"] == 1000
             assert os.read(reader, len(OLD)) == file.content
+
+
+def forwarded(rig, mount):
+    """The names of the forwarded files, on which the JSON, the gauge and the table must agree."""
+    names = {name for name, file in open_files(rig, mount).items() if file["forwarded"]}
+    table = rig.bassctl("stats", mount.path, "--files").stdout
+    assert set(re.findall(r"^forwarded .* (\w+) \(", table, re.MULTILINE)) == names
+    assert mount.stats()["forwarded_files"] == len(names)
+    return names
+
+
+def test_a_file_is_shown_as_forwarded_until_it_absorbs(rig):
+    with rig.mount(cold_disk(rig, "file"), without="passthrough") as mount:
+        with opened(mount.path / "file", os.O_RDONLY):
+            assert forwarded(rig, mount) == {"file"}
+            assert mount.stats()["passthrough_files"] == 1
+            with opened(mount.path / "file", os.O_WRONLY):
+                assert forwarded(rig, mount) == set()
+
+
+def test_append_only_files_and_direct_writers_are_shown_as_forwarded(rig):
+    lower = cold_disk(rig, "log", "table")
+    run("chattr", "+a", lower / "log")
+    with rig.mount(lower) as mount, opened(mount.path / "table", os.O_RDONLY):
+        if mount.feature("passthrough") != "on":
+            pytest.skip("this kernel has no FUSE passthrough")
+        assert forwarded(rig, mount) == set()
+        with (
+            opened(mount.path / "log", os.O_WRONLY | os.O_APPEND),
+            opened(mount.path / "table", os.O_WRONLY | os.O_DIRECT),
+        ):
+            assert forwarded(rig, mount) == {"log", "table"}
+        wait_for(lambda: mount.stats()["forwarded_files"] == 0, "the closes")
+
+
+def test_the_debug_log_follows_a_write_from_its_open_to_its_sync(rig):
+    with (
+        rig.mount(cold_disk(rig, "file"), "log-level=debug") as mount,
+        opened(mount.path / "file", os.O_WRONLY) as file,
+    ):
+        os.pwrite(file, b"secret", 100)
+        os.fsync(file)
+        log = Path(rig.env["BASS_LOG_FILE"]).read_text()
+    steps = [
+        r"open 1 of node (?P<node>\d+), .{1,30} is absorbing \(cold when opened for writing\)",
+        r"request \d+ is WRITE of node (?P=node) by thread \d+, 6 bytes at 100",
+        r"request (?P<sync>\d+) is FSYNC of node (?P=node) ",
+        r"request (?P=sync) is answered: ok",
+    ]
+    assert re.search(".*".join(steps), log, re.DOTALL) and "secret" not in log
+
+
+def test_a_file_handle_of_an_earlier_mount_finds_no_other_file(rig):
+    """Each mount gives out the same node IDs, in the order in which files are looked up."""
+    lower, handle = cold_disk(rig, "first", "second"), ctypes.create_string_buffer(8 + 128)
+    struct.pack_into("I", handle, 0, 128)
+
+    def open_by_handle(mount):
+        with opened(mount.path, os.O_RDONLY) as root:
+            found = libc.open_by_handle_at(root, handle, os.O_RDONLY)
+        return ctypes.get_errno() if found < 0 else os.close(found)
+
+    with rig.mount(lower) as mount, opened(mount.path / "first", os.O_RDONLY) as file:
+        mount_id = ctypes.byref(ctypes.c_int())
+        assert libc.name_to_handle_at(file, b"", handle, mount_id, AT_EMPTY_PATH) == 0
+        assert open_by_handle(mount) is None
+    with rig.mount(lower) as mount, opened(mount.path / "second", os.O_RDONLY):
+        assert open_by_handle(mount) == errno.ESTALE
 
 
 def test_the_kernels_cache_is_not_kept_across_passthrough_writes(rig):

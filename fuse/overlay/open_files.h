@@ -1,0 +1,37 @@
+/* The table of open files, by the handle that the kernel names them with. For any thread. */
+#pragma once
+
+#include "fuse/overlay/nodes.h"
+
+struct open_file {
+    /* These do not change once the kernel has the handle. */
+    uint64_t handle;
+    struct node *node; /* in use */
+    struct absorber *absorber;
+    struct identity opener;
+    pid_t opening_thread;
+    bool writing, append_only;
+    bool mappable;  /* stores could be waiting in the kernel's cache above us */
+    bool direct_io; /* the kernel sends us each write, and leaves set-ID and O_SYNC to us */
+
+    uint64_t errors_seen; /* under the absorber's lock */
+    _Atomic bool has_lost_stores;
+};
+
+struct open_files;
+
+struct open_files *open_files_new(void);
+
+/* The table must be empty. */
+void open_files_free(struct open_files *table);
+
+/* Sets the file's handle. The file stays the caller's. */
+void open_files_add(struct open_files *table, struct open_file *file);
+void open_files_remove(struct open_files *table, const struct open_file *file);
+
+/* For a handle from the kernel, which sends RELEASE after a file's last request. Takes no lock. */
+struct open_file *open_files_get(const struct open_files *table, uint64_t handle);
+
+/* `visit` holds up every open and close: it may take the node table's lock, but must do no I/O. */
+void open_files_visit(struct open_files *table,
+                      void (*visit)(struct open_file *file, void *context), void *context);
