@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 from collections.abc import Iterator
 
 import pytest
@@ -12,6 +13,12 @@ pytest.register_assert_rewrite("tests.lab")
 from tests.lab import Rig, Volume, host  # noqa: E402
 
 isolate_mounts_once = functools.cache(host.isolate_mounts)
+
+
+def pytest_configure():
+    # A script's background job has SIGINT ignored, and so would the programs that tests interrupt.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def open_rig() -> Iterator[Rig]:
