@@ -1,86 +1,89 @@
-/* flush and grow. */
+#include "agent/commands.h"
+
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "agent/instance.h"
+/* mkfs and udev let go of a device a moment after they are done. */
+#define IDLE_WAIT_MS 1000
 
-/* With no overlay: the file system if there is one, then the device's own cache and the volume. */
-static int flush_device(struct instance *instance)
+static bool is_frozen(const struct parts *parts)
 {
-    AUTO_LOWER struct lower lower = LOWER_NONE;
-    struct error ignored;
-    int result = instance_reach_lower(instance, &lower, &ignored);
-    if (result == 0)
-        result = syncfs(lower.root_fd) < 0 ? -errno : 0;
-    else if (result == -ENOENT)
-        result = instance->options.read_only || fsync(instance->loop.fd) == 0 ? 0 : -errno;
-    int flushed = volume_flush(instance->volume);
-    return result < 0 ? result : flushed;
+    return freeze_state(parts->freeze) == FREEZE_ON;
 }
 
-int instance_flush(struct instance *instance, struct error *error)
+static int flush(const struct parts *parts, struct error *error)
 {
-    if (instance->phase == PHASE_FROZEN)
-        return 0;
-    int result = instance->overlay ? overlay_sync(instance->overlay) : flush_device(instance);
-    if (result < 0)
-        return fail(error, result, "not everything written to %s could be made durable (%s)",
-                    instance->options.mountpoint, overlay_strerror(result));
-    return 0;
+    /* Freezing made everything durable, and nothing has been written since. */
+    return is_frozen(parts) ? 0 : visible_flush(parts->visible, error);
 }
 
-static int grow_device(struct instance *instance, struct error *error)
+static int grow(const struct parts *parts, json_object **result, struct error *error)
 {
-    int result = volume_grow(instance->volume, error);
-    if (result < 0)
-        return result;
-    struct lun_file lun = instance_lun(instance);
-    struct region now = instance->region;
-    if (now.partition) {
-        result = identify_partition(&lun, now.partition, &now, error);
-        if (result < 0)
-            return result;
-        if (now.offset != instance->region.offset || now.size < loop_size(&instance->loop))
-            return fail(error, -EINVAL, "partition %u has moved or shrunk", now.partition);
-    }
-    /* The loop driver takes the size that the kernel has cached for the file. */
-    struct statx ignored;
-    statx(lun.fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &ignored);
-    return loop_resize(&instance->loop, now.size, error);
-}
-
-static int grow_file_system(struct instance *instance, struct error *error)
-{
-    AUTO_LOWER struct lower lower = LOWER_NONE;
-    int result = instance_reach_lower(instance, &lower, error);
-    if (result == 0)
-        result = lower_grow(&lower, instance->region.type, loop_size(&instance->loop), error);
-    return result < 0 ? result : instance_flush(instance, error);
-}
-
-int instance_grow(struct instance *instance, json_object **result, struct error *error)
-{
-    if (!instance->volume)
+    const struct options *options = parts->options;
+    if (!parts->device)
         return fail(error, -EINVAL,
                     "the source is a directory: grow its disk with resize2fs or xfs_growfs, and "
                     "the mount follows");
-    if (instance->options.read_only || instance->phase == PHASE_FROZEN)
-        return fail(error, -EROFS, "%s cannot grow while it is %s", instance->options.mountpoint,
-                    instance->options.read_only ? "read-only" : "frozen");
+    if (options->read_only || is_frozen(parts))
+        return fail(error, -EROFS, "%s cannot grow while it is %s", options->mountpoint,
+                    options->read_only ? "read-only" : "frozen");
 
-    uint64_t before = loop_size(&instance->loop);
-    int code = grow_device(instance, error);
-    if (code == 0 && !instance->attach_only)
-        code = grow_file_system(instance, error);
+    const struct loop *loop = device_loop(parts->device);
+    uint64_t before = loop_size(loop);
+    int code = device_grow(parts->device, error);
+    if (code == 0 && !parts->attached)
+        code = file_system_grow(parts->fs, error) ?: flush(parts, error);
     if (code < 0)
         return code;
     *result = json_object_new_object();
     json_object_object_add(*result, "old_bytes", json_object_new_uint64(before));
-    json_object_object_add(*result, "new_bytes",
-                           json_object_new_uint64(loop_size(&instance->loop)));
+    json_object_object_add(*result, "new_bytes", json_object_new_uint64(loop_size(loop)));
     json_object_object_add(*result, "partition",
-                           json_object_new_uint64(instance->region.partition));
+                           json_object_new_uint64(device_region(parts->device)->partition));
     return 0;
+}
+
+static int detach(const struct parts *parts, struct error *error)
+{
+    if (!device_becomes_idle(parts->device, IDLE_WAIT_MS))
+        return fail(error, -EBUSY, "%s is busy: it is mounted, or in use by a program",
+                    parts->options->mountpoint);
+    /* Before the device is freed, because the next user of its name is to wait for us. */
+    status_set_stopping(parts->status, true);
+    int result = device_detach(parts->device, error);
+    status_set_stopping(parts->status, result == 0);
+    return result;
+}
+
+/* Flushes and unmounts, or fails and leaves the mount as it was. */
+static int unmount(const struct parts *parts, struct error *error)
+{
+    if (is_frozen(parts))
+        return fail(error, -EBUSY, "%s is frozen: run 'bassctl thaw' first",
+                    parts->options->mountpoint);
+    struct error cause;
+    int result = flush(parts, &cause);
+    if (result < 0)
+        return fail(error, result, "%s; it stays in place, unless you add --force", cause.text);
+    return parts->attached ? detach(parts, error) : visible_unmount(parts->visible, error);
+}
+
+int command_run(const struct parts *parts, const struct job *job, json_object **result,
+                struct error *error)
+{
+    switch (job->request) {
+    case REQUEST_FLUSH:
+        return flush(parts, error);
+    case REQUEST_FREEZE:
+        return freeze_begin(parts->freeze, job->limit_us, error);
+    case REQUEST_THAW:
+        return freeze_end(parts->freeze, error);
+    case REQUEST_GROW:
+        return grow(parts, result, error);
+    case REQUEST_STOP:
+        return unmount(parts, error);
+    case REQUEST_REMOUNT:
+        return remount_follow(parts->remount, is_frozen(parts), error);
+    default:
+        return 0;
+    }
 }

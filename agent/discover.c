@@ -5,7 +5,8 @@
 #include <string.h>
 
 #include "agent/config/source.h"
-#include "agent/instance.h"
+#include "agent/discover.h"
+#include "agent/mount/identify.h"
 #include "agent/transport/iscsi/login.h"
 #include "agent/transport/iscsi/mailbox.h"
 #include "agent/transport/iscsi/reservation.h"
@@ -77,17 +78,18 @@ static json_object *report_region(const struct region *region, uint64_t lun_size
 }
 
 /* libblkid needs a file, which only a volume can make of a LUN. */
-static int add_contents(struct instance *instance, json_object *report, struct error *error)
+static int add_contents(struct options *options, struct stats *stats, json_object *report,
+                        struct error *error)
 {
-    int result =
-        volume_start(&instance->options, VOLUME_INSPECT, instance->stats, &instance->volume, error);
+    struct volume_client *volume;
+    int result = volume_start(options, VOLUME_INSPECT, stats, &volume, error);
     if (result < 0)
         return result;
-    struct lun_file lun = instance_lun(instance);
+    struct lun_file lun = {volume_lun_fd(volume), volume_size(volume), volume_sector_size(volume)};
     g_autoptr(GArray) regions = NULL;
     result = identify_all(&lun, &regions, error);
     struct error ignored;
-    volume_stop(g_steal_pointer(&instance->volume), &ignored);
+    volume_stop(volume, &ignored);
     if (result != 0)
         return result;
 
@@ -99,10 +101,10 @@ static int add_contents(struct instance *instance, json_object *report, struct e
     return 0;
 }
 
-static json_object *report_lun(struct instance *instance, struct session *session,
-                               const GArray *mailboxes)
+static json_object *report_lun(struct options *options, struct stats *stats,
+                               struct session *session, const GArray *mailboxes)
 {
-    const struct source *source = &instance->options.source;
+    const struct source *source = &options->source;
     json_object *report = json_object_new_object();
     json_object_object_add(report, "source", json_text(source->text));
     json_object_object_add(report, "target", json_text(source->target));
@@ -118,16 +120,15 @@ static json_object *report_lun(struct instance *instance, struct session *sessio
                                json_object_new_boolean(lun.write_protected));
         json_object_object_add(report, "mailbox", report_mailbox(session, mailboxes, &lun));
         json_object_object_add(report, "holder", report_holder(session, lun.number));
-        result = add_contents(instance, report, &error);
+        result = add_contents(options, stats, report, &error);
     }
     json_object_object_add(report, "error", result < 0 ? json_text(error.text) : NULL);
     return report;
 }
 
-static int add_luns(struct instance *instance, const char *target, json_object *luns,
-                    struct error *error)
+static int add_luns(struct options *options, struct stats *stats, const char *target,
+                    json_object *luns, struct error *error)
 {
-    struct options *options = &instance->options;
     source_set_lun(&options->source, target, 0);
     g_autoptr(Session) session = NULL;
     int result = login(options, random_id(), &(struct home){0}, &session, error);
@@ -145,7 +146,7 @@ static int add_luns(struct instance *instance, const char *target, json_object *
     g_autoptr(GArray) mailboxes = list_mailboxes(session);
     for (unsigned i = 0; i < disks->len; i++) {
         source_set_lun(&options->source, target, g_array_index(disks, int, i));
-        json_object_array_add(luns, report_lun(instance, session, mailboxes));
+        json_object_array_add(luns, report_lun(options, stats, session, mailboxes));
     }
     return 0;
 }
@@ -159,10 +160,10 @@ static int list_targets(const struct options *options, GPtrArray **targets, stru
     return 0;
 }
 
-int instance_discover(struct instance *instance, json_object **result, struct error *error)
+int discover_luns(struct options *options, struct stats *stats, json_object **result,
+                  struct error *error)
 {
     /* So that a volume opens any LUN that can be read, and looks no further. */
-    struct options *options = &instance->options;
     options->read_only = options->takeover = true;
     options->mailbox = MAILBOX_OFF;
     options->timeout_us = MIN(options->timeout_us, PATIENCE_US);
@@ -173,7 +174,7 @@ int instance_discover(struct instance *instance, json_object **result, struct er
         return code;
     json_object *luns = json_object_new_array(), *errors = json_object_new_array();
     for (unsigned i = 0; i < targets->len; i++)
-        if (add_luns(instance, targets->pdata[i], luns, error) < 0)
+        if (add_luns(options, stats, targets->pdata[i], luns, error) < 0)
             json_object_array_add(errors, json_text(error->text));
 
     *result = json_object_new_object();

@@ -1,77 +1,43 @@
-/*
- * A frozen file system stays frozen when whoever froze it dies, and our own threads may be waiting
- * for it unkillably. So a small process of its own, the freezer, freezes it, and thaws it again
- * when told to or when bassd dies.
- */
-#include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
-#include <spawn.h>
-#include <string.h>
-#include <sys/prctl.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include "agent/freeze.h"
 
-#include "agent/instance.h"
+#include <assert.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "agent/freezer.h"
 #include "common/log.h"
 #include "common/util.h"
 
-/* The freezer's standard input is the lower root. On its output it writes one int: the result. */
-int freezer_main(void)
-{
-    sigset_t signals;
-    sigfillset(&signals);
-    sigprocmask(SIG_SETMASK, &signals, NULL);
-    prctl(PR_SET_NAME, "bass-freezer");
-    prctl(PR_SET_PDEATHSIG, SIGUSR1);
+#define THAW_RETRY_US (5 * US_PER_SECOND)
 
-    int result = lower_freeze(STDIN_FILENO);
-    bool heard = write(STDOUT_FILENO, &result, sizeof result) == sizeof result;
-    if (result < 0)
-        return EXIT_FAILURE;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGUSR1);
-    while (heard && sigwaitinfo(&signals, NULL) < 0)
-        continue;
-    return lower_thaw(STDIN_FILENO) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+struct freeze {
+    struct freeze_config config;
+    const char *path;
+    _Atomic enum freeze_state state;
+    pid_t freezer; /* 0 once it has ended */
+    /*
+     * Both the freezer and we thaw at the deadline, so that it holds if either is stopped or the
+     * freezer is killed. Neither does before it, so the clock tells whether a freeze still holds.
+     */
+    uint64_t limit_us, deadline_us;
+};
+
+struct freeze *freeze_new(const struct freeze_config *config)
+{
+    struct freeze *freeze = g_new(struct freeze, 1);
+    *freeze = (struct freeze){.config = *config, .path = config->record->mountpoint};
+    return freeze;
 }
 
-/* A second copy of this program. Returns its pid, or a negative errno. */
-static pid_t spawn_freezer(int input_fd, int output_fd)
+void freeze_free(struct freeze *freeze)
 {
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, input_fd, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
-    char *argv[] = {"bassd", "--freezer", NULL};
-    pid_t pid;
-    int code = posix_spawn(&pid, "/proc/self/exe", &actions, NULL, argv, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    return code ? -code : pid;
+    g_free(freeze);
 }
 
-static int start_freezer(int root_fd, pid_t *freezer)
+enum freeze_state freeze_state(const struct freeze *freeze)
 {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return -errno;
-    AUTO_CLOSE int from_freezer = ends[0];
-    pid_t pid = spawn_freezer(root_fd, ends[1]);
-    close_fd(&ends[1]);
-    if (pid < 0)
-        return pid;
-
-    int result;
-    if (read(from_freezer, &result, sizeof result) != sizeof result) {
-        result = -ECHILD;
-        lower_thaw(root_fd);
-    }
-    if (result < 0)
-        waitpid(pid, NULL, 0);
-    else
-        *freezer = pid;
-    return result;
+    return freeze->state;
 }
 
 /* Freezing these would stop the very commands that could thaw them. */
@@ -89,80 +55,132 @@ static int refuse_vital(int root_fd, struct error *error)
     return 0;
 }
 
-static int record_frozen(struct instance *instance, bool frozen, struct error *error)
+/* So that whoever clears the stale mount thaws it, if the freezer is killed along with us. */
+static int record_frozen(const struct freeze *freeze, bool frozen, struct error *error)
 {
-    struct record record = instance->record;
+    struct record record = *freeze->config.record;
     record.frozen = frozen;
-    return slot_write(&instance->slot, &record, error);
+    return slot_write(freeze->config.slot, &record, error);
 }
 
-static int freeze_layers(struct instance *instance, int root_fd)
+static int thaw_lower(struct freeze *freeze, struct error *error)
 {
-    int result = 0;
-    if (instance->overlay)
-        result = overlay_pause(instance->overlay);
+    bool thawed = freeze->freezer && freezer_stop(freeze->freezer);
+    freeze->freezer = 0;
+    if (thawed)
+        return 0;
+    AUTO_LOWER struct lower lower = LOWER_NONE;
+    int result = file_system_reach(freeze->config.fs, &lower, error) ?: lower_thaw(lower.root_fd);
+    if (result < 0 && result != -ENOENT)
+        return fail(error, result, "cannot thaw %s: %s", freeze->path, strerror(-result));
+    return 0;
+}
+
+static int thaw(struct freeze *freeze, enum freeze_state next, struct error *error)
+{
+    assert(freeze->state == FREEZE_ON && next != FREEZE_ON);
+    int result = thaw_lower(freeze, error);
     if (result < 0)
         return result;
-    result = start_freezer(root_fd, &instance->freezer);
-    if (result < 0) {
-        if (instance->overlay)
-            overlay_resume(instance->overlay);
-        return result;
-    }
-    instance->phase = PHASE_FROZEN;
-    return instance->volume ? volume_flush(instance->volume) : 0;
+    visible_resume(freeze->config.visible);
+    stats_set(&freeze->config.stats->frozen_us, 0);
+    stats_add(&freeze->config.stats->freeze_timeouts, next == FREEZE_EXPIRED);
+    freeze->state = next;
+    if (next == FREEZE_EXPIRED)
+        log_warning("%s is thawed at the time limit of its freeze, %g s: a snapshot that was not "
+                    "complete cannot be trusted",
+                    freeze->path, (double)freeze->limit_us / US_PER_SECOND);
+    else
+        log_info("%s is thawed", freeze->path);
+    return record_frozen(freeze, false, error);
 }
 
-int instance_freeze(struct instance *instance, struct error *error)
+/* From the top down, so that each layer has all that the one above it held. */
+static int freeze_layers(struct freeze *freeze, int root_fd)
 {
-    const char *path = instance->options.mountpoint;
-    if (instance->phase == PHASE_FROZEN)
-        return fail(error, -EBUSY, "%s is already frozen", path);
+    const struct freeze_config *config = &freeze->config;
+    uint64_t start_us = now_us();
+    freeze->deadline_us = deadline_after(start_us, freeze->limit_us);
+    int result = visible_pause(config->visible);
+    if (result < 0)
+        return result;
+    pid_t freezer = freezer_start(root_fd, freeze->deadline_us);
+    if (freezer < 0) {
+        visible_resume(config->visible);
+        return freezer;
+    }
+    freeze->freezer = freezer;
+    stats_set(&config->stats->frozen_us, start_us);
+    freeze->state = FREEZE_ON;
+    result = config->volume ? volume_flush(config->volume) : 0;
+    return result == 0 && now_us() >= freeze->deadline_us ? -ETIME : result;
+}
+
+static const char *describe_failure(int result)
+{
+    if (result == -ETIME)
+        return "writing everything out took longer than --timeout";
+    return result == -EBUSY ? "another program has frozen it" : overlay_strerror(result);
+}
+
+int freeze_begin(struct freeze *freeze, uint64_t limit_us, struct error *error)
+{
+    if (freeze->state == FREEZE_ON)
+        return fail(error, -EBUSY, "%s is already frozen", freeze->path);
     AUTO_LOWER struct lower lower = LOWER_NONE;
-    int result = instance_reach_lower(instance, &lower, error);
+    int result = file_system_reach(freeze->config.fs, &lower, error);
     if (result == 0)
         result = refuse_vital(lower.root_fd, error);
     if (result == 0)
-        result = record_frozen(instance, true, error);
+        result = record_frozen(freeze, true, error);
     if (result < 0)
         return result;
 
-    result = freeze_layers(instance, lower.root_fd);
+    freeze->state = FREEZE_OFF;
+    freeze->limit_us = limit_us;
+    result = freeze_layers(freeze, lower.root_fd);
     if (result == 0) {
-        log_info("%s is frozen", path);
+        log_info("%s is frozen", freeze->path);
         return 0;
     }
-    if (instance->phase == PHASE_FROZEN)
-        instance_thaw(instance, error);
+    if (freeze->state == FREEZE_ON)
+        thaw(freeze, FREEZE_OFF, error);
     else
-        record_frozen(instance, false, error);
-    return fail(error, result, "cannot freeze %s: %s", path,
-                result == -EBUSY ? "another program has frozen it" : overlay_strerror(result));
+        record_frozen(freeze, false, error);
+    return fail(error, result, "cannot freeze %s: %s", freeze->path, describe_failure(result));
 }
 
-int instance_thaw(struct instance *instance, struct error *error)
+int freeze_end(struct freeze *freeze, struct error *error)
 {
-    const char *path = instance->options.mountpoint;
-    if (instance->phase != PHASE_FROZEN)
-        return fail(error, -EINVAL, "%s is not frozen", path);
+    if (freeze->state == FREEZE_OFF)
+        return fail(error, -EINVAL, "%s is not frozen", freeze->path);
+    if (freeze->state == FREEZE_ON) {
+        bool held = now_us() < freeze->deadline_us;
+        int result = thaw(freeze, held ? FREEZE_OFF : FREEZE_EXPIRED, error);
+        if (result < 0 || held)
+            return result;
+    }
+    freeze->state = FREEZE_OFF;
+    return fail(error, -ETIME,
+                "%s had thawed by itself at the time limit of %g s, so the snapshot cannot be "
+                "trusted: take it again with a longer --timeout",
+                freeze->path, (double)freeze->limit_us / US_PER_SECOND);
+}
 
-    int status = -1;
-    if (instance->freezer) {
-        kill(instance->freezer, SIGUSR1);
-        waitpid(instance->freezer, &status, 0);
-        instance->freezer = 0;
-    }
-    if (status != 0) {
-        AUTO_LOWER struct lower lower = LOWER_NONE;
-        int result = instance_reach_lower(instance, &lower, error);
-        if (result == 0)
-            result = lower_thaw(lower.root_fd);
-        if (result < 0 && result != -ENOENT)
-            return fail(error, result, "cannot thaw %s: %s", path, strerror(-result));
-    }
-    if (instance->overlay)
-        overlay_resume(instance->overlay);
-    instance->phase = PHASE_SERVING;
-    log_info("%s is thawed", path);
-    return record_frozen(instance, false, error);
+int freeze_cancel(struct freeze *freeze, struct error *error)
+{
+    return freeze->state == FREEZE_ON ? thaw(freeze, FREEZE_OFF, error) : 0;
+}
+
+uint64_t freeze_enforce_limit(struct freeze *freeze)
+{
+    if (freeze->state != FREEZE_ON)
+        return UINT64_MAX;
+    if (now_us() < freeze->deadline_us)
+        return freeze->deadline_us;
+    struct error error;
+    if (thaw(freeze, FREEZE_EXPIRED, &error) == 0)
+        return UINT64_MAX;
+    log_error("%s", error.text);
+    return now_us() + THAW_RETRY_US;
 }

@@ -9,10 +9,15 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "agent/check.h"
 #include "agent/config/load.h"
 #include "agent/config/values.h"
 #include "agent/control/report.h"
+#include "agent/discover.h"
+#include "agent/features.h"
+#include "agent/freezer.h"
 #include "agent/instance.h"
+#include "agent/mount/table.h"
 #include "common/inherited.h"
 #include "common/log.h"
 #include "common/page_size.h"
@@ -46,23 +51,23 @@ struct arguments {
 
 static void parse_arguments(int argc, char **argv, struct arguments *arguments)
 {
-    static const struct option known[] = {
+    static const struct option flags[] = {
         {"config", required_argument, NULL, 'c'},  {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},       {"host", required_argument, NULL, 'H'},
         {"source", required_argument, NULL, 's'},  {"mountpoint", required_argument, NULL, 'm'},
         {"options", required_argument, NULL, 'o'}, {"reply-fd", required_argument, NULL, 'r'},
         {"attach", no_argument, NULL, 'a'},        {"check", no_argument, NULL, 'k'},
-        {"freezer", no_argument, NULL, 'f'},       {0},
+        {"freezer", required_argument, NULL, 'f'}, {0},
     };
     struct invocation *invocation = &arguments->invocation;
     uint64_t fd;
-    for (int code; (code = getopt_long(argc, argv, "c:hV", known, NULL)) != -1;) {
+    for (int code; (code = getopt_long(argc, argv, "c:hV", flags, NULL)) != -1;) {
         if (code == 'h' || code == 'V') {
             fputs(code == 'h' ? usage : "bassd " BASS_VERSION "\n", stdout);
             exit(EXIT_SUCCESS);
         }
         if (code == 'f')
-            _exit(freezer_main());
+            _exit(freezer_main(optarg));
         if (code == '?')
             exit(EXIT_USAGE);
         if (code == 'c')
@@ -100,14 +105,14 @@ static void prepare_process(void)
     signal(SIGALRM, SIG_DFL);
 }
 
-static int check_limits(struct instance *instance, struct error *error)
+static int check_limits(const struct instance_config *config, struct error *error)
 {
     if (limit_remains(RLIMIT_AS) || limit_remains(RLIMIT_DATA))
-        g_ptr_array_add(instance->warnings,
+        g_ptr_array_add(config->warnings,
                         g_strdup("bassd has a hard limit on its memory (ulimit -v or -d), and "
                                  "the mount dies if it reaches that"));
-    const struct options *options = &instance->options;
-    bool writes_files = options->overlay && !options->read_only && !instance->attach_only;
+    const struct options *options = config->options;
+    bool writes_files = options->overlay && !options->read_only;
     return limit_refuse(RLIMIT_CPU, error) ?: writes_files ? limit_refuse(RLIMIT_FSIZE, error) : 0;
 }
 
@@ -137,16 +142,28 @@ static int open_signals(struct error *error)
     return fd < 0 ? fail_errno(error, "cannot watch for signals") : fd;
 }
 
-static int prepare(struct instance *instance, struct error *error)
+static int resolve_in_place(char path[PATH_MAX], struct error *error)
 {
+    g_autofree char *resolved = path_resolve(path);
+    if (g_strlcpy(path, resolved, PATH_MAX) >= PATH_MAX)
+        return fail(error, -ENAMETOOLONG, "the path %.80s... is too long", resolved);
+    return 0;
+}
+
+static int prepare(const struct instance_config *config, struct error *error)
+{
+    struct options *options = config->options;
     if (geteuid() != 0)
         return fail(error, -EPERM, "this needs root: use sudo");
-    if (!instance->stats)
+    if (!config->stats)
         return fail(error, -ENOMEM, "out of memory");
     prepare_process();
-    int result = page_size_check(error) ?: options_complete(&instance->options, error);
-    if (result == 0)
-        result = instance_resolve_paths(instance, error);
+    features_preset(options, config->attach, config->stats);
+    int result = page_size_check(error) ?: options_complete(options, error);
+    if (result == 0 && *options->mountpoint)
+        result = resolve_in_place(options->mountpoint, error);
+    if (result == 0 && options->source.kind == SOURCE_DIRECTORY)
+        result = resolve_in_place(options->source.text, error);
     return result < 0 ? result : leave_directory(error);
 }
 
@@ -159,52 +176,52 @@ static int complain(const struct arguments *arguments, const struct error *error
     return status;
 }
 
-static int run_inspection(struct instance *instance, const struct arguments *arguments)
+static int run_inspection(const struct instance_config *config, const struct arguments *arguments)
 {
-    struct error error, ignored;
+    struct error error;
     json_object *findings = NULL;
-    bool discovers = arguments->invocation.host;
-    int result = (discovers ? instance_discover : instance_check)(instance, &findings, &error);
-    instance_stop(instance, &ignored);
+    int result =
+        arguments->invocation.host
+            ? discover_luns(config->options, config->stats, &findings, &error)
+            : check_volume(config->options, config->stats, config->warnings, &findings, &error);
     if (result < 0)
         return complain(arguments, &error, EXIT_FAILURE);
     return reply_send(arguments->reply_fd, findings) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static int run_mount(struct instance *instance, struct arguments *arguments)
+static int run_mount(const struct instance_config *config, struct arguments *arguments)
 {
-    struct error error, ignored;
+    struct error error;
+    struct instance *instance;
+    /* Before any thread starts, so that all of them leave these signals to the descriptor. */
     AUTO_CLOSE int signal_fd = open_signals(&error);
-    int result = signal_fd < 0 ? signal_fd : instance_start(instance, &error);
-    if (result == 0) {
-        g_autoptr(json_object) status = instance_status(instance);
-        report_log_notes(status);
-        /* If bassctl was interrupted, its user does not expect a mount. */
-        if (arguments->reply_fd >= 0 && !reply_send(arguments->reply_fd, json_object_get(status)))
-            result = fail(&error, -EINTR, "interrupted");
-    }
-    if (result < 0) {
-        instance_stop(instance, &ignored);
+    if (signal_fd < 0 || instance_start(config, &instance, &error) < 0)
         return complain(arguments, &error, EXIT_FAILURE);
+
+    g_autoptr(json_object) status = instance_status(instance);
+    report_log_notes(status);
+    /* If bassctl was interrupted, its user does not expect a mount. */
+    if (arguments->reply_fd >= 0 && !reply_send(arguments->reply_fd, json_object_get(status))) {
+        instance_stop(instance, &error);
+        return EXIT_FAILURE;
     }
     close_fd(&arguments->reply_fd);
     return instance_serve(instance, signal_fd);
 }
 
-static int run(struct instance *instance, struct arguments *arguments)
+static int run(const struct instance_config *config, struct arguments *arguments)
 {
     struct error error;
-    if (options_load(&arguments->invocation, &instance->options, &error) < 0)
+    if (options_load(&arguments->invocation, config->options, &error) < 0)
         return complain(arguments, &error, EXIT_USAGE);
+    config->options->overlay &= !config->attach;
     /* The volume process inherits this with the fork. */
-    log_debug_enabled = instance->options.log_level == LOG_LEVEL_DEBUG;
-    instance->attach_only = arguments->attach;
-    instance->option_list = arguments->invocation.list;
-    if (prepare(instance, &error) < 0 ||
-        (!arguments->invocation.host && check_limits(instance, &error) < 0))
+    log_debug_enabled = config->options->log_level == LOG_LEVEL_DEBUG;
+    if (prepare(config, &error) < 0 ||
+        (!arguments->invocation.host && check_limits(config, &error) < 0))
         return complain(arguments, &error, EXIT_FAILURE);
     bool inspects = arguments->check || arguments->invocation.host;
-    return inspects ? run_inspection(instance, arguments) : run_mount(instance, arguments);
+    return inspects ? run_inspection(config, arguments) : run_mount(config, arguments);
 }
 
 int main(int argc, char **argv)
@@ -216,9 +233,16 @@ int main(int argc, char **argv)
         if (!getenv("BASS_LOG_FILE"))
             log_to_syslog();
     }
-    struct instance instance;
-    instance_init(&instance);
-    int status = run(&instance, &arguments);
-    instance_free(&instance);
+    struct options options = {0};
+    g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
+    struct instance_config config = {
+        .options = &options,
+        .option_list = arguments.invocation.list,
+        .attach = arguments.attach,
+        .stats = stats_new(),
+        .warnings = warnings,
+    };
+    int status = run(&config, &arguments);
+    stats_free(config.stats);
     return status;
 }

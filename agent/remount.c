@@ -1,14 +1,9 @@
-/*
- * The kernel remounts the overlay read-only, or writable again, without a word to us. We see it in
- * the mount table, and do the same to the lower file system, which closes or opens its journal.
- * A change that arrives before we have looked opens the journal itself.
- */
+#include "agent/remount.h"
+
 #include <errno.h>
 #include <string.h>
 
 #include "agent/files/lock.h"
-#include "agent/instance.h"
-#include "agent/mount/table.h"
 #include "common/log.h"
 #include "common/util.h"
 
@@ -16,82 +11,114 @@
 #define SETTLE_US US_PER_SECOND
 #define RETRY_US (10 * US_PER_MS)
 
-/* False too if the mount is gone. */
-static bool is_shown_as(const struct instance *instance, const char *word)
+struct remount {
+    const struct options *options;
+    struct file_system *fs;
+    struct visible *visible;
+    pthread_mutex_t journal_lock; /* for changing the next field, as the overlay's threads may */
+    _Atomic bool journal_is_closed;
+    _Atomic bool is_partial;
+};
+
+struct remount *remount_new(const struct options *options, struct file_system *fs,
+                            struct visible *visible)
 {
-    g_autoptr(GPtrArray) table = mount_table_read();
-    return mount_has_super_option(mount_table_of(table, instance->visible_device), word);
+    struct remount *remount = g_new(struct remount, 1);
+    *remount = (struct remount){
+        .options = options,
+        .fs = fs,
+        .visible = visible,
+        .journal_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    return remount;
 }
 
-/* The flag comes first. While the mount is read-only no change is under way, and later ones wait.
- */
-static int try_to_close_journal(struct instance *instance)
+void remount_free(struct remount *remount)
 {
-    LOCKED(&instance->journal_lock);
-    instance->journal_is_closed = true;
-    bool wanted = is_shown_as(instance, "ro");
-    int result = wanted && instance->volume ? lower_set_read_only(&instance->lower, true) : 0;
-    instance->journal_is_closed = wanted && result == 0;
+    g_free(remount);
+}
+
+/* A directory's file system has other users, and is not ours to remount. */
+static int set_read_only(const struct remount *remount, bool read_only)
+{
+    if (remount->options->source.kind == SOURCE_DIRECTORY)
+        return 0;
+    return lower_set_read_only(file_system_lower(remount->fs), read_only);
+}
+
+/* The flag comes first: while the mount is read-only no change runs, and later ones wait. */
+static int try_to_close_journal(struct remount *remount)
+{
+    LOCKED(&remount->journal_lock);
+    remount->journal_is_closed = true;
+    bool wanted = visible_has_super_option(remount->visible, "ro");
+    int result = wanted ? set_read_only(remount, true) : 0;
+    remount->journal_is_closed = wanted && result == 0;
     return result;
 }
 
-static int close_journal(struct instance *instance, struct error *error)
+static int close_journal(struct remount *remount, struct error *error)
 {
-    int result = instance_flush(instance, error);
+    int result = visible_flush(remount->visible, error);
     if (result < 0)
         return result;
     uint64_t deadline_us = now_us() + SETTLE_US;
-    while ((result = try_to_close_journal(instance)) == -EBUSY && now_us() < deadline_us)
+    while ((result = try_to_close_journal(remount)) == -EBUSY && now_us() < deadline_us)
         g_usleep(RETRY_US);
     if (result < 0)
         return fail(error, result, "cannot close the journal of %s: %s",
-                    instance->options.mountpoint,
+                    remount->options->mountpoint,
                     result == -EBUSY ? "a file that was written or deleted is still open"
                                      : strerror(-result));
-    log_info("%s is now read-only", instance->options.mountpoint);
-    return instance_flush(instance, error);
+    log_info("%s is now read-only", remount->options->mountpoint);
+    return visible_flush(remount->visible, error);
 }
 
-static int open_journal(struct instance *instance, struct error *error)
+static int open_journal(struct remount *remount, struct error *error)
 {
-    LOCKED(&instance->journal_lock);
-    if (!instance->journal_is_closed)
+    LOCKED(&remount->journal_lock);
+    if (!remount->journal_is_closed)
         return 0;
-    int result = instance->volume ? lower_set_read_only(&instance->lower, false) : 0;
+    int result = set_read_only(remount, false);
     if (result < 0)
         return fail(error, result, "cannot make the file system of %s writable again: %s",
-                    instance->options.mountpoint, strerror(-result));
-    instance->journal_is_closed = false;
-    log_info("%s is now writable", instance->options.mountpoint);
+                    remount->options->mountpoint, strerror(-result));
+    remount->journal_is_closed = false;
+    log_info("%s is now writable", remount->options->mountpoint);
     return 0;
 }
 
-void instance_prepare_change(void *context)
+void remount_prepare_change(void *context)
 {
-    struct instance *instance = context;
+    struct remount *remount = context;
     struct error ignored; /* the change fails with EROFS, and the main thread logs why */
-    if (instance->journal_is_closed)
-        open_journal(instance, &ignored);
+    if (remount->journal_is_closed)
+        open_journal(remount, &ignored);
 }
 
-static int follow(struct instance *instance, struct error *error)
+static int follow(struct remount *remount, bool frozen, struct error *error)
 {
-    const char *path = instance->options.mountpoint;
-    bool is_closed = instance->options.read_only || instance->journal_is_closed;
-    if (!is_shown_as(instance, is_closed ? "rw" : "ro"))
+    const char *path = remount->options->mountpoint;
+    bool is_closed = remount->options->read_only || remount->journal_is_closed;
+    if (!visible_has_super_option(remount->visible, is_closed ? "rw" : "ro"))
         return 0;
-    if (instance->options.read_only)
+    if (remount->options->read_only)
         return fail(error, -EROFS, "%s was mounted with ro: mount it anew", path);
-    if (instance->phase == PHASE_FROZEN)
+    if (frozen)
         return fail(error, -EBUSY, "%s was remounted while it is frozen", path);
-    return (is_closed ? open_journal : close_journal)(instance, error);
+    return (is_closed ? open_journal : close_journal)(remount, error);
 }
 
-int instance_follow_remount(struct instance *instance, struct error *error)
+int remount_follow(struct remount *remount, bool frozen, struct error *error)
 {
-    int result = instance->overlay ? follow(instance, error) : 0;
-    if (result < 0 && !instance->remount_is_partial)
+    int result = visible_overlay(remount->visible) ? follow(remount, frozen, error) : 0;
+    if (result < 0 && !remount->is_partial)
         log_warning("%s", error->text);
-    instance->remount_is_partial = result < 0;
+    remount->is_partial = result < 0;
     return result;
+}
+
+bool remount_is_partial(const struct remount *remount)
+{
+    return remount->is_partial;
 }

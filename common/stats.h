@@ -33,7 +33,8 @@
     X(whole_blocks, "Blocks sent whole")                                           \
     X(reconnects, "Times that the connection to the target was made again")        \
     X(replays, "Times that the unflushed writes were sent again")                  \
-    X(target_errors, "Commands that the target failed")
+    X(target_errors, "Commands that the target failed")                            \
+    X(freeze_timeouts, "Freezes that ended at their time limit")
 
 #define STATS_GAUGES(X)                                                             \
     X(held_bytes, "Bytes held by the overlay")                                      \
@@ -46,6 +47,7 @@
 
 /* X(name): things that are on or off, for a reason. */
 #define STATS_FEATURES(X)                                    \
+    X(volume) /* its process is neither stopped nor stuck */ \
     X(target) /* logged in, and the last writes succeeded */ \
     X(reservation)                                           \
     X(mailbox)                                               \
@@ -92,6 +94,7 @@ struct stats {
     _Atomic uint64_t oldest_command_us; /* when the oldest unanswered command was sent */
     _Atomic uint64_t volume_alive_us;   /* the volume's loop last turned; at least once a second */
     _Atomic uint64_t thin_warning_us;   /* the target last said that its thin pool is running out */
+    _Atomic uint64_t frozen_us;         /* when the present freeze began */
 
     struct latency fsync_latency; /* as programs see it, in the overlay */
     struct latency flush_latency; /* of the volume's flushes */

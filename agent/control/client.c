@@ -9,14 +9,15 @@
 #include "agent/mount/table.h"
 #include "common/util.h"
 
-int control_send(const struct slot *slot, enum request request, struct error *error)
+static int send_request(const struct slot *slot, enum request request, uint64_t limit_us,
+                        struct error *error)
 {
     struct record record;
     if (slot_read(slot, &record) && process_is_dying(&record.main))
         return fail(error, -ENOTCONN, "bassd is not running");
 
     struct sockaddr_un address = slot_address(slot);
-    const char *line = request_line(request);
+    g_autofree char *line = request_format(request, limit_us);
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) == 0 &&
         send(fd, line, strlen(line), MSG_NOSIGNAL) > 0)
@@ -28,11 +29,22 @@ int control_send(const struct slot *slot, enum request request, struct error *er
     return fail_errno(error, "cannot reach bassd");
 }
 
-static int ask(const struct slot *slot, enum request request, uint64_t deadline_us,
-               json_object **result, struct error *error)
+int control_send(const struct slot *slot, enum request request, struct error *error)
 {
-    AUTO_CLOSE int fd = control_send(slot, request, error);
-    return fd < 0 ? fd : reply_receive(fd, deadline_us, result, error);
+    return send_request(slot, request, REQUEST_NO_LIMIT, error);
+}
+
+/* For a bassd that holds its lock. `cause` is why it gave no status. */
+static json_object *status_of_silent(const struct record *record, int cause)
+{
+    if (cause != -ENOTCONN || process_is_stopped(&record->main)) {
+        g_autofree char *reason = process_describe_silence(&record->main, "bassd");
+        return report_status(record, "unresponsive", reason);
+    }
+    g_autofree char *reason = process_is_stopped(&record->volume)
+                                  ? process_describe_silence(&record->volume, "the volume process")
+                                  : NULL;
+    return report_status(record, "starting", reason ?: "bassd is not ready yet");
 }
 
 static int status_without_daemon(const char *mountpoint, const struct slot *slot, int cause,
@@ -56,11 +68,18 @@ static int status_without_daemon(const char *mountpoint, const struct slot *slot
     if (!alive)
         *status = report_status(&record, "dead",
                                 "bassd has ended: 'bassctl umount --force' clears what is left");
-    else if (cause == -ENOTCONN)
-        *status = report_status(&record, "starting", "bassd is not ready yet");
     else
-        *status = report_status(&record, "unresponsive", "bassd does not answer");
+        *status = status_of_silent(&record, cause);
     return 0;
+}
+
+/* `sent` is what control_send() returned. It closes that connection. */
+static int receive_status(const char *mountpoint, const struct slot *slot, int sent,
+                          uint64_t deadline_us, json_object **status, struct error *error)
+{
+    AUTO_CLOSE int fd = sent;
+    int result = fd < 0 ? fd : reply_receive(fd, deadline_us, status, error);
+    return result < 0 ? status_without_daemon(mountpoint, slot, result, status, error) : 0;
 }
 
 int control_status(const char *mountpoint, json_object **status, struct error *error)
@@ -69,26 +88,39 @@ int control_status(const char *mountpoint, json_object **status, struct error *e
     int result = slot_open(mountpoint, &slot, error);
     if (result < 0)
         return result;
-    result = ask(&slot, REQUEST_STATUS, now_us() + CONTROL_PATIENCE_US, status, error);
-    return result < 0 ? status_without_daemon(mountpoint, &slot, result, status, error) : 0;
+    int sent = control_send(&slot, REQUEST_STATUS, error);
+    return receive_status(mountpoint, &slot, sent, now_us() + CONTROL_PATIENCE_US, status, error);
+}
+
+static int call(const char *mountpoint, enum request request, uint64_t limit_us,
+                uint64_t deadline_us, json_object **result, struct error *error)
+{
+    AUTO_SLOT struct slot slot = SLOT_NONE;
+    int code = slot_open(mountpoint, &slot, error);
+    if (code < 0)
+        return code;
+    AUTO_CLOSE int fd = send_request(&slot, request, limit_us, error);
+    code = fd < 0 ? fd : reply_receive(fd, deadline_us, result, error);
+    if (code != -ENOTCONN && code != -ETIMEDOUT)
+        return code;
+
+    g_autoptr(json_object) status = NULL;
+    int found = status_without_daemon(mountpoint, &slot, code, &status, error);
+    if (found < 0)
+        return found;
+    return fail(error, code, "%s is %s: %s", mountpoint, json_get_text(status, "state"),
+                json_get_text(status, "reason"));
 }
 
 int control_call(const char *mountpoint, enum request request, uint64_t deadline_us,
                  json_object **result, struct error *error)
 {
-    AUTO_SLOT struct slot slot = SLOT_NONE;
-    int code = slot_open(mountpoint, &slot, error);
-    if (code == 0)
-        code = ask(&slot, request, deadline_us, result, error);
-    if (code != -ENOTCONN)
-        return code;
+    return call(mountpoint, request, REQUEST_NO_LIMIT, deadline_us, result, error);
+}
 
-    g_autoptr(json_object) status = NULL;
-    code = status_without_daemon(mountpoint, &slot, code, &status, error);
-    if (code < 0)
-        return code;
-    return fail(error, -ENOTCONN, "%s is %s: %s", mountpoint, json_get_text(status, "state"),
-                json_get_text(status, "reason"));
+int control_freeze(const char *mountpoint, uint64_t limit_us, struct error *error)
+{
+    return call(mountpoint, REQUEST_FREEZE, limit_us, UINT64_MAX, NULL, error);
 }
 
 int control_status_of_all(json_object **statuses, struct error *error)
@@ -97,11 +129,25 @@ int control_status_of_all(json_object **statuses, struct error *error)
     int result = registry_list(&records, error);
     if (result < 0)
         return result;
+
+    /* All are asked before any is awaited, so that the waits for silent ones do not add up. */
+    g_autofree int *sent = g_new(int, records->len);
+    for (unsigned i = 0; i < records->len; i++) {
+        const struct record *record = records->pdata[i];
+        AUTO_SLOT struct slot slot = SLOT_NONE;
+        sent[i] = slot_open(record->mountpoint, &slot, error)
+                      ?: control_send(&slot, REQUEST_STATUS, error);
+    }
+    uint64_t deadline_us = now_us() + CONTROL_PATIENCE_US;
     *statuses = json_object_new_array();
     for (unsigned i = 0; i < records->len; i++) {
         const struct record *record = records->pdata[i];
+        AUTO_SLOT struct slot slot = SLOT_NONE;
         json_object *status;
-        if (control_status(record->mountpoint, &status, error) == 0)
+        if (slot_open(record->mountpoint, &slot, error) < 0)
+            close_fd(&sent[i]);
+        else if (receive_status(record->mountpoint, &slot, sent[i], deadline_us, &status, error) ==
+                 0)
             json_object_array_add(*statuses, status);
     }
     return 0;

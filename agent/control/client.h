@@ -14,8 +14,11 @@ int control_send(const struct slot *slot, enum request request, struct error *er
 int control_call(const char *mountpoint, enum request request, uint64_t deadline_us,
                  json_object **result, struct error *error);
 
+/* The same for a freeze, which ends by itself after the time unless that is REQUEST_NO_LIMIT. */
+int control_freeze(const char *mountpoint, uint64_t limit_us, struct error *error);
+
 /* The status of a mount in any state, dead too, in bounded time. -ENOENT if there is none. */
 int control_status(const char *mountpoint, json_object **status, struct error *error);
 
-/* An array with the status of every mount and attached LUN. */
+/* An array with the status of every mount and attached LUN, in the same time as for one. */
 int control_status_of_all(json_object **statuses, struct error *error);

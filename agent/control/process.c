@@ -57,9 +57,27 @@ void process_kill(const struct process *process)
         syscall(SYS_pidfd_send_signal, fd, SIGKILL, NULL, 0);
 }
 
-bool process_is_dying(const struct process *process)
+/* `letter` is as ps(1) shows it. */
+static bool is_in_state(const struct process *process, char letter)
 {
     AUTO_CLOSE int fd = process_open(process);
     g_autofree char *state = stat_field(process->pid, STATE_FIELD);
-    return fd >= 0 && *state == 'Z';
+    return fd >= 0 && *state == letter;
+}
+
+bool process_is_stopped(const struct process *process)
+{
+    return is_in_state(process, 'T');
+}
+
+char *process_describe_silence(const struct process *process, const char *name)
+{
+    if (process_is_stopped(process))
+        return g_strdup_printf("%s is stopped: 'kill -CONT %d' continues it", name, process->pid);
+    return g_strdup_printf("%s does not answer (pid %d)", name, process->pid);
+}
+
+bool process_is_dying(const struct process *process)
+{
+    return is_in_state(process, 'Z');
 }

@@ -17,5 +17,11 @@ struct process process_identify(pid_t pid);
 bool process_wait(const struct process *process, uint64_t deadline_us);
 void process_kill(const struct process *process);
 
+/* By a signal such as SIGSTOP. */
+bool process_is_stopped(const struct process *process);
+
+/* Says, for an operator, that the process of this name does not respond. The caller frees it. */
+char *process_describe_silence(const struct process *process, const char *name);
+
 /* Its main thread has ended. Others may be stuck in the kernel, and keep its files open. */
 bool process_is_dying(const struct process *process);

@@ -1,35 +1,53 @@
 #include "agent/control/protocol.h"
 
+#include <assert.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #include "common/text.h"
 #include "common/util.h"
 
-static const char *const lines[] = {
-    [REQUEST_STATUS] = "status\n",
-    [REQUEST_STATS] = "stats\n",
-    [REQUEST_STATS_WITH_FILES] = "stats files\n",
-    [REQUEST_FLUSH] = "flush\n",
-    [REQUEST_FREEZE] = "freeze\n",
-    [REQUEST_THAW] = "thaw\n",
-    [REQUEST_GROW] = "grow\n",
-    [REQUEST_STOP] = "stop\n",
-    [REQUEST_STOP_BY_FORCE] = "stop force\n",
-    [REQUEST_REMOUNT] = "remount\n",
+static const char *const names[] = {
+    [REQUEST_STATUS] = "status",
+    [REQUEST_STATS] = "stats",
+    [REQUEST_STATS_WITH_FILES] = "stats files",
+    [REQUEST_FLUSH] = "flush",
+    [REQUEST_FREEZE] = "freeze",
+    [REQUEST_THAW] = "thaw",
+    [REQUEST_GROW] = "grow",
+    [REQUEST_STOP] = "stop",
+    [REQUEST_STOP_BY_FORCE] = "stop force",
+    [REQUEST_REMOUNT] = "remount",
 };
 
-const char *request_line(enum request request)
+const char *request_name(enum request request)
 {
-    return lines[request];
+    return names[request];
 }
 
-int request_parse(const char *data, size_t size, enum request *request, struct error *error)
+char *request_format(enum request request, uint64_t limit_us)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(lines); i++) {
-        if (size == strlen(lines[i]) && memcmp(data, lines[i], size) == 0) {
-            *request = (enum request)i;
+    assert(request == REQUEST_FREEZE || limit_us == REQUEST_NO_LIMIT);
+    if (limit_us == REQUEST_NO_LIMIT)
+        return g_strdup_printf("%s\n", names[request]);
+    return g_strdup_printf("%s %" PRIu64 "\n", names[request], limit_us);
+}
+
+int request_parse(const char *data, size_t size, enum request *request, uint64_t *limit_us,
+                  struct error *error)
+{
+    g_autofree char *line = g_strndup(data, size);
+    const char *digits = line ? strpbrk(line, "0123456789") : NULL;
+    uint64_t number = digits ? g_ascii_strtoull(digits, NULL, 10) : REQUEST_NO_LIMIT;
+    /* A line is valid only if it is exactly what we would have written. */
+    for (enum request each = 0; each < G_N_ELEMENTS(names); each++) {
+        uint64_t limit = each == REQUEST_FREEZE ? number : REQUEST_NO_LIMIT;
+        g_autofree char *expected = request_format(each, limit);
+        if (size == strlen(expected) && memcmp(data, expected, size) == 0) {
+            *request = each;
+            *limit_us = limit;
             return 0;
         }
     }

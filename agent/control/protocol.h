@@ -30,9 +30,17 @@ enum request {
     REQUEST_REMOUNT, /* the flags of the visible mount have changed */
 };
 
-/* The line, with its newline. */
-const char *request_line(enum request request);
-int request_parse(const char *data, size_t size, enum request *request, struct error *error);
+#define REQUEST_NO_LIMIT UINT64_MAX
+
+const char *request_name(enum request request);
+
+/*
+ * The line, with its newline; the caller frees it. Only a freeze may have a time limit, which
+ * follows its name in microseconds. An older bassd refuses that line, and so cannot overlook it.
+ */
+char *request_format(enum request request, uint64_t limit_us);
+int request_parse(const char *data, size_t size, enum request *request, uint64_t *limit_us,
+                  struct error *error);
 
 /* Both return whether the whole reply was sent. reply_send() takes `result`, which may be NULL. */
 bool reply_send(int fd, json_object *result);

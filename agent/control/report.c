@@ -1,5 +1,6 @@
 #include "agent/control/report.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -81,13 +82,38 @@ json_object *report_strings(const GPtrArray *strings)
     return array;
 }
 
-char *report_failure(const struct stats *stats)
+char *report_failures(const struct stats *stats)
 {
+    GString *all = g_string_new(NULL);
     char reason[FEATURE_REASON_SIZE];
     for (size_t i = 0; i < G_N_ELEMENTS(features); i++)
         if (read_feature(stats, i, reason) == FEATURE_FAILED)
-            return g_strdup_printf("%s: %s", features[i].name, reason);
-    return NULL;
+            g_string_append_printf(all, "%s%s: %s", all->len ? "; " : "", features[i].name, reason);
+    return g_string_free(all, all->len == 0);
+}
+
+/* In seconds; 0 if there is no such moment. */
+static json_object *report_age(uint64_t moment_us)
+{
+    uint64_t now = now_us();
+    double age = moment_us && moment_us < now ? (double)(now - moment_us) / US_PER_SECOND : 0;
+    char text[32];
+    snprintf(text, sizeof text, "%.3f", age);
+    return json_object_new_double_s(age, text);
+}
+
+void report_add_warnings(json_object *warnings, const struct stats *stats)
+{
+    uint64_t lost = stats->drain_errors;
+    if (lost) {
+        g_autofree char *text = g_strdup_printf("%" PRIu64 " writes have been lost", lost);
+        json_object_array_add(warnings, json_text(text));
+    }
+    /* It stays, because a target never says that the shortage is over. */
+    if (stats->thin_warning_us)
+        json_object_array_add(warnings,
+                              json_text("the target has warned that its thin pool is running out "
+                                        "of space: add some there, or writes will fail"));
 }
 
 /* The upper bound of the bucket in which the percentile lies. */
@@ -119,6 +145,16 @@ static json_object *report_latency(const struct latency *latency)
     return object;
 }
 
+void report_add_waits(json_object *object, const struct stats *stats)
+{
+    uint64_t thin_us = stats->thin_warning_us;
+    json_object_object_add(object, "oldest_command_seconds", report_age(stats->oldest_command_us));
+    json_object_object_add(object, "frozen_seconds", report_age(stats->frozen_us));
+    /* Not 0 for none, which would read as a warning of just now. */
+    json_object_object_add(object, "thin_warning_seconds", thin_us ? report_age(thin_us) : NULL);
+    json_object_object_add(object, "read_latency", report_latency(&stats->read_latency));
+}
+
 json_object *report_stats(const struct record *record, const struct stats *stats)
 {
     json_object *object = report_identity(record);
@@ -126,11 +162,8 @@ json_object *report_stats(const struct record *record, const struct stats *stats
     STATS_COUNTERS(X)
     STATS_GAUGES(X)
 #undef X
-    uint64_t oldest_us = stats->oldest_held_us, now = now_us();
-    double age = oldest_us && oldest_us < now ? (double)(now - oldest_us) / US_PER_SECOND : 0;
-    char text[32];
-    snprintf(text, sizeof text, "%.3f", age);
-    json_object_object_add(object, "oldest_held_seconds", json_object_new_double_s(age, text));
+    json_object_object_add(object, "oldest_held_seconds", report_age(stats->oldest_held_us));
+    report_add_waits(object, stats);
     json_object_object_add(object, "fsync_latency", report_latency(&stats->fsync_latency));
     json_object_object_add(object, "flush_latency", report_latency(&stats->flush_latency));
     return object;

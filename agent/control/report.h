@@ -11,8 +11,14 @@ json_object *report_status(const struct record *record, const char *state, const
 json_object *report_features(const struct stats *stats);
 json_object *report_strings(const GPtrArray *strings);
 
-/* "NAME: REASON" for the first feature that has failed, or NULL. The caller frees it. */
-char *report_failure(const struct stats *stats);
+/* Appends to the array what the counters call for. */
+void report_add_warnings(json_object *warnings, const struct stats *stats);
+
+/* Adds the members that a status and the statistics share: what waits, and for how long. */
+void report_add_waits(json_object *object, const struct stats *stats);
+
+/* "NAME: REASON; ..." for every feature that has failed, or NULL. The caller frees it. */
+char *report_failures(const struct stats *stats);
 
 json_object *report_stats(const struct record *record, const struct stats *stats);
 

@@ -45,7 +45,7 @@ static void dispatch(struct server *server, struct caller *caller)
 {
     struct job job = {.fd = caller->fd};
     struct error error;
-    if (request_parse(caller->line, caller->length, &job.request, &error) < 0) {
+    if (request_parse(caller->line, caller->length, &job.request, &job.limit_us, &error) < 0) {
         reply_send_error(job.fd, &error);
         return;
     }

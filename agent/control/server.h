@@ -12,6 +12,7 @@ typedef json_object *server_answer(enum request request, void *context);
 /* A request that was left for later. Whoever takes it replies and closes the descriptor. */
 struct job {
     enum request request;
+    uint64_t limit_us; /* of a freeze */
     int fd;
 };
 

@@ -9,11 +9,13 @@
 static void try_as_request(const char *text, size_t size)
 {
     enum request request, again;
+    uint64_t limit_us, limit_again_us;
     struct error error;
-    if (!succeeded(request_parse(text, size, &request, unset(&error)), &error))
+    if (!succeeded(request_parse(text, size, &request, &limit_us, unset(&error)), &error))
         return;
-    const char *line = request_line(request);
-    g_assert(request_parse(line, strlen(line), &again, &error) == 0 && again == request);
+    g_autofree char *line = request_format(request, limit_us);
+    g_assert(request_parse(line, strlen(line), &again, &limit_again_us, &error) == 0);
+    g_assert(again == request && limit_again_us == limit_us);
 }
 
 static void try_as_reply(const char *text, size_t size)

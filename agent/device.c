@@ -1,0 +1,152 @@
+#include "agent/device.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/util.h"
+#include "fuse/volume_process.h"
+
+/* udev opens a device after each change, and lets go of it a moment later. */
+#define CLOSE_WAIT_MS 1000
+#define DETACH_WAIT_MS 3000
+#define RETRY_US (5 * US_PER_MS)
+
+struct device {
+    const struct options *options;
+    struct volume_client *volume;
+    struct region region;
+    struct loop loop; /* closed before device_attach() and after device_detach() */
+};
+
+static int find_region(struct device *device, enum device_use use, struct error *error)
+{
+    const struct options *options = device->options;
+    struct lun_file lun = device_lun(device);
+    struct error cause;
+    int result = 0;
+    if (use != DEVICE_ATTACH || *options->uuid)
+        result = identify_file_system(&lun, options, &device->region, &cause);
+    else if (options->partition)
+        result = identify_partition(&lun, options->partition, &device->region, &cause);
+    return result < 0 ? fail(error, result, "%s: %s", options->source.text, cause.text) : 0;
+}
+
+int device_open(const struct options *options, struct stats *stats, enum device_use use,
+                struct device **device, struct error *error)
+{
+    assert(options->source.kind != SOURCE_DIRECTORY);
+    struct device made = {.options = options, .loop = LOOP_NONE};
+    int result = loop_check(error);
+    if (result == 0)
+        result = volume_start(options, use == DEVICE_INSPECT ? VOLUME_INSPECT : VOLUME_SERVE, stats,
+                              &made.volume, error);
+    if (result < 0)
+        return result;
+    result = find_region(&made, use, error);
+    if (result < 0) {
+        struct error ignored;
+        volume_stop(made.volume, &ignored);
+        return result;
+    }
+    *device = g_memdup2(&made, sizeof made);
+    return 0;
+}
+
+int device_attach(struct device *device, struct error *error)
+{
+    assert(device->loop.fd < 0);
+    struct loop_backing backing = {
+        .fd = volume_lun_fd(device->volume),
+        .offset = device->region.offset,
+        .size = device->region.size,
+        .sector_size = volume_sector_size(device->volume),
+        .read_only = device->options->read_only,
+        .direct = true,
+    };
+    int result = loop_attach(&backing, &device->loop, error);
+    if (result == 0)
+        loop_limit_requests(&device->loop);
+    return result;
+}
+
+struct volume_client *device_volume(const struct device *device)
+{
+    return device ? device->volume : NULL;
+}
+
+const struct region *device_region(const struct device *device)
+{
+    return &device->region;
+}
+
+const struct loop *device_loop(const struct device *device)
+{
+    return &device->loop;
+}
+
+struct lun_file device_lun(const struct device *device)
+{
+    const struct volume_client *volume = device->volume;
+    return (struct lun_file){volume_lun_fd(volume), volume_size(volume),
+                             volume_sector_size(volume)};
+}
+
+int device_flush(struct device *device)
+{
+    /* After device_detach() the kernel has no cache of it left. */
+    if (device->loop.fd < 0)
+        return 0;
+    int result = device->options->read_only || fsync(device->loop.fd) == 0 ? 0 : -errno;
+    int flushed = volume_flush(device->volume);
+    return result < 0 ? result : flushed;
+}
+
+int device_grow(struct device *device, struct error *error)
+{
+    int result = volume_grow(device->volume, error);
+    if (result < 0)
+        return result;
+    struct lun_file lun = device_lun(device);
+    struct region now = device->region;
+    if (now.partition) {
+        result = identify_partition(&lun, now.partition, &now, error);
+        if (result < 0)
+            return result;
+        if (now.offset != device->region.offset || now.size < loop_size(&device->loop))
+            return fail(error, -EINVAL, "partition %u has moved or shrunk", now.partition);
+    }
+    /* The loop driver takes the size that the kernel has cached for the file. */
+    struct statx ignored;
+    statx(lun.fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &ignored);
+    return loop_resize(&device->loop, now.size, error);
+}
+
+bool device_becomes_idle(const struct device *device, unsigned wait_ms)
+{
+    for (uint64_t deadline_us = now_us() + wait_ms * US_PER_MS; loop_is_claimed(&device->loop);
+         g_usleep(RETRY_US))
+        if (now_us() >= deadline_us)
+            return false;
+    return true;
+}
+
+int device_detach(struct device *device, struct error *error)
+{
+    /* Only closing the device shows whether anybody else has it open. */
+    struct loop *loop = &device->loop;
+    if (loop_release(loop, DETACH_WAIT_MS) || !loop_reopen(loop->id, loop))
+        return 0;
+    loop_limit_requests(loop);
+    return fail(error, -EBUSY, "%s is busy: a program has it open", loop->path);
+}
+
+int device_close(struct device *device, struct error *error)
+{
+    loop_release(&device->loop, CLOSE_WAIT_MS);
+    int result = volume_stop(device->volume, error);
+    g_free(device);
+    return result;
+}

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "agent/config/options.h"
+#include "common/stats.h"
+
+#define VOLUME_RESPONDS "its process responds"
+
+/* Sets the features that the options alone decide. The parts set the others as they start. */
+void features_preset(const struct options *options, bool attach, struct stats *stats);

@@ -1,0 +1,42 @@
+/*
+ * The mount that programs see: the overlay, or with overlay=off the file system itself. An attached
+ * LUN has one that is never shown. For the main thread, except where a call says otherwise.
+ */
+#pragma once
+
+#include "agent/file_system.h"
+#include "fuse/overlay/overlay.h"
+
+struct visible;
+
+struct visible *visible_new(const struct options *options, struct stats *stats,
+                            struct device *device, struct file_system *fs);
+void visible_free(struct visible *visible);
+
+/* Mounts. An overlay calls `prepare_change` as struct overlay_config says. */
+int visible_show(struct visible *visible, void (*prepare_change)(void *context), void *context,
+                 struct error *error);
+
+/* NULL with overlay=off, and after visible_stop(). */
+struct overlay *visible_overlay(const struct visible *visible);
+
+/* These four may come from any thread, and wait for no I/O. */
+bool visible_is_mounted(const struct visible *visible);
+bool visible_has_super_option(const struct visible *visible, const char *word);
+bool visible_has_shut_down(const struct visible *visible); /* if it is the file system itself */
+void visible_list_files(struct visible *visible,
+                        void (*visit)(const struct overlay_file *file, void *context),
+                        void *context);
+
+/* Makes everything that was written durable. It would wait for a freeze to end. */
+int visible_flush(struct visible *visible, struct error *error);
+
+/* Drains an overlay and keeps its writers waiting. overlay_strerror() explains an error. */
+int visible_pause(struct visible *visible);
+void visible_resume(struct visible *visible);
+
+/* Unmounts, or returns -EBUSY if it is in use. */
+int visible_unmount(struct visible *visible, struct error *error);
+
+/* Detaches the mount, in use or not, and ends the overlay. An error: held writes were lost. */
+int visible_stop(struct visible *visible);
