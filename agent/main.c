@@ -17,6 +17,7 @@
 #include "agent/features.h"
 #include "agent/freezer.h"
 #include "agent/instance.h"
+#include "agent/mount/memory_limit.h"
 #include "agent/mount/table.h"
 #include "common/inherited.h"
 #include "common/log.h"
@@ -113,6 +114,7 @@ static int check_limits(const struct instance_config *config, struct error *erro
                                  "the mount dies if it reaches that"));
     const struct options *options = config->options;
     bool writes_files = options->overlay && !options->read_only;
+    memory_limit_add_warnings(options, config->warnings);
     return limit_refuse(RLIMIT_CPU, error) ?: writes_files ? limit_refuse(RLIMIT_FSIZE, error) : 0;
 }
 

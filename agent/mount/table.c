@@ -10,7 +10,8 @@ enum {
     FIELD_ID,
     FIELD_PARENT,
     FIELD_DEVICE,
-    FIELD_PATH = 4,
+    FIELD_ROOT,
+    FIELD_PATH,
     FIELD_OPTIONS,
     FIELD_FIRST_OPTIONAL
 };
@@ -18,6 +19,7 @@ enum {
 static void entry_free(void *pointer)
 {
     struct mount_entry *entry = pointer;
+    g_free(entry->root);
     g_free(entry->path);
     g_free(entry->type);
     g_free(entry->options);
@@ -63,6 +65,7 @@ static struct mount_entry *parse_entry(const char *line)
     entry.id = number_at(fields[FIELD_ID]);
     entry.parent_id = number_at(fields[FIELD_PARENT]);
     entry.device = makedev(number_at(fields[FIELD_DEVICE]), number_at(colon + 1));
+    entry.root = unescape(fields[FIELD_ROOT]);
     entry.path = unescape(fields[FIELD_PATH]);
     entry.type = unescape(fields[dash + 1]);
     entry.options = unescape(fields[FIELD_OPTIONS]);

@@ -11,6 +11,7 @@ struct mount_entry {
     unsigned id, parent_id;
     unsigned peer_group, master_group; /* of mount propagation; 0 with none */
     dev_t device;
+    char *root; /* the directory of the file system that shows at `path` */
     char *path;
     char *type;
     char *options;       /* of this mount */
