@@ -107,6 +107,33 @@ def test_a_daemon_that_is_killed_while_it_collects_ends(rig, stack):
         assert seek.result(PATIENCE) == "ECONNABORTED"
 
 
+def test_a_flush_may_be_the_last_user_of_a_detached_mount(rig):
+    """Its close is then the unmount, which must not wait for the end of that same flush.
+
+    The program and the flush wait for the same page. Either may let go of the mount last.
+    """
+    lower = rig.disk()
+    rig.defer(lambda: run("fsfreeze", "--unfreeze", lower, check=False))
+    for _ in range(5):
+        mount = rig.mount(lower, "absorb=always")
+        with contextlib.ExitStack() as program:
+            _, mapping = program.enter_context(sparse_mapping(mount.path / "file", PAGE))
+            stored = os.urandom(PAGE)
+            mapping.store(0, stored)
+            detach(mount.path)
+            run("fsfreeze", "--freeze", lower)
+            flush = background(mount.flush)
+            assert still_waits(flush)
+            close = background(program.pop_all().close)
+            run("fsfreeze", "--unfreeze", lower)
+        try:
+            assert all(wait_for_exit(pid, 20) for pid in mount.pids)
+        finally:
+            mount.kill()
+        flush.result(PATIENCE), close.result(PATIENCE)
+        assert (lower / "file").read_bytes() == stored
+
+
 def test_more_seekers_than_threads_do_not_hang_the_mount(rig, stack):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
