@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/random.h>
+#include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -29,6 +31,12 @@ int poll_until(struct pollfd *watched, size_t count, uint64_t deadline_us)
         watched[i].revents = 0;
     int ready = ppoll(watched, count, deadline_us == UINT64_MAX ? NULL : &left, NULL);
     return ready < 0 ? 0 : ready;
+}
+
+bool linux_is_at_least(const char *release)
+{
+    struct utsname system;
+    return uname(&system) == 0 && strverscmp(system.release, release) >= 0;
 }
 
 uint64_t random_id(void)

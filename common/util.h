@@ -2,6 +2,7 @@
 #pragma once
 
 #include <poll.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -46,6 +47,9 @@ static inline uint64_t deadline_after(uint64_t start_us, uint64_t duration_us)
 
 /* poll() with a deadline on the clock of now_us(). Returns how many are ready; a signal gives 0. */
 int poll_until(struct pollfd *watched, size_t count, uint64_t deadline_us);
+
+/* Whether the running kernel is this release, such as "6.16", or a later one. */
+bool linux_is_at_least(const char *release);
 
 /* Never zero. */
 uint64_t random_id(void);

@@ -2,9 +2,9 @@
 
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/utsname.h>
 
 #include "agent/mount/table.h"
+#include "common/util.h"
 
 /* It includes the limits of ancestors, which a container cannot see. */
 #define LIMIT_LABEL "\nhierarchical_memory_limit "
@@ -64,8 +64,7 @@ static bool may_become_io_flusher(void)
  */
 static bool mapped_pages_wait_for_overlay(void)
 {
-    struct utsname system;
-    return uname(&system) == 0 && strverscmp(system.release, "6.16") >= 0;
+    return linux_is_at_least("6.16");
 }
 
 void memory_limit_add_warnings(const struct options *options, GPtrArray *warnings)

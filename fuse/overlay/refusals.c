@@ -10,7 +10,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "common/util.h"
@@ -37,8 +36,7 @@ struct refusal {
 /* Older kernels retrieve a locked page too, but they read it anew by themselves. */
 static bool retrieves_only_readable_pages(void)
 {
-    struct utsname system;
-    return uname(&system) == 0 && strverscmp(system.release, "7.2") >= 0;
+    return linux_is_at_least("7.2");
 }
 
 /* Returns NULL unless it has answered. */

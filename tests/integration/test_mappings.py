@@ -130,7 +130,8 @@ def test_a_flush_may_be_the_last_user_of_a_detached_mount(rig):
             assert all(wait_for_exit(pid, 20) for pid in mount.pids)
         finally:
             mount.kill()
-        flush.result(PATIENCE), close.result(PATIENCE)
+        flush.result(PATIENCE)
+        close.result(PATIENCE)
         assert (lower / "file").read_bytes() == stored
 
 

@@ -46,8 +46,8 @@ def limit_parent(cgroup):
 def test_a_volume_that_could_wait_for_its_own_writeback_gets_a_warning(cgroup, rig, volume):
     assert not warnings_in(cgroup, rig, volume.url)
     limit_parent(cgroup)
-    [warning] = warnings_in(cgroup, rig, volume.url, "overlay=off")
-    assert "CAP_SYS_RESOURCE" in warning
+    warnings = warnings_in(cgroup, rig, volume.url, "overlay=off")
+    assert len(warnings) == 1 and "CAP_SYS_RESOURCE" in warnings[0]
     assert not warnings_in(cgroup, rig, volume.url, "ro")
 
 
