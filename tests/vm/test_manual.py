@@ -36,8 +36,8 @@ def scribble_through_mailbox(guest: Guest, seed: int) -> None:
     assert status(guest)["features"]["mailbox"]["state"] == "on"
 
 
-def check_mailbox_comes_back(guest: Guest, seed: int) -> None:
-    guest.run("systemctl kill --signal=KILL bass-target@data")
+def check_mailbox_comes_back(guest: Guest, seed: int, signal: str = "KILL") -> None:
+    guest.run(f"systemctl kill --signal={signal} bass-target@data")
     guest.run(f"scribble /srv/data/f {seed} --sync")
     scribble_through_mailbox(guest, seed + 1)
 
@@ -71,7 +71,7 @@ def test_new_volume_on_tgt(guest: Guest) -> None:
     guest.run("scribble /srv/data/f; bassctl flush /srv/data")
     guest.run(recipe("storage-host.md", "Add the mailbox"))
     scribble_through_mailbox(guest, 1)
-    check_mailbox_comes_back(guest, 2)
+    check_mailbox_comes_back(guest, 2, "STOP")  # the watchdog has to end it
     check_taken_lun_is_refused(guest)
     # A target whose name sorts first would take the number, and so the serial, of ours.
     guest.run("printf '<target iqn.2000-01.com.example:a>\\n</target>\\n' >/etc/tgt/conf.d/a.conf")
