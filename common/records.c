@@ -1,12 +1,15 @@
 #include "common/records.h"
 
+#include <assert.h>
 #include <errno.h>
 
 #include "common/bytes.h"
 
+/* A record's form is the low bits of the varint that holds its span. */
 #define FORM_BITS 2
 #define HASH_SIZE 8
 
+/* Seven bits a byte, the lowest first; the top bit says that more follow. */
 static uint8_t *put_varint(uint8_t *at, uint64_t value)
 {
     for (; value >= 0x80; value >>= 7)
@@ -20,6 +23,7 @@ static bool get_varint(const uint8_t **next, const uint8_t *end, uint64_t *value
     uint64_t sum = 0;
     for (unsigned shift = 0; shift < 64 && *next < end; shift += 7) {
         uint8_t byte = *(*next)++;
+        /* The tenth byte has room for one bit. */
         if (shift == 63 && byte > 1)
             return false;
         sum |= (uint64_t)(byte & 0x7f) << shift;
@@ -101,6 +105,8 @@ void records_put(struct record_writer *writer, const struct record *record)
     writer->previous_end = record->offset + record->span;
     writer->spans += record->span;
     writer->count++;
+    /* The caller has asked records_have_room(). */
+    assert(writer->length <= writer->capacity);
 }
 
 /* With no `content`, only checks. One walk serves both, so that they cannot disagree. */

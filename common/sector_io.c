@@ -24,13 +24,6 @@ struct staging {
     uint8_t *buffer;
 };
 
-static void staging_release(struct staging *staging)
-{
-    g_free(staging->all.list);
-    g_free(staging->partial.list);
-    g_aligned_free(staging->buffer);
-}
-
 /* Adds the sectors under some bytes, which start no lower than those of the call before. */
 static void add_sectors(struct transfers *transfers, uint32_t sector_size, uint64_t start,
                         uint64_t end)
@@ -114,29 +107,42 @@ static void allocate_buffer(struct staging *staging)
         staging->partial.list[i].data = staged_bytes(staging, staging->partial.list[i].offset);
 }
 
+static int read_staged(const struct sector_file *file, const struct staging *staging,
+                       const struct extent *extents, size_t count, struct io_failure *failure)
+{
+    const struct transfers *all = &staging->all;
+    int result = async_io_run(file->io, file->fd, IO_READ, all->list, all->count, failure);
+    for (size_t i = 0; i < count && result == 0; i++)
+        memcpy(extents[i].data, staged_bytes(staging, extents[i].offset), extents[i].length);
+    return result;
+}
+
+static int write_staged(const struct sector_file *file, const struct staging *staging,
+                        const struct extent *extents, size_t count, struct io_failure *failure)
+{
+    /* A sector that is overwritten whole is not read: that write is what repairs a bad one. */
+    const struct transfers *partial = &staging->partial, *all = &staging->all;
+    int result = async_io_run(file->io, file->fd, IO_READ, partial->list, partial->count, failure);
+    if (result < 0)
+        return result;
+    for (size_t i = 0; i < count; i++)
+        memcpy(staged_bytes(staging, extents[i].offset), extents[i].data, extents[i].length);
+    return async_io_run(file->io, file->fd, IO_WRITE, all->list, all->count, failure);
+}
+
 int sector_io_run(const struct sector_file *file, enum io_direction direction,
                   const struct extent *extents, size_t count, struct io_failure *failure)
 {
+    assert(file->sector_size > 0 && file->sector_size <= SECTOR_IO_MAX_SECTOR_SIZE);
     if (count == 0)
         return 0;
-    __attribute__((cleanup(staging_release))) struct staging staging = {
-        .sector_size = file->sector_size,
-    };
+    struct staging staging = {.sector_size = file->sector_size};
     find_sectors(&staging, extents, count);
     allocate_buffer(&staging);
-
-    /* A sector that is overwritten whole is not read: that write is what repairs a bad one. */
-    const struct transfers *reads = direction == IO_WRITE ? &staging.partial : &staging.all;
-    int result = async_io_run(file->io, file->fd, IO_READ, reads->list, reads->count, failure);
-    if (result < 0)
-        return result;
-
-    if (direction == IO_READ) {
-        for (const struct extent *extent = extents; extent < extents + count; extent++)
-            memcpy(extent->data, staged_bytes(&staging, extent->offset), extent->length);
-        return 0;
-    }
-    for (const struct extent *extent = extents; extent < extents + count; extent++)
-        memcpy(staged_bytes(&staging, extent->offset), extent->data, extent->length);
-    return async_io_run(file->io, file->fd, IO_WRITE, staging.all.list, staging.all.count, failure);
+    int result = direction == IO_WRITE ? write_staged(file, &staging, extents, count, failure)
+                                       : read_staged(file, &staging, extents, count, failure);
+    g_free(staging.all.list);
+    g_free(staging.partial.list);
+    g_aligned_free(staging.buffer);
+    return result;
 }

@@ -80,7 +80,7 @@ struct readers {
 static void *read_until_done(void *argument)
 {
     struct readers *readers = argument;
-    g_autofree uint8_t *scratch = g_malloc(MAX_ADVICE);
+    uint8_t *scratch = g_malloc(MAX_ADVICE);
     for (size_t i; (i = readers->next++) < readers->needed->len;) {
         const struct stretch *pages = &g_array_index(readers->needed, struct stretch, i);
         size_t length = MIN(pages->end - pages->start, MAX_ADVICE);
@@ -89,6 +89,7 @@ static void *read_until_done(void *argument)
             readers->next = readers->needed->len;
         heartbeat_note_progress(readers->prefetch->heartbeat);
     }
+    g_free(scratch);
     return NULL;
 }
 

@@ -50,11 +50,12 @@ int sectors_write(struct sector_writer *writer, int fd, uint32_t sector_size,
     if (!file.io)
         return -EOPNOTSUPP;
 
-    g_autofree struct extent *extents = g_new(struct extent, count);
+    struct extent *extents = g_new(struct extent, count);
     for (size_t i = 0; i < count; i++)
         extents[i] = (struct extent){ranges[i]->offset, ranges[i]->length, ranges[i]->data};
     struct io_failure failure;
     int result = sector_io_run(&file, IO_WRITE, extents, count, &failure);
+    g_free(extents);
     return_io(writer, file.io);
 
     /* One unreadable sector must not cost the other ranges: another route can try each. */

@@ -11,7 +11,17 @@ import pytest
 
 from tests.lab import BUILD, MIB, run
 from tests.lab.image import loop_device
-from tests.lab.sender import BATCH, FLUSH, ON_COPIES, ON_STORED, PROOF, WHOLE, Sender, digest, record
+from tests.lab.sender import (
+    BATCH,
+    FLUSH,
+    ON_COPIES,
+    ON_STORED,
+    PROOF,
+    WHOLE,
+    Sender,
+    digest,
+    record,
+)
 
 
 @pytest.fixture

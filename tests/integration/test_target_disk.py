@@ -7,6 +7,7 @@ import re
 import pytest
 
 from tests.lab import MIB
+from tests.lab.image import mounted
 from tests.lab.processes import tool
 from tests.lab.sender import BATCH, FLUSH, ON_STORED, WHOLE, Sender, digest, records
 from tests.lab.slow_store import SlowStore
@@ -107,6 +108,23 @@ def test_an_unreadable_block_is_repaired_by_a_write_with_patches_beside_it(rig, 
     disk.store.drop_cache()
     assert disk.send(disk.change([BAD], ON_STORED), ON_STORED)
     assert disk.matches_model()
+
+
+@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+def test_reading_up_to_a_bad_block_leaves_its_neighbours_readable(rig, fs):
+    """Read-ahead would take them into one large folio, which fails as a whole."""
+    blocks = [f"block {number}.".encode().ljust(BLOCK) for number in range(200)]
+    image = rig.image(fs, 320 * MIB)
+    image.write_files({"volume": b"".join(blocks)})
+    store = SlowStore(rig, image, device=True)
+    store.spoil(image.path.read_bytes().index(blocks[100]))
+    with mounted(store.path, rig.directory()) as root:
+        mailbox = rig.mailbox(root / "volume")
+        sender = Sender(mailbox.path)
+        bodies = [records([(n * BLOCK, block)], ON_STORED) for n, block in enumerate(blocks)]
+        failed = [n for n, body in enumerate(bodies) if not sender.send(BATCH, body)]
+        mailbox.stop()
+    assert failed == [100]
 
 
 def test_each_bad_block_is_logged_but_retries_do_not_flood_the_log(rig):
