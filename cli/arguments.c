@@ -6,6 +6,7 @@
 #include "agent/config/source.h"
 #include "agent/control/client.h"
 #include "agent/mount/table.h"
+#include "cli/waiting.h"
 
 static void drop_separator(int *argc, char **argv)
 {
@@ -56,6 +57,13 @@ bool parse_inquiry_arguments(const struct command *command, int *argc, char **ar
     return parse_arguments(command, flags, 1, 1, argc, argv);
 }
 
+char *resolve_mount_argument(const char *path)
+{
+    char *mountpoint = path_resolve(path);
+    waiting_set_mount(mountpoint);
+    return mountpoint;
+}
+
 bool argument_is_source(const char *argument)
 {
     if (source_is_url(argument))
@@ -69,7 +77,7 @@ int run_request(const struct command *command, enum request request, int argc, c
 {
     if (!parse_arguments(command, NULL, 1, 1, &argc, argv))
         return EXIT_USAGE;
-    g_autofree char *mountpoint = path_resolve(argv[1]);
+    g_autofree char *mountpoint = resolve_mount_argument(argv[1]);
     struct error error;
     return control_call(mountpoint, request, UINT64_MAX, NULL, &error) < 0 ? report(&error) : 0;
 }

@@ -17,6 +17,9 @@ bool parse_arguments(const struct command *command, const GOptionEntry *flags, i
 bool parse_inquiry_arguments(const struct command *command, int *argc, char **argv, char ***lists,
                              gboolean *json);
 
+/* As path_resolve(), for the mount that the command will wait for. */
+char *resolve_mount_argument(const char *path);
+
 /* As opposed to a configuration file. */
 bool argument_is_source(const char *argument);
 

@@ -43,6 +43,13 @@ struct short_text format_duration(uint64_t duration_us)
     return result;
 }
 
+struct short_text format_age(json_object *report, const char *key)
+{
+    double seconds = json_object_get_double(json_object_object_get(report, key));
+    return seconds > 0 ? format_duration((uint64_t)(seconds * US_PER_SECOND))
+                       : (struct short_text){"-"};
+}
+
 void print_text(const char *raw)
 {
     size_t size = 4 * strlen(raw) + 1;

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "agent/control/client.h"
-#include "agent/mount/table.h"
 #include "cli/arguments.h"
 #include "cli/format.h"
 
@@ -11,7 +10,7 @@ static int run(int argc, char **argv)
 {
     if (!parse_arguments(&grow_command, NULL, 1, 1, &argc, argv))
         return EXIT_USAGE;
-    g_autofree char *mountpoint = path_resolve(argv[1]);
+    g_autofree char *mountpoint = resolve_mount_argument(argv[1]);
     g_autoptr(json_object) result = NULL;
     struct error error;
     if (control_call(mountpoint, REQUEST_GROW, UINT64_MAX, &result, &error) < 0)

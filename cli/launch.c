@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/command.h"
+#include "cli/arguments.h"
 #include "common/inherited.h"
 #include "common/log.h"
 #include "common/util.h"
@@ -116,5 +116,7 @@ int launch_daemon(struct invocation invocation, char **lists, const char *mode, 
         report(&error);
         return EXIT_USAGE;
     }
+    if (!mode && *options->mountpoint)
+        g_free(resolve_mount_argument(options->mountpoint));
     return start(&invocation, mode, reply, &error) < 0 ? report(&error) : EXIT_SUCCESS;
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "cli/waiting.h"
 #include "common/log.h"
 
 static const struct command *const commands[] = {
@@ -73,8 +74,12 @@ static int dispatch(int argc, char **argv)
     const struct command *command = find_command(argv[help]);
     if (!command)
         return EXIT_USAGE;
-    if (!has_help_flag(argv) && !help)
-        return command->run(argc, argv);
+    if (!has_help_flag(argv) && !help) {
+        waiting_start();
+        int status = command->run(argc, argv);
+        waiting_end();
+        return status;
+    }
     printf("Usage: bassctl %s %s\n\n%s.\n\n%s", command->name, command->arguments, command->summary,
            command->details);
     return EXIT_SUCCESS;

@@ -6,6 +6,7 @@
 #include "agent/config/values.h"
 #include "cli/arguments.h"
 #include "cli/probe_report.h"
+#include "cli/waiting.h"
 #include "common/page_size.h"
 #include "common/text.h"
 #include "common/util.h"
@@ -59,6 +60,7 @@ static int observe(const char *path, uint64_t duration_us, struct probe_report *
 
     char shown[PATH_MAX];
     text_make_printable(shown, sizeof shown, result->mount.path);
+    waiting_end();
     fprintf(stderr, "Watching %s for %g s. Ctrl-C reports sooner.\n", shown,
             (double)duration_us / US_PER_SECOND);
     result->interrupted = wait_for_end(watch, duration_us, &signals);

@@ -36,6 +36,12 @@ static void print_health(const char *name, json_object *mount, json_object *stat
     printf("} %d\n", state_is_healthy(json_get_text(status, "state")));
 }
 
+static void print_state(const char *name, json_object *mount, json_object *status)
+{
+    open_sample(name, "", mount);
+    printf(",state=\"%s\"} 1\n", json_get_text(status, "state"));
+}
+
 static void print_feature_states(const char *name, json_object *mount, json_object *status)
 {
     json_object_object_foreach(json_object_object_get(status, "features"), key, feature)
@@ -69,14 +75,20 @@ static void print_histogram(const char *name, json_object *mount, json_object *l
 
 static const struct metric metrics[] = {
     {"bass_healthy", "gauge", "1 if the mount is ok or frozen", NULL, print_health},
+    {"bass_state", "gauge", "1 for the state that the mount is in", NULL, print_state},
     {"bass_feature", "gauge", "1 for the state that a feature is in", NULL, print_feature_states},
     {"bass_fsync_latency_seconds", "histogram", "Syncs as programs see them in the overlay",
      "fsync_latency", print_histogram},
     {"bass_flush_latency_seconds", "histogram", "Flushes of the volume", "flush_latency",
      print_histogram},
-    GAUGE(oldest_held_seconds, "The age of the oldest held write") //
-    STATS_GAUGES(GAUGE)                                            //
-    STATS_COUNTERS(COUNTER)                                        //
+    {"bass_read_latency_seconds", "histogram", "Reads of the volume", "read_latency",
+     print_histogram},
+    GAUGE(oldest_held_seconds, "The age of the oldest held write")              //
+    GAUGE(oldest_command_seconds, "The age of the oldest unanswered command")   //
+    GAUGE(frozen_seconds, "The age of the present freeze")                      //
+    GAUGE(thin_warning_seconds, "The age of the last warning of the thin pool") //
+    STATS_GAUGES(GAUGE)                                                         //
+    STATS_COUNTERS(COUNTER)                                                     //
 };
 
 void print_prometheus(json_object *mounts)

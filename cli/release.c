@@ -6,8 +6,7 @@
 
 #include "agent/control/client.h"
 #include "agent/control/stale_mount.h"
-#include "agent/mount/table.h"
-#include "cli/command.h"
+#include "cli/arguments.h"
 #include "common/log.h"
 #include "common/util.h"
 
@@ -84,7 +83,7 @@ static int release_by_force(const char *mountpoint, const struct slot *slot,
 
 int release(const char *path, bool force)
 {
-    g_autofree char *mountpoint = path_resolve(path);
+    g_autofree char *mountpoint = resolve_mount_argument(path);
     AUTO_SLOT struct slot slot = SLOT_NONE;
     struct error error;
     if (slot_open(mountpoint, &slot, &error) < 0)
@@ -101,7 +100,7 @@ int release(const char *path, bool force)
 
 int release_if_dead(const char *path)
 {
-    g_autofree char *mountpoint = path_resolve(path);
+    g_autofree char *mountpoint = resolve_mount_argument(path);
     struct error error;
     int result = clear_dead(mountpoint, &error);
     if (result > 0)

@@ -11,7 +11,7 @@
 #include "agent/control/client.h"
 #include "agent/mount/fs_options.h"
 #include "agent/mount/table.h"
-#include "cli/command.h"
+#include "cli/arguments.h"
 
 #define CHANGEABLE "ro,rw,nosuid,suid,nodev,dev,noexec,exec,nosymfollow,symfollow"
 #define ATIME_ATTRIBUTES (MOUNT_ATTR__ATIME | MOUNT_ATTR_NODIRATIME)
@@ -106,7 +106,7 @@ static int change(const char *path, const char *list, struct error *error)
 
 int remount(const char *path, const char *list)
 {
-    g_autofree char *mountpoint = path_resolve(path);
+    g_autofree char *mountpoint = resolve_mount_argument(path);
     struct error error;
     return change(mountpoint, list, &error) < 0 ? report(&error) : EXIT_SUCCESS;
 }

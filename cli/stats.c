@@ -1,12 +1,15 @@
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "agent/config/values.h"
 #include "agent/control/client.h"
-#include "agent/mount/table.h"
+#include "agent/control/report.h"
 #include "cli/arguments.h"
+#include "cli/configured.h"
 #include "cli/prometheus.h"
 #include "cli/stats_table.h"
+#include "cli/waiting.h"
 #include "common/util.h"
 
 #define LINES_PER_HEADING 20
@@ -23,17 +26,55 @@ static int fetch(const char *mountpoint, bool files, json_object **stats, struct
                         now_us() + CONTROL_PATIENCE_US, stats, error);
 }
 
+/* As control_status(), except that a configured volume has a status even if it is not mounted. */
+static int status_for_metrics(const char *mountpoint, GPtrArray *configured, json_object **status,
+                              struct error *error)
+{
+    int result = control_status(mountpoint, status, error);
+    if (result != -ENOENT ||
+        !g_ptr_array_find_with_equal_func(configured, mountpoint, g_str_equal, NULL))
+        return result;
+    struct record record = {0};
+    g_strlcpy(record.mountpoint, mountpoint, sizeof record.mountpoint);
+    *status = report_status(&record, "unmounted", "it is configured, but not mounted");
+    return 0;
+}
+
+static bool is_listed(json_object *mounts, const char *mountpoint)
+{
+    g_autoptr(json_object) name = json_text(mountpoint);
+    for (size_t i = 0; i < json_count(mounts); i++)
+        if (json_object_equal(
+                name, json_object_object_get(json_object_array_get_idx(mounts, i), "mountpoint")))
+            return true;
+    return false;
+}
+
+/* A dead volume's record goes when its stale mount is cleared, which systemd does at once. */
+static int list_for_metrics(const char *mountpoint, json_object **mounts, struct error *error)
+{
+    g_autoptr(GPtrArray) configured = configured_mountpoints();
+    json_object *status;
+    if (mountpoint) {
+        *mounts = json_object_new_array();
+        return status_for_metrics(mountpoint, configured, &status, error)
+                   ?: json_object_array_add(*mounts, status);
+    }
+    int result = control_status_of_all(mounts, error);
+    for (unsigned i = 0; result == 0 && i < configured->len; i++)
+        if (!is_listed(*mounts, configured->pdata[i]) &&
+            status_for_metrics(configured->pdata[i], configured, &status, error) == 0)
+            json_object_array_add(*mounts, status);
+    return result;
+}
+
 /* A dead mount is no error here: it is what the metrics are meant to show. */
 static int show_metrics(const char *mountpoint)
 {
-    g_autoptr(json_object) mounts = mountpoint ? json_object_new_array() : NULL;
-    json_object *status;
+    g_autoptr(json_object) mounts = NULL;
     struct error error;
-    if ((mountpoint ? control_status(mountpoint, &status, &error)
-                    : control_status_of_all(&mounts, &error)) < 0)
+    if (list_for_metrics(mountpoint, &mounts, &error) < 0)
         return report(&error);
-    if (mountpoint)
-        json_object_array_add(mounts, status);
 
     for (size_t i = 0; i < json_count(mounts); i++) {
         json_object *mount = json_object_array_get_idx(mounts, i), *stats;
@@ -60,6 +101,7 @@ static int show_once(const char *mountpoint, const struct view *view)
 
 static int show_live(const char *mountpoint, const struct view *view)
 {
+    waiting_end();
     g_autoptr(json_object) earlier = NULL;
     uint64_t earlier_us = 0;
     for (uint64_t lines = 0;; g_usleep(view->interval_us)) {
@@ -111,7 +153,7 @@ static int run(int argc, char **argv)
     if (argc == 1 && !view.prometheus)
         return usage_error(&stats_command, "too few arguments");
 
-    g_autofree char *mountpoint = argc > 1 ? path_resolve(argv[1]) : NULL;
+    g_autofree char *mountpoint = argc > 1 ? resolve_mount_argument(argv[1]) : NULL;
     if (view.prometheus)
         return show_metrics(mountpoint);
     return view.watch ? show_live(mountpoint, &view) : show_once(mountpoint, &view);
@@ -122,7 +164,8 @@ const struct command stats_command = {
     .arguments = "MOUNTPOINT [--json|--prometheus] [--watch] [--files]",
     .summary = "Show bytes written and sent, waits avoided, held data and latencies",
     .details = "  --json              one object; with --watch, one a line\n"
-               "  --prometheus        Prometheus's text format; of all mounts if none is named\n"
+               "  --prometheus        Prometheus's text format; if no mount is named, of all\n"
+               "                        that are mounted, or configured in /etc/bass or fstab\n"
                "  --files             also each open file, with its mode and the reason\n"
                "  -w, --watch         a line of rates every second, until interrupted\n"
                "  --interval SECONDS  watch at another pace\n"

@@ -24,13 +24,6 @@ static struct short_text format_share(uint64_t part, uint64_t whole)
     return result;
 }
 
-static struct short_text format_age(json_object *stats)
-{
-    double seconds = json_object_get_double(json_object_object_get(stats, "oldest_held_seconds"));
-    return seconds > 0 ? format_duration((uint64_t)(seconds * US_PER_SECOND))
-                       : (struct short_text){"-"};
-}
-
 static void print_row(const char *name, struct short_text value, const char *help)
 {
     printf("  %-20s %12s  %s\n", name, value.text, help);
@@ -85,12 +78,19 @@ void print_stats_table(json_object *stats)
     puts("\nNow:");
 #define X(name, help) print_member(stats, #name, help);
     STATS_GAUGES(X)
-    print_row("oldest_held", format_age(stats), "The age of the oldest held write");
+    print_row("oldest_held", format_age(stats, "oldest_held_seconds"),
+              "The age of the oldest held write");
+    print_row("oldest_command", format_age(stats, "oldest_command_seconds"),
+              "The age of the oldest unanswered command");
+    print_row("frozen", format_age(stats, "frozen_seconds"), "The age of the present freeze");
+    print_row("thin_warning", format_age(stats, "thin_warning_seconds"),
+              "The age of the last warning of the thin pool");
     puts("Since the mount:");
     STATS_COUNTERS(X)
 #undef X
     print_latency(stats, "fsync_latency");
     print_latency(stats, "flush_latency");
+    print_latency(stats, "read_latency");
     print_open_files(stats);
 }
 
@@ -126,7 +126,8 @@ void print_rates(json_object *earlier, json_object *stats, uint64_t elapsed_us)
            format_bytes(per_second(sent, elapsed_us)).text, format_share(sent, written).text,
            format_bytes(per_second(increase(earlier, stats, "fetched_bytes"), elapsed_us)).text,
            format_count(per_second(increase(earlier, stats, "waits_avoided"), elapsed_us)).text,
-           format_bytes(json_get_number(stats, "held_bytes")).text, format_age(stats).text,
+           format_bytes(json_get_number(stats, "held_bytes")).text,
+           format_age(stats, "oldest_held_seconds").text,
            format_count(per_second(syncs, elapsed_us)).text, mean.text,
            format_count(per_second(increase(earlier, stats, "hint_hits"), elapsed_us)).text,
            format_count(increase(earlier, stats, "hint_refusals")).text,

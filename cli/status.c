@@ -10,6 +10,26 @@
 #include "cli/format.h"
 #include "common/util.h"
 
+static void print_age(json_object *status, const char *key, const char *label, const char *before,
+                      const char *after)
+{
+    if (json_object_get_double(json_object_object_get(status, key)) > 0)
+        printf("  %-12s %s %s%s\n", label, before, format_age(status, key).text, after);
+}
+
+/* Each line only if it has something to say. */
+static void print_waits(json_object *status)
+{
+    json_object *reads = json_object_object_get(status, "read_latency");
+    if (json_get_number(reads, "count"))
+        printf("  %-12s half within %s, 99%% within %s\n", "reads",
+               format_duration(json_get_number(reads, "p50_us")).text,
+               format_duration(json_get_number(reads, "p99_us")).text);
+    print_age(status, "oldest_command_seconds", "commands", "the oldest has waited", "");
+    print_age(status, "frozen_seconds", "frozen", "for", "");
+    print_age(status, "thin_warning_seconds", "thin pool", "last warned", " ago");
+}
+
 static void print_status(json_object *status)
 {
     const char *reason = json_get_text(status, "reason");
@@ -40,6 +60,7 @@ static void print_status(json_object *status)
             printf(", up %s", format_duration(uptime * US_PER_SECOND).text);
         putchar('\n');
     }
+    print_waits(status);
     print_features(status);
 }
 

@@ -9,7 +9,11 @@ const struct command thaw_command = {
     .name = "thaw",
     .arguments = "MOUNTPOINT",
     .summary = "Let writers go on after a freeze",
-    .details = "Example:\n"
-               "  bassctl thaw /srv/data\n",
+    .details =
+        "It fails if the freeze had already ended, at its --timeout or otherwise. A snapshot\n"
+        "that was taken meanwhile cannot be trusted.\n"
+        "\n"
+        "Example:\n"
+        "  bassctl thaw /srv/data\n",
     .run = run,
 };

@@ -62,6 +62,26 @@ static int load_config(const char *path, struct options *options, struct error *
     return options_set(options, "credentials", beside, error);
 }
 
+static int visit_for_mountpoint(const struct ini_line *line, void *context, struct error *error)
+{
+    (void)error;
+    char **mountpoint = context;
+    g_autofree char *key = option_key_normalize(line->key ?: "");
+    if (!*mountpoint && strcmp(key, "mountpoint") == 0 && line->value && *line->value == '/')
+        *mountpoint = g_strdup(line->value);
+    return 0;
+}
+
+char *config_peek_mountpoint(const char *path)
+{
+    struct small_file file = {0};
+    struct error ignored;
+    char *mountpoint = NULL;
+    if (read_small_file(path, &file, &ignored) == 0)
+        ini_walk(path, file.data, file.size, visit_for_mountpoint, &mountpoint, &ignored);
+    return mountpoint;
+}
+
 static int load_arguments(const struct invocation *invocation, struct options *options,
                           struct error *error)
 {

@@ -10,23 +10,7 @@ import pytest
 from tests.lab import BUILD, run, wait_for
 from tests.lab.cold_file import CHANGE, cold_image, held_change
 from tests.lab.commands import refusal
-
-SAMPLE = re.compile(r'(\w+)\{mountpoint="((?:[^"\\\n]|\\[\\"n])*)"((?:,\w+="[^"]*")*)\} ([\d.]+)')
-
-
-def parse_metrics(text):
-    """Maps (mount point, name, further labels) to values, and is strict about the format."""
-    samples, family = {}, None
-    for line in text.splitlines():
-        if line.startswith("# TYPE "):
-            family = line.split()[2]
-        elif not line.startswith("# HELP "):
-            name, path, labels, value = SAMPLE.fullmatch(line).groups()
-            assert name.removeprefix(family) in ("", "_bucket", "_sum", "_count")
-            key = (json.loads(f'"{path}"'), name, labels)
-            assert key not in samples
-            samples[key] = float(value)
-    return samples
+from tests.lab.metrics import parse_metrics
 
 
 def test_every_format_tells_the_same_story(rig):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ from tests.lab.processes import Argument, wait_for_exit
 
 
 def refusal(rig: Rig, *arguments: Argument, status: int = 1) -> str:
-    """The one line with which bassctl refuses."""
+    """The one line with which bassctl refuses, after any that say it is still waiting."""
     result = rig.bassctl(*arguments, check=False)
     assert (result.returncode, result.stdout) == (status, ""), result.stderr
-    assert result.stderr.startswith("bassctl: ") and result.stderr.count("\n") == 1, result.stderr
-    return result.stderr
+    line = re.sub(r"(?m)^bassctl: still waiting .*\n", "", result.stderr)
+    assert line.startswith("bassctl: ") and line.count("\n") == 1, result.stderr
+    return line
 
 
 def refused_mount(rig: Rig, source: Argument, *options: str, status: int = 1) -> str:

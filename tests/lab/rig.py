@@ -55,6 +55,8 @@ class Rig:
         self.env = {
             "BASS_RUN_DIR": str(self.path / "run"),
             "BASS_STATE_DIR": str(self.path / "state"),
+            "BASS_CONFIG_DIR": str(self.path / "etc"),
+            "BASS_FSTAB": str(self.path / "fstab"),
             "BASS_LOG_FILE": str(self.path / "bassd.log"),
             **{
                 name: f"{os.environ.get(name, '')}:log_path={self._reports}/report"
