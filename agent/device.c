@@ -126,7 +126,7 @@ int device_grow(struct device *device, struct error *error)
 
 bool device_becomes_idle(const struct device *device, unsigned wait_ms)
 {
-    for (uint64_t deadline_us = now_us() + wait_ms * US_PER_MS; loop_is_claimed(&device->loop);
+    for (uint64_t deadline_us = now_us() + wait_ms * US_PER_MS; loop_is_busy(&device->loop);
          g_usleep(RETRY_US))
         if (now_us() >= deadline_us)
             return false;

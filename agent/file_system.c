@@ -188,7 +188,7 @@ static int join(const struct file_system *fs, struct lower *lower, struct error 
 {
     /* Joining a file system that is mounted nowhere would mount it anew. */
     const struct loop *loop = device_loop(fs->device);
-    if (!*fs->type || !loop_is_claimed(loop))
+    if (!*fs->type || !loop_is_busy(loop))
         return fail(error, -ENOENT, "BASS has no file system mounted from %s", loop->path);
     return lower_join(loop->path, fs->type, lower, error);
 }

@@ -41,7 +41,7 @@ static void die(const struct watchdog *watchdog)
               watchdog->mountpoint);
     struct lower lower = LOWER_NONE;
     struct error ignored;
-    if (*watchdog->fs_type && loop_is_claimed(&watchdog->loop) &&
+    if (*watchdog->fs_type && loop_is_busy(&watchdog->loop) &&
         lower_join(watchdog->loop.path, watchdog->fs_type, &lower, &ignored) == 0)
         lower_shut_down(&lower, false);
     _exit(EXIT_FAILURE);

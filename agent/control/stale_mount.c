@@ -79,7 +79,7 @@ static int clear_loop(const struct record *record, struct error *error)
         return 0;
     }
     AUTO_LOWER struct lower lower = LOWER_NONE;
-    if (*record->fs_type && loop_is_claimed(&loop) &&
+    if (*record->fs_type && loop_is_busy(&loop) &&
         lower_join(loop.path, record->fs_type, &lower, error) == 0) {
         lower_shut_down(&lower, false);
         lower_thaw(lower.root_fd);

@@ -196,7 +196,7 @@ uint64_t loop_size(const struct loop *loop)
     return size;
 }
 
-bool loop_is_claimed(const struct loop *loop)
+bool loop_is_busy(const struct loop *loop)
 {
     AUTO_CLOSE int fd = open(loop->path, O_RDONLY | O_EXCL | O_CLOEXEC);
     return fd < 0 && errno == EBUSY;

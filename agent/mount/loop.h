@@ -53,7 +53,7 @@ int loop_resize(const struct loop *loop, uint64_t size, struct error *error);
 uint64_t loop_size(const struct loop *loop);
 
 /* Whether a file system, mounted anywhere or nowhere, or a program like mkfs holds the device. */
-bool loop_is_claimed(const struct loop *loop);
+bool loop_is_busy(const struct loop *loop);
 
 /* Closes the device, and returns whether it was freed within the time. */
 bool loop_release(struct loop *loop, unsigned wait_ms);

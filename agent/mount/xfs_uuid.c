@@ -27,9 +27,9 @@ bool xfs_uuid_is_ours(int run_directory_fd, const char *uuid)
     struct loop loop;
     if (!loop_reopen(id, &loop))
         return false;
-    bool claimed = loop_is_claimed(&loop);
+    bool busy = loop_is_busy(&loop);
     close_fd(&loop.fd);
-    return claimed;
+    return busy;
 }
 
 void xfs_uuid_note(int run_directory_fd, const char *uuid, struct loop_id loop)

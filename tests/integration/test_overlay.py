@@ -107,12 +107,12 @@ def forwarded(rig, mount):
 
 
 def test_a_file_is_shown_as_forwarded_until_it_absorbs(rig):
-    with rig.mount(cold_disk(rig, "file"), without="passthrough") as mount:
-        with opened(mount.path / "file", os.O_RDONLY):
-            assert forwarded(rig, mount) == {"file"}
-            assert mount.stats()["passthrough_files"] == 1
-            with opened(mount.path / "file", os.O_WRONLY):
-                assert forwarded(rig, mount) == set()
+    lower = cold_disk(rig, "file")
+    with rig.mount(lower, without="passthrough") as mount, opened(mount.path / "file", os.O_RDONLY):
+        assert forwarded(rig, mount) == {"file"}
+        assert mount.stats()["passthrough_files"] == 1
+        with opened(mount.path / "file", os.O_WRONLY):
+            assert forwarded(rig, mount) == set()
 
 
 def test_append_only_files_and_direct_writers_are_shown_as_forwarded(rig):
