@@ -1,12 +1,15 @@
 #include "agent/files/absorber.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <string.h>
 #include <unistd.h>
 
+#include "agent/files/held_file.h"
+#include "agent/files/lock.h"
 #include "agent/files/lower.h"
-#include "agent/files/private.h"
+#include "agent/files/reads.h"
+#include "common/log.h"
 #include "common/util.h"
 
 /* Every file system takes files of this size. Beyond it, the lower one is asked. */
@@ -15,8 +18,26 @@
 /* A run of whole pages this long is a stream, and is written back in steps of this much. */
 #define STREAM_STEP (4 * MIB)
 
+static_assert(ABSORBER_MAX_WRITE <= BUDGET_MAX_WRITE, "the budget must have room for any write");
+
+struct absorber {
+    struct flusher *flusher;
+    struct backlog *backlog;
+    const struct routes *routes;
+    struct held_file *held;
+    const int *fd;
+
+    /* Held while these two are set, so that the last look at the lower file is the one that counts.
+     */
+    pthread_mutex_t examine_lock;
+    _Atomic bool holding, synchronous;
+
+    /* The last run of whole pages, not yet written back. Only a hint, so writers may race. */
+    _Atomic uint64_t stream_start, stream_end;
+};
+
 /* A write, or a part of one. */
-struct piece {
+struct span {
     const uint8_t *data;
     uint64_t start, end;
 };
@@ -25,16 +46,11 @@ struct absorber *absorber_new(struct flusher *flusher, void *owner, const int *f
 {
     struct absorber *absorber = g_new0(struct absorber, 1);
     absorber->flusher = flusher;
-    absorber->owner = owner;
+    absorber->backlog = flusher_backlog(flusher);
+    absorber->routes = flusher_routes(flusher);
+    absorber->held = held_file_new(absorber->backlog, absorber->routes, owner, fd);
     absorber->fd = fd;
-    pthread_mutex_init(&absorber->flags_lock, NULL);
-    pthread_mutex_init(&absorber->lock, NULL);
-
-    /* By default, a steady stream of readers would keep a drain waiting for ever. */
-    pthread_rwlockattr_t kind;
-    pthread_rwlockattr_init(&kind);
-    pthread_rwlockattr_setkind_np(&kind, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-    pthread_rwlock_init(&absorber->io, &kind);
+    pthread_mutex_init(&absorber->examine_lock, NULL);
     return absorber;
 }
 
@@ -42,275 +58,224 @@ void absorber_free(struct absorber *absorber)
 {
     if (!absorber)
         return;
-    pthread_rwlock_destroy(&absorber->io);
-    pthread_mutex_destroy(&absorber->flags_lock);
-    pthread_mutex_destroy(&absorber->lock);
+    held_file_free(absorber->held);
+    pthread_mutex_destroy(&absorber->examine_lock);
     g_free(absorber);
 }
 
-/* Called with the lock. A file that refuses writes, or times, must say so to the writer. */
-static void examine_lower(struct absorber *absorber)
+/* Called with `examine_lock`. A file that refuses writes, or times, must say so to the writer. */
+static void hold_if_possible(struct absorber *absorber)
 {
-    if (!absorber->holding)
-        return;
-    struct statx status;
-    if (statx(*absorber->fd, "", AT_EMPTY_PATH, STATX_SIZE, &status) < 0 ||
-        status.stx_attributes & (STATX_ATTR_IMMUTABLE | STATX_ATTR_APPEND))
-        absorber->holding = false;
-    else
-        absorber->lower_size = status.stx_size;
-}
-
-/* Called without the lock, since XFS answers only when it has finished allocating. */
-static void examine_flags(struct absorber *absorber)
-{
-    LOCKED(&absorber->flags_lock);
     absorber->synchronous = lower_may_be_synchronous(*absorber->fd);
+    absorber->holding = held_file_examine(absorber->held);
 }
 
 void absorber_set_holding(struct absorber *absorber, bool holding)
 {
-    if (holding) {
-        /* The kernel reads ahead above us. Doing so below too would fetch what is held. */
-        posix_fadvise(*absorber->fd, 0, 0, POSIX_FADV_RANDOM);
-        examine_flags(absorber);
+    LOCKED(&absorber->examine_lock);
+    if (!holding) {
+        absorber->holding = false;
+        return;
     }
-    LOCKED(&absorber->lock);
-    absorber->holding = holding;
-    examine_lower(absorber);
+    /* The kernel reads ahead above us. Doing so below too would fetch what is held. */
+    posix_fadvise(*absorber->fd, 0, 0, POSIX_FADV_RANDOM);
+    hold_if_possible(absorber);
 }
 
-static struct piece part_of(struct piece piece, uint64_t start, uint64_t end)
+static uint64_t length_of(struct span span)
 {
-    return (struct piece){piece.data + (start - piece.start), start, end};
+    return span.end - span.start;
 }
 
-static struct piece whole_pages_of(struct piece piece)
+static struct span part_of(struct span span, uint64_t start, uint64_t end)
 {
-    uint64_t start = MIN(round_up(piece.start, RANGE_PAGE_SIZE), piece.end);
-    return part_of(piece, start, MAX(start, round_down(piece.end, RANGE_PAGE_SIZE)));
+    assert(span.start <= start && start <= end && end <= span.end);
+    return (struct span){span.data + (start - span.start), start, end};
 }
 
-static uint64_t ranges_after(const struct absorber *absorber, struct piece piece)
+static struct span whole_pages_of(struct span span)
 {
-    return absorber->flusher->held_ranges + (piece.end - piece.start) / RANGE_PAGE_SIZE + 2;
-}
-
-/* Called with the lock. */
-static bool hold(struct absorber *absorber, struct piece piece)
-{
-    size_t length = piece.end - piece.start;
-    if (!flusher_admit(absorber, length))
-        return false;
-    struct range_store before = absorber->held;
-    ranges_put(&absorber->held, piece.start, piece.data, length);
-    flusher_account(absorber->flusher, (int64_t)(absorber->held.bytes - before.bytes),
-                    (int64_t)(absorber->held.count - before.count));
-    absorber->held_end = MAX(absorber->held_end, piece.end);
-    absorber_touch(absorber);
-    flusher_note_held(absorber);
-
-    struct stats *stats = absorber->flusher->config.stats;
-    stats_add(&stats->absorbed_writes, 1);
-    stats_add(&stats->absorbed_bytes, length);
-    return true;
-}
-
-/* Called with the lock, and with the I/O lock shared. */
-static void drop_held(struct absorber *absorber, uint64_t start, uint64_t end)
-{
-    struct range_store before = absorber->held;
-    ranges_erase(&absorber->held, start, end);
-    flusher_account(absorber->flusher, (int64_t)(absorber->held.bytes - before.bytes),
-                    (int64_t)(absorber->held.count - before.count));
+    uint64_t start = MIN(round_up(span.start, RANGE_PAGE_SIZE), span.end);
+    return part_of(span, start, MAX(start, round_down(span.end, RANGE_PAGE_SIZE)));
 }
 
 /* If not, the lower file is given the write itself: to make it durable, or to refuse it. */
-static bool lower_allows_delay(const struct absorber *absorber)
+static bool lower_allows_delay(const struct absorber *absorber, uint64_t now)
 {
-    const struct flusher *flusher = absorber->flusher;
-    return absorber->holding && !absorber->synchronous && !flusher->space.forbids_delay &&
-           stoppage_check(flusher->routes.lower_type, *absorber->fd) == 0;
+    const struct routes *routes = absorber->routes;
+    return absorber->holding && !absorber->synchronous && !routes->space->forbids_delay &&
+           !stoppage_is_likely(routes->stoppage, *absorber->fd, now);
+}
+
+static bool has_ample_space(const struct absorber *absorber, struct span span, uint64_t now)
+{
+    uint64_t ranges = backlog_ranges(absorber->backlog) + length_of(span) / RANGE_PAGE_SIZE + 2;
+    return space_is_ample(absorber->routes->space, ranges, now);
+}
+
+static bool reserve(struct absorber *absorber, uint64_t length, bool may_patch)
+{
+    return backlog_reserve(absorber->backlog, held_file_entry(absorber->held), length, may_patch);
+}
+
+/* Called between a reserve and its release. */
+static void hold(struct absorber *absorber, struct span span)
+{
+    if (length_of(span) == 0)
+        return;
+    held_file_put(absorber->held, span.data, length_of(span), span.start);
+    stats_add(&absorber->routes->stats->absorbed_writes, 1);
+    stats_add(&absorber->routes->stats->absorbed_bytes, length_of(span));
+}
+
+static bool hold_if_there_is_room(struct absorber *absorber, struct span span, uint64_t lower_size)
+{
+    if (!reserve(absorber, length_of(span), span.start < lower_size))
+        return false;
+    hold(absorber, span);
+    backlog_release(absorber->backlog, length_of(span));
+    return true;
 }
 
 bool absorber_try_hold(struct absorber *absorber, const void *data, size_t length, uint64_t offset)
 {
-    struct piece piece = {data, offset, offset + length}, pages = whole_pages_of(piece);
-    if (length == 0 || pages.start < pages.end ||
-        !space_is_ample(&absorber->flusher->space, ranges_after(absorber, piece), now_us()) ||
-        !lower_allows_delay(absorber))
+    struct span span = {data, offset, offset + length};
+    uint64_t now = now_us();
+    if (length == 0 || length_of(whole_pages_of(span)) > 0 ||
+        !has_ample_space(absorber, span, now) || !lower_allows_delay(absorber, now))
         return false;
-    LOCKED(&absorber->lock);
-    return absorber->holding && piece.end <= MAX(absorber->lower_size, SAFE_FILE_SIZE) &&
-           hold(absorber, piece);
-}
-
-static ssize_t hold_when_there_is_room(struct absorber *absorber, struct piece piece)
-{
-    for (;;) {
-        pthread_mutex_lock(&absorber->lock);
-        bool held = hold(absorber, piece);
-        pthread_mutex_unlock(&absorber->lock);
-        if (held)
-            return (ssize_t)(piece.end - piece.start);
-        flusher_wait_for_room(absorber, piece.end - piece.start);
-    }
+    uint64_t lower_size = held_file_sizes(absorber->held).lower;
+    return span.end <= MAX(lower_size, SAFE_FILE_SIZE) &&
+           hold_if_there_is_room(absorber, span, lower_size);
 }
 
 /* Whether the lower file is all but certain to take the write later. */
-static bool can_promise(struct absorber *absorber, struct piece piece)
+static bool can_promise(struct absorber *absorber, struct span span)
 {
-    struct space *space = &absorber->flusher->space;
     uint64_t now = now_us(), device_offset;
-    space_measure(space, now);
-    if (!lower_allows_delay(absorber))
+    space_measure(absorber->routes->space, now);
+    if (!lower_allows_delay(absorber, now))
         return false;
 
-    pthread_mutex_lock(&absorber->lock);
-    bool extends = piece.end > absorber->lower_size;
-    pthread_mutex_unlock(&absorber->lock);
-    if (extends && piece.end > SAFE_FILE_SIZE &&
-        lseek(*absorber->fd, (off_t)piece.end, SEEK_SET) < 0)
+    bool extends = span.end > held_file_sizes(absorber->held).lower;
+    if (extends && span.end > SAFE_FILE_SIZE && lseek(*absorber->fd, (off_t)span.end, SEEK_SET) < 0)
         return false;
-    if (space_is_ample(space, ranges_after(absorber, piece), now))
+    if (has_ample_space(absorber, span, now))
         return true;
-    struct extent_window window = {.fd = *absorber->fd, .limit = piece.end};
-    return !extends && lower_find_plain(&window, piece.start, piece.end, &device_offset);
+    struct extent_window window = {.fd = *absorber->fd, .limit = span.end};
+    return !extends && lower_find_plain(&window, span.start, span.end, &device_offset);
 }
 
 /* Called with the I/O lock shared. */
-static ssize_t write_through(struct absorber *absorber, int fd, struct piece piece,
+static ssize_t write_through(struct absorber *absorber, int fd, struct span span,
                              struct identity writer)
 {
+    log_debug("files: inode %ju writes %ju bytes at %ju straight down", lower_inode(fd),
+              (uintmax_t)length_of(span), (uintmax_t)span.start);
     int result = identity_assume(writer);
     if (result < 0)
         return result;
-    ssize_t written = pwrite(fd, piece.data, piece.end - piece.start, (off_t)piece.start);
+    ssize_t written = pwrite(fd, span.data, length_of(span), (off_t)span.start);
     if (written <= 0)
         return written < 0 ? -errno : 0;
-
-    LOCKED(&absorber->lock);
-    absorber->lower_size = MAX(absorber->lower_size, piece.start + written);
-    if (absorber->dirty) {
-        drop_held(absorber, piece.start, piece.start + written);
-        absorber_touch(absorber);
-    }
+    held_file_note_written(absorber->held, span.start, span.start + written);
     return written;
 }
 
 /* Appends reach the lower file in order, so that a crash leaves no gap in them. */
-static bool would_overtake_appends(struct absorber *absorber, uint64_t offset)
+static bool would_overtake_appends(struct file_sizes sizes, uint64_t offset)
 {
-    LOCKED(&absorber->lock);
-    return offset > absorber->lower_size && absorber->held_end > absorber->lower_size;
+    return offset > sizes.lower && sizes.held_end > sizes.lower;
 }
 
 /* A stream is copied into two caches here. The network may as well work meanwhile. */
-static void write_behind(struct absorber *absorber, struct piece pages)
+static void write_behind(struct absorber *absorber, struct span pages)
 {
-    pthread_mutex_lock(&absorber->lock);
     uint64_t start = pages.start == absorber->stream_end ? absorber->stream_start : pages.start;
-    bool due = pages.end - start >= STREAM_STEP;
+    bool due = pages.end >= start + STREAM_STEP;
     absorber->stream_start = due ? pages.end : start;
     absorber->stream_end = pages.end;
-    pthread_mutex_unlock(&absorber->lock);
     if (due)
         sync_file_range(*absorber->fd, (off_t)start, (off_t)(pages.end - start),
                         SYNC_FILE_RANGE_WRITE);
 }
 
-/* Whole pages need no read, so they go straight down unless that would wait for a drain. */
-static ssize_t write_pages(struct absorber *absorber, struct piece pages, struct identity writer)
+/* Called with the I/O lock shared. Writes the whole pages, and holds what is on either side. */
+static ssize_t hold_ends(struct absorber *absorber, struct span span, struct span pages,
+                         uint64_t lower_size, struct identity writer)
 {
-    space_charge(&absorber->flusher->space, (pages.end - pages.start) / RANGE_PAGE_SIZE);
-    if (would_overtake_appends(absorber, pages.start) ||
-        pthread_rwlock_tryrdlock(&absorber->io) != 0)
-        return hold_when_there_is_room(absorber, pages);
+    uint64_t ends = length_of(span) - length_of(pages);
+    if (!reserve(absorber, ends, span.start < lower_size))
+        return -ABSORBER_NO_ROOM;
+    struct span head = part_of(span, span.start, pages.start);
+    hold(absorber, head);
     ssize_t written = write_through(absorber, *absorber->fd, pages, writer);
-    pthread_rwlock_unlock(&absorber->io);
-    write_behind(absorber, pages);
+    bool complete = written == (ssize_t)length_of(pages);
+    if (complete)
+        hold(absorber, part_of(span, pages.end, span.end));
+    backlog_release(absorber->backlog, ends);
+
+    if (complete)
+        return (ssize_t)length_of(span);
+    return length_of(head) > 0 ? (ssize_t)length_of(head) + MAX(written, 0) : written;
+}
+
+static ssize_t absorb(struct absorber *absorber, struct span span, struct identity writer)
+{
+    struct span pages = whole_pages_of(span);
+    struct file_sizes sizes = held_file_sizes(absorber->held);
+    if (span.start < pages.start)
+        sizes.held_end = MAX(sizes.held_end, pages.start); /* as it will be, with the first part */
+
+    /* Whole pages need no read, so they go straight down unless that would wait for a drain. */
+    ssize_t written = (ssize_t)length_of(span);
+    if (length_of(pages) > 0 && !would_overtake_appends(sizes, pages.start) &&
+        held_file_try_share_io(absorber->held)) {
+        written = hold_ends(absorber, span, pages, sizes.lower, writer);
+        held_file_end_io(absorber->held);
+        if (written > 0)
+            write_behind(absorber, pages);
+    } else if (!hold_if_there_is_room(absorber, span, sizes.lower)) {
+        written = -ABSORBER_NO_ROOM;
+    }
+    if (written > 0)
+        space_charge(absorber->routes->space, length_of(pages) / RANGE_PAGE_SIZE);
     return written;
 }
 
-static ssize_t absorb(struct absorber *absorber, struct piece piece, struct identity writer)
+static ssize_t write_at_once(struct absorber *absorber, struct span span, struct identity writer,
+                             bool direct)
 {
-    struct piece pages = whole_pages_of(piece);
-    if (pages.start == pages.end)
-        return hold_when_there_is_room(absorber, piece);
-
-    if (piece.start < pages.start)
-        hold_when_there_is_room(absorber, part_of(piece, piece.start, pages.start));
-    ssize_t written = write_pages(absorber, pages, writer);
-    if (written < 0 && piece.start == pages.start)
-        return written;
-    if (written < (ssize_t)(pages.end - pages.start))
-        return (ssize_t)(pages.start - piece.start) + MAX(written, 0);
-    if (pages.end < piece.end)
-        hold_when_there_is_room(absorber, part_of(piece, pages.end, piece.end));
-    return (ssize_t)(piece.end - piece.start);
+    AUTO_CLOSE int direct_fd = direct ? lower_reopen(*absorber->fd, O_WRONLY | O_DIRECT) : -1;
+    if (direct && direct_fd < 0)
+        return direct_fd;
+    flusher_make_way(absorber->flusher, length_of(span));
+    absorber_begin(absorber);
+    ssize_t written = write_through(absorber, direct ? direct_fd : *absorber->fd, span, writer);
+    held_file_end_io(absorber->held);
+    return written;
 }
 
 ssize_t absorber_write(struct absorber *absorber, const void *data, size_t length, uint64_t offset,
                        struct identity writer, bool direct)
 {
-    struct piece piece = {data, offset, offset + length};
-    flusher_wait_while_paused(absorber->flusher);
-    if (length > 0 && !direct && can_promise(absorber, piece))
-        return absorb(absorber, piece, writer);
+    assert(length <= ABSORBER_MAX_WRITE);
+    struct span span = {data, offset, offset + length};
+    if (length == 0 || direct || !can_promise(absorber, span))
+        return write_at_once(absorber, span, writer, direct);
 
-    AUTO_CLOSE int direct_fd = direct ? lower_reopen(*absorber->fd, O_WRONLY | O_DIRECT) : -1;
-    if (direct && direct_fd < 0)
-        return direct_fd;
-    flusher_make_way(absorber->flusher, length);
-    absorber_begin(absorber);
-    ssize_t written = write_through(absorber, direct ? direct_fd : *absorber->fd, piece, writer);
-    pthread_rwlock_unlock(&absorber->io);
+    ssize_t written = absorb(absorber, span, writer);
+    if (written == -ABSORBER_NO_ROOM) {
+        log_debug("files: inode %ju has no room for %zu bytes at %ju", lower_inode(*absorber->fd),
+                  length, (uintmax_t)offset);
+        backlog_note_wait(absorber->backlog, held_file_entry(absorber->held));
+    }
     return written;
 }
 
-/* Finds the next pages, from `*start` on, that held ranges do not wholly cover. */
-static bool next_to_fetch(struct absorber *absorber, uint64_t *start, uint64_t *end, uint64_t limit)
+bool absorber_has_room(struct absorber *absorber)
 {
-    LOCKED(&absorber->lock);
-    for (*end = *start; *end < limit;) {
-        uint64_t page_end = MIN(round_down(*end, RANGE_PAGE_SIZE) + RANGE_PAGE_SIZE, limit);
-        if (ranges_cover(&absorber->held, *end, page_end)) {
-            if (*start < *end)
-                break;
-            *start = page_end;
-        }
-        *end = page_end;
-    }
-    return *start < *end;
-}
-
-/* Returns fewer bytes only at the end of the file: the kernel takes a short read to mean that. */
-static ssize_t read_to_end(int fd, uint8_t *buffer, size_t length, uint64_t offset)
-{
-    size_t done = 0;
-    for (ssize_t got = 1; got > 0 && done < length; done += got)
-        if ((got = pread(fd, buffer + done, length - done, (off_t)(offset + done))) < 0)
-            return -errno;
-    return (ssize_t)done;
-}
-
-/* Called with the I/O lock shared. */
-static ssize_t read_merged(struct absorber *absorber, uint8_t *buffer, uint64_t offset,
-                           uint64_t limit)
-{
-    memset(buffer, 0, limit - offset);
-    uint64_t reached = offset;
-    for (uint64_t start = offset, end; next_to_fetch(absorber, &start, &end, limit); start = end) {
-        ssize_t got = read_to_end(*absorber->fd, buffer + (start - offset), end - start, start);
-        if (got < 0)
-            return got;
-        if (got > 0)
-            reached = start + got;
-    }
-
-    LOCKED(&absorber->lock);
-    ranges_apply(&absorber->held, offset, buffer, limit - offset);
-    return (ssize_t)(MAX(reached, MIN(limit, absorber->held_end)) - offset);
+    return backlog_has_room(absorber->backlog, held_file_entry(absorber->held));
 }
 
 static ssize_t read_direct(struct absorber *absorber, void *buffer, size_t length, uint64_t offset)
@@ -321,7 +286,7 @@ static ssize_t read_direct(struct absorber *absorber, void *buffer, size_t lengt
     absorber_begin(absorber);
     ssize_t got = pread(fd, buffer, length, (off_t)offset);
     got = got < 0 ? -errno : got;
-    pthread_rwlock_unlock(&absorber->io);
+    held_file_end_io(absorber->held);
     return got;
 }
 
@@ -330,31 +295,38 @@ ssize_t absorber_read(struct absorber *absorber, void *buffer, size_t length, ui
 {
     if (direct)
         return read_direct(absorber, buffer, length, offset);
-    pthread_rwlock_rdlock(&absorber->io);
-    ssize_t got = absorber_is_busy(absorber)
-                      ? read_merged(absorber, buffer, offset, offset + length)
-                      : read_to_end(*absorber->fd, buffer, length, offset);
-    pthread_rwlock_unlock(&absorber->io);
+    held_file_share_io(absorber->held);
+    ssize_t got = reads_merge(absorber->held, *absorber->fd, buffer, length, offset);
+    held_file_end_io(absorber->held);
     return got;
 }
 
 int absorber_truncate(struct absorber *absorber, uint64_t size)
 {
     /* The lower file would also seem to grow, and so keep the space set aside beyond its end. */
-    if (would_overtake_appends(absorber, size))
+    if (would_overtake_appends(held_file_sizes(absorber->held), size))
         absorber_drain(absorber);
-    pthread_rwlock_rdlock(&absorber->io);
+    held_file_share_io(absorber->held);
     int result = ftruncate(*absorber->fd, (off_t)size) < 0 ? -errno : 0;
-    if (result == 0) {
-        LOCKED(&absorber->lock);
-        absorber->lower_size = size;
-        absorber->held_end = MIN(absorber->held_end, size);
-        drop_held(absorber, size, UINT64_MAX);
-        if (absorber->dirty)
-            absorber_touch(absorber);
-    }
-    pthread_rwlock_unlock(&absorber->io);
+    if (result == 0)
+        held_file_note_truncated(absorber->held, size);
+    held_file_end_io(absorber->held);
     return result;
+}
+
+int absorber_stat(struct absorber *absorber, struct stat *status)
+{
+    return held_file_stat(absorber->held, status);
+}
+
+void absorber_drain(struct absorber *absorber)
+{
+    held_file_drain(absorber->held, DRAIN_NOW);
+}
+
+void absorber_drain_soon(struct absorber *absorber)
+{
+    held_file_drain_soon(absorber->held);
 }
 
 void absorber_begin(struct absorber *absorber)
@@ -362,28 +334,47 @@ void absorber_begin(struct absorber *absorber)
     if (!absorber)
         return;
     absorber_drain(absorber);
-    pthread_rwlock_rdlock(&absorber->io);
+    held_file_share_io(absorber->held);
 }
 
 void absorber_end(struct absorber *absorber)
 {
     if (!absorber)
         return;
-    pthread_rwlock_unlock(&absorber->io);
+    held_file_end_io(absorber->held);
+    LOCKED(&absorber->examine_lock);
     if (absorber->holding)
-        examine_flags(absorber);
-    LOCKED(&absorber->lock);
-    examine_lower(absorber);
+        hold_if_possible(absorber);
+}
+
+uint64_t absorber_errors_seen(struct absorber *absorber)
+{
+    return held_file_errors_seen(absorber->held);
+}
+
+int absorber_sync(struct absorber *absorber, bool data_only, uint64_t *errors_seen)
+{
+    int result = flusher_sync_file(absorber->flusher, absorber->held, *absorber->fd, data_only);
+    result = held_file_end_sync(absorber->held, result, errors_seen);
+    log_debug("files: inode %ju is synced, with result %d", lower_inode(*absorber->fd), result);
+    return result;
+}
+
+bool absorber_take_lost_bytes(struct absorber *absorber)
+{
+    if (!held_file_take_lost_bytes(absorber->held))
+        return false;
+    /* A page that was read while its patch was in the volume's queue has the patch in it. */
+    posix_fadvise(*absorber->fd, 0, 0, POSIX_FADV_DONTNEED);
+    return true;
 }
 
 bool absorber_is_busy(struct absorber *absorber)
 {
-    LOCKED(&absorber->lock);
-    return absorber->dirty || absorber->error_unreported;
+    return held_file_is_busy(absorber->held);
 }
 
 uint64_t absorber_held_bytes(struct absorber *absorber)
 {
-    LOCKED(&absorber->lock);
-    return absorber->held.bytes;
+    return held_file_bytes(absorber->held);
 }

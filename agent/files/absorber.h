@@ -11,6 +11,12 @@
 #include "agent/files/flusher.h"
 #include "agent/files/identity.h"
 
+#define ABSORBER_MAX_WRITE ((size_t)256 * 1024)
+
+/* No system call's error: the write has changed nothing, and is to be made again when there is
+ * room. */
+#define ABSORBER_NO_ROOM 4096
+
 struct absorber;
 
 /* The owner keeps `*fd` open on the file during any call that does I/O, and while it is pinned. */
@@ -26,11 +32,17 @@ void absorber_set_holding(struct absorber *absorber, bool holding);
 /* Holds the write if that takes no waiting at all. Otherwise absorber_write() has to do it. */
 bool absorber_try_hold(struct absorber *absorber, const void *data, size_t length, uint64_t offset);
 
-/* These return the bytes transferred. With `direct`, O_DIRECT's rules of alignment apply. */
+/*
+ * These return the bytes transferred. With `direct`, O_DIRECT's rules of alignment apply. A write
+ * may wait for I/O, but never for room: it returns -ABSORBER_NO_ROOM.
+ */
 ssize_t absorber_write(struct absorber *absorber, const void *data, size_t length, uint64_t offset,
                        struct identity writer, bool direct);
 ssize_t absorber_read(struct absorber *absorber, void *buffer, size_t length, uint64_t offset,
                       bool direct);
+
+/* Whether a write is likely to find room now. Is quick, and takes only the backlog's lock. */
+bool absorber_has_room(struct absorber *absorber);
 
 int absorber_truncate(struct absorber *absorber, uint64_t size);
 
@@ -56,6 +68,12 @@ uint64_t absorber_errors_seen(struct absorber *absorber);
 
 /* Makes the file durable. Fails if a write was lost since `*errors_seen`, and updates that. */
 int absorber_sync(struct absorber *absorber, bool data_only, uint64_t *errors_seen);
+
+/*
+ * Whether written bytes have been lost since the last call. If so, it drops the lower file's cache,
+ * and the caller must drop the one above, since either may still show them.
+ */
+bool absorber_take_lost_bytes(struct absorber *absorber);
 
 /* Whether it has something that the lower file lacks: held writes, or an error to report. */
 bool absorber_is_busy(struct absorber *absorber);

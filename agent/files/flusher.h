@@ -1,6 +1,12 @@
 /*
  * What the absorbing files of one mount share: the bound on their memory, and the threads that
  * drain them in the background. Calls may come from any thread.
+ *
+ * In this folder, calls point one way:
+ *
+ *     absorber -> flusher -> held_file -> backlog -> budget, schedule
+ *                                      -> routes  -> losses, sectors, space, stoppage, lower
+ *                                      -> ranges, times
  */
 #pragma once
 
@@ -10,7 +16,10 @@
 #include "agent/volume/client.h"
 #include "common/stats.h"
 
+struct backlog;
 struct flusher;
+struct held_file;
+struct routes;
 
 struct flusher_config {
     int lower_fd;                 /* the lower root; borrowed */
@@ -26,6 +35,10 @@ struct flusher_config {
      */
     void (*pin)(void *owner);
     void (*unpin)(void *owner);
+
+    /* Says that absorber_has_room() may have become true. Runs with locks, and must take none. */
+    void (*has_room)(void *context);
+    void *context;
 };
 
 int flusher_start(const struct flusher_config *config, struct flusher **flusher);
@@ -42,10 +55,10 @@ int flusher_sync(struct flusher *flusher, _Atomic uint64_t *errors_seen);
 /* Says that a write was lost. */
 void flusher_note_error(struct flusher *flusher, int error);
 
-/* The end of every fsync: makes a lower file or directory durable, and all patches so far. */
+/* Makes a lower directory durable, and all patches so far. */
 int flusher_sync_lower(struct flusher *flusher, int fd, bool data_only);
 
-/* While paused, writers wait. What was held before is left to the next sync. */
+/* While paused, there is no room for any write. What was held is left to the next sync. */
 void flusher_set_paused(struct flusher *flusher, bool paused);
 
 /* Call before what may take this much space, and with no locks: held writes get theirs first. */
@@ -53,3 +66,11 @@ void flusher_make_way(struct flusher *flusher, uint64_t bytes);
 
 /* Whether the file system is nearly full for ordinary users. */
 bool flusher_space_is_short(struct flusher *flusher);
+
+/* The rest are for absorbers. */
+
+struct backlog *flusher_backlog(const struct flusher *flusher);
+const struct routes *flusher_routes(const struct flusher *flusher);
+
+/* Drains the file, unless `held` is NULL, and makes it durable along with all patches so far. */
+int flusher_sync_file(struct flusher *flusher, struct held_file *held, int fd, bool data_only);

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -33,6 +34,20 @@ int lower_reopen(int fd, int flags)
     struct fd_path path = lower_path(fd);
     int reopened = open(path.text, flags | O_CLOEXEC);
     return reopened < 0 ? -errno : reopened;
+}
+
+uintmax_t lower_inode(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 ? status.st_ino : 0;
+}
+
+struct file_id lower_file_id(int fd)
+{
+    /* The command's number says long, but ext4 and XFS store an int. */
+    uint32_t generation[2] = {0};
+    ioctl(fd, FS_IOC_GETVERSION, generation);
+    return (struct file_id){lower_inode(fd), generation[0]};
 }
 
 bool lower_is_only_user(int fd)

@@ -15,6 +15,16 @@ struct fd_path lower_path(int fd);
 /* Returns a new descriptor of the same file, even if that has no name any more. */
 int lower_reopen(int fd, int flags);
 
+struct file_id {
+    uint64_t inode;
+    uint32_t generation; /* tells a file from deleted ones with its number; 0 if unknown */
+};
+
+struct file_id lower_file_id(int fd);
+
+/* For the log. 0 if unknown. */
+uintmax_t lower_inode(int fd);
+
 /* Whether `fd` is the only open description of its file. A mapping counts as one. */
 bool lower_is_only_user(int fd);
 

@@ -1,5 +1,6 @@
 #include "agent/files/routes.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -9,6 +10,7 @@
 
 #include "agent/files/identity.h"
 #include "agent/files/lower.h"
+#include "common/log.h"
 #include "common/util.h"
 
 struct range_list {
@@ -70,6 +72,7 @@ static void add_range(struct range_list *list, struct range *range)
     list->bytes += range->length;
 }
 
+/* Ranges in one page share its route, since the cache has all of a page or none. */
 static void plan_page(struct plan *plan, struct range *const *ranges, size_t count)
 {
     uint64_t start = ranges[0]->offset, end = range_end(ranges[count - 1]);
@@ -159,13 +162,30 @@ static int write_cached(const struct routes *routes, int fd, const struct range_
     return result;
 }
 
+int routes_flush(const struct routes *routes)
+{
+    if (!routes->volume)
+        return 0;
+    uint64_t before = losses_before_flush(routes->losses);
+    int result = volume_flush(routes->volume);
+    if (result == 0)
+        losses_after_flush(routes->losses, before);
+    return result;
+}
+
 static int write_patches(const struct routes *routes, const struct plan *plan)
 {
     const struct range_list *list = &plan->patched;
     if (list->count == 0)
         return 0;
-    return account(routes, &routes->stats->patch_route_bytes, list->bytes, list->count,
-                   volume_patch(routes->volume, 0, plan->patches, list->count));
+    struct file_id file = lower_file_id(plan->fd);
+    losses_begin_patches(routes->losses, file);
+    int result = volume_patch(routes->volume, file.inode, plan->patches, list->count);
+    losses_end_patches(routes->losses, file);
+    /* If this fails, so does the next sync's own. */
+    if (result == 0 && losses_need_flush(routes->losses))
+        routes_flush(routes);
+    return account(routes, &routes->stats->patch_route_bytes, list->bytes, list->count, result);
 }
 
 static int write_direct(const struct routes *routes, const struct plan *plan)
@@ -182,6 +202,9 @@ static int write_direct(const struct routes *routes, const struct plan *plan)
 
 int routes_write(const struct routes *routes, int fd, struct range *const *ranges, size_t count)
 {
+    assert(count <= ROUTES_MAX_RANGES);
+    if (count == 0)
+        return 0;
     struct plan *plan = &(struct plan){.fd = fd};
 
     /* There was room when these writes were acknowledged, so now they may use the reserve. */
@@ -190,9 +213,14 @@ int routes_write(const struct routes *routes, int fd, struct range *const *range
         return account(routes, NULL, 0, count, result);
     plan_ranges(plan, ranges, count);
     /* A stopped file system still says where the blocks are, but could not refuse a patch. */
-    if ((result = stoppage_check_fully(routes->lower_type, fd)) < 0)
+    if ((result = stoppage_check_fully(routes->stoppage->type, fd)) < 0)
         return account(routes, NULL, 0, count, result);
     stats_add(&routes->stats->waits_avoided, plan->waits_avoided);
+    log_debug("files: inode %ju drains from %ju to %ju: %zu ranges as patches, %zu as sectors and "
+              "%zu through the cache",
+              lower_inode(fd), (uintmax_t)ranges[0]->offset,
+              (uintmax_t)range_end(ranges[count - 1]), plan->patched.count, plan->direct.count,
+              plan->cached.count);
 
     /* Patches go first: whatever the other routes then read into the cache includes them. */
     int patched = write_patches(routes, plan);

@@ -1,6 +1,7 @@
 /* Writes held ranges to the lower file, each page by the cheapest route that is safe for it. */
 #pragma once
 
+#include "agent/files/losses.h"
 #include "agent/files/ranges.h"
 #include "agent/files/sectors.h"
 #include "agent/files/space.h"
@@ -15,9 +16,10 @@
 struct routes {
     struct volume_client *volume; /* NULL over a directory */
     struct sector_writer *sectors;
+    struct losses *losses;
     struct space *space;
+    struct stoppage *stoppage;
     struct stats *stats;
-    enum lower_type lower_type;
 };
 
 /*
@@ -25,3 +27,6 @@ struct routes {
  * or free, move or share its blocks. Tries them all and returns the first error.
  */
 int routes_write(const struct routes *routes, int fd, struct range *const *ranges, size_t count);
+
+/* Makes all patches so far durable, or finds out that they are lost. */
+int routes_flush(const struct routes *routes);

@@ -9,6 +9,13 @@
 #include <sys/statvfs.h>
 #include <sys/vfs.h>
 
+/*
+ * Asking takes a seventh as long as a whole held write. Stopping a file system takes longer than
+ * this, so a program that stops it and then writes is never given an answer from before. One that
+ * writes just as it stops may be, and hears of it from fsync, since every drain asks anew.
+ */
+#define RECENT_US 50
+
 enum lower_type lower_type_of(int fd)
 {
     struct statfs status;
@@ -35,6 +42,16 @@ int stoppage_check(enum lower_type type, int fd)
 {
     int answer = type == LOWER_XFS ? ask_xfs(fd) : ask_ext4(fd);
     return answer == -EIO || answer == -EROFS ? answer : 0;
+}
+
+bool stoppage_is_likely(struct stoppage *stoppage, int fd, uint64_t now)
+{
+    if (now < stoppage->running_us + RECENT_US)
+        return false;
+    if (stoppage_check(stoppage->type, fd) < 0)
+        return true;
+    stoppage->running_us = now;
+    return false;
 }
 
 int stoppage_check_fully(enum lower_type type, int fd)

@@ -1,5 +1,6 @@
 #include "fuse/overlay/data.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -16,6 +17,8 @@
 
 /* The reply has 32 bits for the length. The caller asks again for the rest. */
 #define MAX_COPY_BYTES (1024 * MIB)
+
+static_assert(KERNEL_MAX_TRANSFER <= ABSORBER_MAX_WRITE, "a request must fit an absorber");
 
 static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *info)
@@ -78,6 +81,9 @@ static ssize_t write_back(struct overlay *overlay, struct open_file *file, const
     for (size_t done = 0; done < size;) {
         ssize_t written = absorber_write(file->absorber, data + done, size - done, offset + done,
                                          file->opener, false);
+        /* Writing the first part again does no harm. */
+        if (written == -ABSORBER_NO_ROOM)
+            return written;
         if (written <= 0) {
             int error = written < 0 ? (int)written : -EIO;
             note_lost_stores(overlay, file, error);
@@ -92,6 +98,11 @@ static ssize_t write_back(struct overlay *overlay, struct open_file *file, const
 static bool came_through_cache(const struct open_file *file, const struct fuse_file_info *info)
 {
     return !file->direct_io && !(info->flags & O_DIRECT && info->lock_owner);
+}
+
+static bool has_room(void *absorber)
+{
+    return absorber_has_room(absorber);
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
@@ -111,7 +122,10 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
         return;
     ssize_t written = info->writepage ? write_back(overlay_of(request), file, data, size, offset)
                                       : write_and_wait(request, data, size, offset, info);
-    if (size > 0 && written < (ssize_t)size && !info->writepage && came_through_cache(file, info))
+    if (written == -ABSORBER_NO_ROOM)
+        workers_park(request, (struct condition){has_room, file->absorber});
+    else if (size > 0 && written < (ssize_t)size && !info->writepage &&
+             came_through_cache(file, info))
         refusals_reply(request, file, offset, size, written);
     else
         reply_written(request, written);
@@ -123,6 +137,9 @@ static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fu
     struct open_file *file = open_file_of(request, info);
     uint64_t started_us = now_us();
     int result = absorber_sync(file->absorber, data_only, &file->errors_seen);
+    /* Here, because the kernel lets no write to the file run beside its fsync. */
+    if (absorber_take_lost_bytes(file->absorber))
+        refusals_drop_cache(overlay_of(request), file->node);
     latency_record(&overlay_of(request)->config.stats->fsync_latency, now_us() - started_us);
     reply_result(request, result);
 }

@@ -106,6 +106,9 @@ struct open_reply modes_join(struct overlay *overlay, struct open_file *file, in
     bool cache_is_good = overlay->exclusive || node->opens > 0;
     count_in_gauges(overlay, node, -1);
     choose_mode(overlay, file, flags, size);
+    /* Only a first open: dropping the cache beside a write could let a read overtake that. */
+    if (node->opens == 0 && absorber_take_lost_bytes(file->absorber))
+        node->cache_is_stale = true;
     node->opens++;
     absorber_set_holding(file->absorber, node->mode == MODE_ABSORBING);
 

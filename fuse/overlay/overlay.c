@@ -131,6 +131,11 @@ static void pin_node(void *owner)
     node_share_use(owner);
 }
 
+static void wake_parked(void *parking)
+{
+    parking_wake(parking);
+}
+
 static void unpin_node(void *owner)
 {
     node_release(owner);
@@ -174,6 +179,8 @@ static int prepare(struct overlay *overlay, struct error *error)
         .max_files = max_held_files(),
         .pin = pin_node,
         .unpin = unpin_node,
+        .has_room = wake_parked,
+        .context = overlay->parking,
     };
     if ((result = flusher_start(&flusher, &overlay->flusher)) < 0)
         return fail(error, result, "cannot start the flusher: %s", strerror(-result));

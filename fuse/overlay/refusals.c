@@ -149,6 +149,14 @@ void refusals_reply(fuse_req_t request, struct open_file *file, uint64_t offset,
     take_back_and_answer(refusal);
 }
 
+void refusals_drop_cache(struct overlay *overlay, const struct node *node)
+{
+    if (sem_trywait(&overlay->refusal_places) < 0)
+        return;
+    fuse_lowlevel_notify_inval_inode(overlay->kernel.session, node_id(node), 0, 0);
+    sem_post(&overlay->refusal_places);
+}
+
 void refusals_init(struct overlay *overlay)
 {
     sem_init(&overlay->refusal_places, 0, WORKERS_MAX_THREADS);

@@ -14,6 +14,10 @@ void refusals_reply(fuse_req_t request, struct open_file *file, uint64_t offset,
                     ssize_t result);
 
 void refusals_add_operations(struct fuse_lowlevel_ops *operations);
+
+/* Drops all that the kernel has cached of the file. No write to it may be under way. */
+void refusals_drop_cache(struct overlay *overlay, const struct node *node);
+
 void refusals_init(struct overlay *overlay);
 
 /* Taking bytes back waits for pages that other requests keep locked. Call it while they are served.
