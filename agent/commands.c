@@ -12,7 +12,7 @@ static bool is_frozen(const struct parts *parts)
 
 static int flush(const struct parts *parts, struct error *error)
 {
-    /* Freezing made everything durable, and nothing has been written since. */
+    /* Freezing made everything durable, and what came since must wait for the thaw. */
     return is_frozen(parts) ? 0 : visible_flush(parts->visible, error);
 }
 

@@ -53,7 +53,7 @@ static int lock_slot(struct instance *instance, struct error *error)
     if (result == 0)
         result = stale_mount_clear(path, &instance->slot, error);
     if (result > 0)
-        log_info("cleared what a dead bassd left at %s", path);
+        log_info("cleared the stale mount at %s", path);
     if (result < 0)
         slot_close(&instance->slot); /* the record is not ours to remove */
     return MIN(result, 0);

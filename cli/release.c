@@ -77,7 +77,7 @@ static int release_by_force(const char *mountpoint, const struct slot *slot,
                     "%s is cleared, but its bassd was stuck and had to be killed: "
                     "what was not synced is lost",
                     mountpoint);
-    log_info(result ? "cleared the dead mount at %s" : "nothing to clear at %s", mountpoint);
+    log_info(result ? "cleared the stale mount at %s" : "nothing to clear at %s", mountpoint);
     return 0;
 }
 
@@ -104,6 +104,6 @@ int release_if_dead(const char *path)
     struct error error;
     int result = clear_dead(mountpoint, &error);
     if (result > 0)
-        log_info("cleared the dead mount at %s", mountpoint);
+        log_info("cleared the stale mount at %s", mountpoint);
     return result < 0 && result != -EBUSY ? report(&error) : EXIT_SUCCESS;
 }

@@ -33,7 +33,7 @@ const struct command umount_command = {
     .summary = "Unmount, and return once everything is durable and released",
     .details = "A mount that is busy, frozen or cannot be flushed stays as it is.\n"
                "\n"
-               "  -f, --force      Clear a dead mount. Flush a live one and take it from its\n"
+               "  -f, --force      Clear a stale mount. Flush a live one and take it from its\n"
                "                   users; if no data moves for 10 seconds, kill its bassd.\n"
                "  --config CONFIG  With --force, in place of MOUNTPOINT: clear that volume's\n"
                "                   mount if it is dead, and leave a live one alone.\n"

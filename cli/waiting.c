@@ -40,7 +40,7 @@ static json_object *find_cause(void)
     for (size_t i = 0; i < json_count(found); i++) {
         json_object *status = json_object_array_get_idx(found, i);
         const char *state = json_get_text(status, "state");
-        /* A dead mount fails at once, and keeps nobody waiting. */
+        /* A stale mount fails at once, and keeps nobody waiting. */
         if (is_faulty(state) && strcmp(state, "dead") != 0)
             return json_object_get(status);
     }

@@ -55,7 +55,7 @@ static int refuse_live(const char *mountpoint, const struct slot *slot, struct e
 static int detach_mount(const char *mountpoint, struct error *error)
 {
     if (umount2(mountpoint, MNT_DETACH | UMOUNT_NOFOLLOW) < 0)
-        return fail_errno(error, "cannot unmount the dead mount at %s", mountpoint);
+        return fail_errno(error, "cannot unmount the stale mount at %s", mountpoint);
     return 1;
 }
 

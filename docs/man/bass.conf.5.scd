@@ -36,18 +36,19 @@ a unit, as in *500ms* or *2min*.
 
 *overlay*=*on*|*off*
 	*off* mounts ext4 or XFS itself at the mount point. Metadata then runs at
-	native speed and writes are still trimmed, but nothing is absorbed.
+	native speed and writes are still sent as deltas, but nothing is absorbed.
 
 *idmap*=*off*|*on*
 	Allow idmapped mounts of the overlay, which container runtimes make for user
 	namespaces. It needs Linux 6.12.
 
 *bpf*=*on*|*off*, *diff*=*on*|*off*, *compress*=*on*|*off*
-	The ways to trim a block: by eBPF hints, by its known content, and with LZ4.
-	All are on by default.
+	The ways to send less than a whole block: a delta from eBPF's hints, a delta
+	against the block cache, and LZ4. All are on by default.
 
 *memory*=_SIZE_
-	The bound on held, queued and cached data together. The default is 256M.
+	The bound on held, queued and cached data together, not on the whole process.
+	The default is 256M.
 
 *max-age*=_TIME_
 	The longest that a write stays only in BASS's memory. The default is 5.
@@ -76,8 +77,10 @@ a unit, as in *500ms* or *2min*.
 	Mount options for ext4 or XFS. The list from an fstab line may be pasted.
 
 *takeover*
-	Take the LUN from another host, which can then no longer write to it. Also
-	needed for a target that has no persistent reservations.
+	On a target with persistent reservations, take the LUN from another host,
+	which can then no longer write to it. Give it once, and never in a file.
+	On a target without them, mount although nothing keeps a second host out.
+	It is then needed at every mount.
 
 *log-level*=*info*|*debug*
 	*debug* also logs each step of each request, which slows the mount. It logs

@@ -19,6 +19,9 @@ _SOURCE_ is *iscsi://*_HOST_[*:*_PORT_]*/*_IQN_*/*_LUN_, or a directory on ext4 
 XFS, which may be its own mount point. *bass.conf*(5) describes _CONFIG_ and each
 _OPTION_. All commands but *help* need root.
 
+A command that does I/O waits as long as that takes. After some seconds it says
+on standard error that it is still waiting, and what is wrong with the mount.
+
 # COMMANDS
 
 *discover* _HOST_[*:*_PORT_] [*-o* _OPTION_,...] [*--json*]
@@ -32,7 +35,7 @@ _OPTION_. All commands but *help* need root.
 
 *umount* [*--force*] _MOUNTPOINT_ | *--config* _CONFIG_
 	Return when everything is durable and the LUN is released. A busy mount is
-	left as it is. *--force* clears a dead mount, and detaches a live one after
+	left as it is. *--force* clears a stale mount, and detaches a live one after
 	a flush of bounded length. With *--config* it clears that volume's mount
 	only if it is dead.
 
@@ -46,7 +49,8 @@ _OPTION_. All commands but *help* need root.
 *stats* _MOUNTPOINT_ [*--json*|*--prometheus*] [*--files*]
 	Show bytes written and sent, waits avoided, held data, latency and errors.
 	*--files* lists the open files, each with its mode and the reason for it.
-	*--prometheus* with no _MOUNTPOINT_ covers all mounts.
+	*--prometheus* with no _MOUNTPOINT_ covers all mounts, and the volumes in
+	_/etc/bass_ and fstab that are not mounted.
 
 *stats* _MOUNTPOINT_ *--watch* [*--interval* _SECONDS_] [*--count* _N_]
 	Show them again at each interval.
@@ -61,12 +65,13 @@ _OPTION_. All commands but *help* need root.
 *detach* [*--force*] _DEVICE_
 	Flush and release an attached LUN. *--force* is as for *umount*.
 
-*freeze* _MOUNTPOINT_
+*freeze* _MOUNTPOINT_ [*--timeout* _SECONDS_]
 	Make the volume consistent for a snapshot, held writes included, and keep
-	writers waiting.
+	writers waiting. With *--timeout* it thaws by itself after that long.
 
 *thaw* _MOUNTPOINT_
-	Let writers go on.
+	Let writers go on. It fails if the freeze had already ended, and the snapshot
+	cannot be trusted then.
 
 *grow* _MOUNTPOINT_
 	Extend the mounted file system to fill an enlarged LUN.
@@ -89,6 +94,10 @@ _OPTION_. All commands but *help* need root.
 
 *BASS_RUN_DIR*, *BASS_STATE_DIR*, *BASS_LOG_FILE*, *BASS_BPF_DEBUG*
 	See *bassd*(8).
+
+*BASS_CONFIG_DIR*, *BASS_FSTAB*
+	Where *stats --prometheus* looks for configured volumes, in place of
+	_/etc/bass_ and _/etc/fstab_.
 
 # EXAMPLES
 
