@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
-#include <linux/fs.h>
 #include <linux/fuse.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +13,7 @@
 #include "common/log.h"
 #include "common/util.h"
 #include "fuse/connection.h"
+#include "fuse/overlay/request_class.h"
 #include "fuse/overlay/request_log.h"
 
 /* From protocol versions after the 7.38 of Debian 12's headers, under names of our own. */
@@ -237,31 +237,9 @@ static bool read_drops_set_id(const struct fuse_in_header *request)
 /* Whether the kernel sends it only through a writable mount. Writes need an open for writing. */
 static bool is_change(const struct fuse_in_header *request)
 {
-    const void *body = request + 1;
-    switch (request->opcode) {
-    case FUSE_OPEN:
-        return (((const struct fuse_open_in *)body)->flags & O_ACCMODE) != O_RDONLY;
-    case FUSE_IOCTL: {
-        uint32_t command = ((const struct fuse_ioctl_in *)body)->cmd;
-        return command == FS_IOC_SETFLAGS || command == FS_IOC_FSSETXATTR;
-    }
-    case FUSE_CREATE:
-    case FUSE_TMPFILE:
-    case FUSE_MKNOD:
-    case FUSE_MKDIR:
-    case FUSE_SYMLINK:
-    case FUSE_LINK:
-    case FUSE_UNLINK:
-    case FUSE_RMDIR:
-    case FUSE_RENAME:
-    case FUSE_RENAME2:
-    case FUSE_SETATTR:
-    case FUSE_SETXATTR:
-    case FUSE_REMOVEXATTR:
-        return true;
-    default:
-        return false;
-    }
+    const struct fuse_open_in *open = (const void *)(request + 1);
+    return request->opcode == FUSE_OPEN ? (open->flags & O_ACCMODE) != O_RDONLY
+                                        : request_changes_metadata(request);
 }
 
 /* libfuse expects the name right after the first two fields. */

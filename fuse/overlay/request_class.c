@@ -25,20 +25,13 @@ static enum request_class class_of_write(const struct fuse_write_in *write)
     return write->size > LARGE_WRITE_BYTES ? REQUEST_LARGE_WRITE : REQUEST_CHANGE;
 }
 
-static enum request_class class_of_ioctl(const struct fuse_ioctl_in *ioctl)
+bool request_changes_metadata(const struct fuse_in_header *request)
 {
-    bool changes_file = ioctl->cmd == FS_IOC_SETFLAGS || ioctl->cmd == FS_IOC_FSSETXATTR;
-    return changes_file ? REQUEST_CHANGE : REQUEST_FREE;
-}
-
-enum request_class request_class_of(const struct fuse_in_header *request)
-{
-    const void *body = request + 1;
     switch (request->opcode) {
-    case FUSE_WRITE:
-        return class_of_write(body);
-    case FUSE_IOCTL:
-        return class_of_ioctl(body);
+    case FUSE_IOCTL: {
+        uint32_t command = ((const struct fuse_ioctl_in *)(request + 1))->cmd;
+        return command == FS_IOC_SETFLAGS || command == FS_IOC_FSSETXATTR;
+    }
     case FUSE_CREATE:
     case FUSE_TMPFILE:
     case FUSE_MKNOD:
@@ -52,6 +45,19 @@ enum request_class request_class_of(const struct fuse_in_header *request)
     case FUSE_SETATTR:
     case FUSE_SETXATTR:
     case FUSE_REMOVEXATTR:
+        return true;
+    default:
+        return false;
+    }
+}
+
+enum request_class request_class_of(const struct fuse_in_header *request)
+{
+    if (request_changes_metadata(request))
+        return REQUEST_CHANGE;
+    switch (request->opcode) {
+    case FUSE_WRITE:
+        return class_of_write((const void *)(request + 1));
     case FUSE_FALLOCATE:
     case FUSE_COPY_FILE_RANGE:
         return REQUEST_CHANGE;

@@ -23,5 +23,6 @@ struct request_limits {
 
 extern const struct request_limits request_limits[PARKED_CLASSES];
 
-/* The request's body must follow its header. */
+/* For both, the request's body must follow its header. The first is about names and attributes. */
+bool request_changes_metadata(const struct fuse_in_header *request);
 enum request_class request_class_of(const struct fuse_in_header *request);
