@@ -108,6 +108,11 @@ void flusher_set_paused(struct flusher *flusher, bool paused)
     backlog_set_paused(flusher->backlog, paused);
 }
 
+int flusher_check_stoppage(const struct flusher *flusher, int fd)
+{
+    return stoppage_check(flusher->stoppage.type, fd);
+}
+
 bool flusher_space_is_short(struct flusher *flusher)
 {
     space_measure(&flusher->space, now_us());

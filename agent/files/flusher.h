@@ -67,6 +67,9 @@ void flusher_make_way(struct flusher *flusher, uint64_t bytes);
 /* Whether the file system is nearly full for ordinary users. */
 bool flusher_space_is_short(struct flusher *flusher);
 
+/* The error of a file system that takes no more writes, or 0. `fd` is a file open for writing. */
+int flusher_check_stoppage(const struct flusher *flusher, int fd);
+
 /* The rest are for absorbers. */
 
 struct backlog *flusher_backlog(const struct flusher *flusher);

@@ -93,8 +93,9 @@ static void log_open(const struct open_file *file, int flags)
         [MODE_ABSORBING] = "absorbing",
     };
     const struct node *node = file->node;
-    log_debug("overlay: open %u of node %" PRIu64 ", with flags %#o, is %s%s (%s)", node->opens,
-              node->id, (unsigned)flags, names[file->direct_io ? MODE_FORWARDING : node->mode],
+    log_debug("overlay: open %u of node %" PRIu64 ", inode %ju, with flags %#o, is %s%s (%s)",
+              node->opens, node->id, lower_inode(node->fd), (unsigned)flags,
+              names[file->direct_io ? MODE_FORWARDING : node->mode],
               file->direct_io ? " past the cache" : "", node->reason);
 }
 

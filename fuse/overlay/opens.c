@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "agent/files/lower.h"
-#include "agent/files/stoppage.h"
 #include "common/util.h"
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/callers.h"
@@ -61,7 +60,7 @@ static int check_open(const struct overlay *overlay, const struct node *node, in
 {
     if (statx(node->fd, "", AT_EMPTY_PATH, STATX_SIZE, status) < 0)
         return -errno;
-    int stopped = is_for_writing(flags) ? stoppage_check(overlay->lower_type, node->fd) : 0;
+    int stopped = is_for_writing(flags) ? flusher_check_stoppage(overlay->flusher, node->fd) : 0;
     if (stopped < 0)
         return stopped;
     if (is_for_writing(flags) &&

@@ -158,7 +158,6 @@ static int prepare(struct overlay *overlay, struct error *error)
     overlay->lower_fd = openat(overlay->config.lower_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (overlay->lower_fd < 0)
         return fail_errno(error, "cannot open the lower file system");
-    overlay->lower_type = lower_type_of(overlay->lower_fd);
     if ((result = nodes_init(&overlay->nodes, overlay->lower_fd)) < 0)
         return fail(error, result,
                     "cannot open files of %s by handle (this needs ext4 or XFS, and "

@@ -6,7 +6,6 @@
 
 #include <semaphore.h>
 
-#include "agent/files/stoppage.h"
 #include "fuse/overlay/kernel.h"
 #include "fuse/overlay/nodes.h"
 #include "fuse/overlay/overlay.h"
@@ -16,7 +15,6 @@ struct overlay {
     struct overlay_config config;
     int lower_fd;   /* the lower root, with no other mount below it */
     bool exclusive; /* nothing changes the lower file system but through us */
-    enum lower_type lower_type;
 
     struct kernel kernel;
     struct workers *workers;

@@ -137,11 +137,13 @@ def test_the_debug_log_follows_a_write_from_its_open_to_its_sync(rig):
     ):
         os.pwrite(file, b"secret", 100)
         os.fsync(file)
+        inode = os.fstat(file).st_ino
         log = Path(rig.env["BASS_LOG_FILE"]).read_text()
     steps = [
-        r"open 1 of node (?P<node>\d+), .{1,30} is absorbing \(cold when opened for writing\)",
+        rf"open 1 of node (?P<node>\d+), inode {inode}, .{{1,30}} is absorbing \(cold when opened",
         r"request \d+ is WRITE of node (?P=node) by thread \d+, 6 bytes at 100",
         r"request (?P<sync>\d+) is FSYNC of node (?P=node) ",
+        rf"inode {inode} is synced",
         r"request (?P=sync) is answered: ok",
     ]
     assert re.search(".*".join(steps), log, re.DOTALL) and "secret" not in log
