@@ -27,8 +27,7 @@ struct absorber {
     struct held_file *held;
     const int *fd;
 
-    /* Held while these two are set, so that the last look at the lower file is the one that counts.
-     */
+    /* Held while these two are set, so that the last look at the file is the one that counts. */
     pthread_mutex_t examine_lock;
     _Atomic bool holding, synchronous;
 

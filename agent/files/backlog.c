@@ -1,7 +1,6 @@
 #include "agent/files/backlog.h"
 
 #include <assert.h>
-#include <errno.h>
 
 #include "agent/files/lock.h"
 
@@ -9,9 +8,6 @@
 #define CLOSE_BURST_US (20 * US_PER_MS)
 
 #define MAX_TICK_US (50 * US_PER_MS)
-
-/* Long enough for the volume's queue, which is half a second, and for a sync's own flushes. */
-#define MAX_YIELD_US US_PER_SECOND
 
 struct backlog {
     struct backlog_config config;
@@ -31,9 +27,6 @@ struct backlog {
     uint64_t closed_us; /* when a close last woke a thread */
 
     unsigned portions; /* on their way down */
-    uint64_t syncs_begun, syncs_ended;
-    pthread_cond_t sync_ended;
-    uint64_t next_yield_us;
 };
 
 struct backlog *backlog_new(const struct backlog_config *config)
@@ -45,13 +38,9 @@ struct backlog *backlog_new(const struct backlog_config *config)
         .max_age_us = config->max_age_us,
         .max_files = config->max_files,
     };
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_mutex_init(&backlog->lock, NULL);
     pthread_cond_init(&backlog->writes_ended, NULL);
-    pthread_cond_init(&backlog->work, &monotonic);
-    pthread_cond_init(&backlog->sync_ended, &monotonic);
+    monotonic_cond_init(&backlog->work);
     return backlog;
 }
 
@@ -72,14 +61,6 @@ static const struct budget *current_budget(struct backlog *backlog)
 static void announce_room(const struct backlog *backlog)
 {
     backlog->config.has_room(backlog->config.context);
-}
-
-/* Returns false at the deadline. */
-static bool wait_until(struct backlog *backlog, pthread_cond_t *condition, uint64_t until_us)
-{
-    struct timespec deadline = {(time_t)(until_us / US_PER_SECOND),
-                                (long)(until_us % US_PER_SECOND * 1000)};
-    return pthread_cond_timedwait(condition, &backlog->lock, &deadline) != ETIMEDOUT;
 }
 
 static enum admission admit(struct backlog *backlog, const struct backlog_entry *entry,
@@ -216,29 +197,15 @@ void backlog_note_pass(struct backlog *backlog, struct backlog_entry *entry, uin
     publish_schedule(backlog);
 }
 
-/*
- * One sync is several flushes, and each waits for every patch in the volume's queue. Were that
- * refilled between them, the sync would wait for it several times over. Syncs that begin later
- * are not waited for, and a fifth of the time is the drains' own, so they cannot be starved.
- */
-static void yield_to_syncs(struct backlog *backlog)
-{
-    uint64_t started_us = now_us(), awaited = backlog->syncs_begun;
-    if (started_us < backlog->next_yield_us || backlog->syncs_ended == awaited)
-        return;
-    while (backlog->syncs_ended < awaited &&
-           wait_until(backlog, &backlog->sync_ended, started_us + MAX_YIELD_US))
-        continue;
-    uint64_t now = now_us();
-    backlog->next_yield_us = MAX(backlog->next_yield_us, now + (now - started_us) / 4);
-}
-
 uint64_t backlog_begin_portion(struct backlog *backlog, const struct backlog_entry *entry,
                                enum urgency urgency)
 {
     LOCKED(&backlog->lock);
-    if (urgency == DRAIN_BACKGROUND && budget_delays_syncs(current_budget(backlog), &entry->load))
-        yield_to_syncs(backlog);
+    if (urgency == DRAIN_BACKGROUND && budget_delays_syncs(current_budget(backlog), &entry->load)) {
+        pthread_mutex_unlock(&backlog->lock);
+        sync_priority_yield(backlog->config.sync_priority);
+        pthread_mutex_lock(&backlog->lock);
+    }
     return budget_portion(current_budget(backlog), &entry->load, ++backlog->portions);
 }
 
@@ -247,19 +214,6 @@ void backlog_end_portion(struct backlog *backlog)
     LOCKED(&backlog->lock);
     assert(backlog->portions > 0);
     backlog->portions--;
-}
-
-void backlog_begin_sync(struct backlog *backlog)
-{
-    LOCKED(&backlog->lock);
-    backlog->syncs_begun++;
-}
-
-void backlog_end_sync(struct backlog *backlog)
-{
-    LOCKED(&backlog->lock);
-    backlog->syncs_ended++;
-    pthread_cond_broadcast(&backlog->sync_ended);
 }
 
 static struct backlog_entry *entry_of(struct schedule_entry *scheduled)
@@ -294,7 +248,7 @@ static bool watch(struct backlog *backlog)
     uint64_t tick_us = CLAMP(backlog->config.max_age_us / 8, US_PER_MS, MAX_TICK_US);
     backlog->watched = true;
     backlog->active = false;
-    bool woken = wait_until(backlog, &backlog->work, now_us() + tick_us);
+    bool woken = monotonic_cond_wait(&backlog->work, &backlog->lock, now_us() + tick_us);
     backlog->watched = false;
     /* The patch rate may have risen, which nothing announces. */
     announce_room(backlog);

@@ -8,6 +8,7 @@
 
 #include "agent/files/budget.h"
 #include "agent/files/schedule.h"
+#include "agent/files/sync_priority.h"
 #include "agent/volume/client.h"
 #include "common/stats.h"
 
@@ -16,6 +17,7 @@ struct backlog;
 struct backlog_config {
     const struct volume_client *volume; /* whose pace to keep to; NULL if nothing is patched */
     struct stats *stats;
+    struct sync_priority *sync_priority;
     uint64_t memory_bytes, max_age_us;
     unsigned max_files;
 
@@ -84,10 +86,6 @@ enum urgency {
 uint64_t backlog_begin_portion(struct backlog *backlog, const struct backlog_entry *entry,
                                enum urgency urgency);
 void backlog_end_portion(struct backlog *backlog);
-
-/* Bracket the sync of one file or directory. */
-void backlog_begin_sync(struct backlog *backlog);
-void backlog_end_sync(struct backlog *backlog);
 
 enum backlog_work {
     WORK_DRAIN, /* `*entry` is pinned, and this thread's until backlog_end_work() */

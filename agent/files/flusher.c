@@ -14,6 +14,7 @@
 /* Each part is safe for any thread by itself, so there is no lock here. */
 struct flusher {
     struct backlog *backlog;
+    struct sync_priority *sync_priority;
     struct routes routes;
     struct space space;
     struct stoppage stoppage;
@@ -56,9 +57,11 @@ int flusher_start(const struct flusher_config *config, struct flusher **started)
         .stoppage = &flusher->stoppage,
         .stats = config->stats,
     };
+    flusher->sync_priority = sync_priority_new();
     flusher->backlog = backlog_new(&(struct backlog_config){
         .volume = lower_residency_is_exact() ? config->volume : NULL,
         .stats = config->stats,
+        .sync_priority = flusher->sync_priority,
         .memory_bytes = config->memory_bytes,
         .max_age_us = config->max_age_us,
         .max_files = config->max_files,
@@ -88,6 +91,7 @@ void flusher_stop(struct flusher *flusher)
     for (unsigned i = 0; i < flusher->thread_count; i++)
         pthread_join(flusher->threads[i], NULL);
     backlog_free(flusher->backlog);
+    sync_priority_free(flusher->sync_priority);
     losses_free(flusher->routes.losses);
     sector_writer_free(flusher->routes.sectors);
     g_free(flusher);
@@ -126,13 +130,13 @@ void flusher_note_error(struct flusher *flusher, int error)
 
 int flusher_sync_file(struct flusher *flusher, struct held_file *held, int fd, bool data_only)
 {
-    backlog_begin_sync(flusher->backlog);
+    sync_priority_begin(flusher->sync_priority);
     if (held)
         held_file_drain(held, DRAIN_NOW);
     /* Needed after patches too: the extent that they went to may not be committed yet. */
     int result = (data_only ? fdatasync(fd) : fsync(fd)) < 0 ? -errno : 0;
     result = result ?: routes_flush(&flusher->routes);
-    backlog_end_sync(flusher->backlog);
+    sync_priority_end(flusher->sync_priority);
     return result;
 }
 

@@ -4,7 +4,7 @@
  *
  * In this folder, calls point one way:
  *
- *     absorber -> flusher -> held_file -> backlog -> budget, schedule
+ *     absorber -> flusher -> held_file -> backlog -> budget, schedule, sync_priority
  *                                      -> routes  -> losses, sectors, space, stoppage, lower
  *                                      -> ranges, times
  */

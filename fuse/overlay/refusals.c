@@ -104,8 +104,7 @@ static void take_back_and_answer(struct refusal *refusal)
     g_free(refusal);
 }
 
-/* Nor is a page retrieved that lies wholly beyond the file's end, and that cannot be read either.
- */
+/* Nor is a page retrieved that lies wholly beyond the file's end, which cannot be read either. */
 static void on_retrieved(fuse_req_t request, void *cookie, fuse_ino_t id, off_t offset,
                          struct fuse_bufvec *bytes)
 {

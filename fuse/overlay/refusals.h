@@ -20,6 +20,5 @@ void refusals_drop_cache(struct overlay *overlay, const struct node *node);
 
 void refusals_init(struct overlay *overlay);
 
-/* Taking bytes back waits for pages that other requests keep locked. Call it while they are served.
- */
+/* Call it while requests are served: taking bytes back waits for pages that they keep locked. */
 void refusals_stop(struct overlay *overlay);

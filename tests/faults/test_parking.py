@@ -18,7 +18,7 @@ from tests.lab.system import PAGE, Mapping, fallocate
 CROWD = 1100  # more than the overlay may have threads
 FEW_THREADS = 100
 BYSTANDER = noise(8 * PAGE)
-OLD = noise(PAGE, 1)
+OLD = noise(PAGE - 10, 1)
 
 
 @pytest.fixture
@@ -102,6 +102,23 @@ def test_writers_wait_for_a_thaw_without_threads_or_copies(rig, files):
     check_crowd(volume.image, 100)
 
 
+def test_writers_wait_for_memory_without_threads(rig, files):
+    """No append can drain, since each file's last page has to be read first."""
+    volume = crowded_volume(rig)
+    with rig.mount(volume, "memory=8M", "absorb=always", KEEP) as mount, files:
+        crowd = open_crowd(files, mount)
+        read_bystander(mount)
+        with volume.network.stalled():
+            writes = [background(os.pwrite, fd, data_of(n), len(OLD)) for n, fd in enumerate(crowd)]
+            wait_until_parked(mount, CROWD - 2 * MIB // (40 * KIB))
+            read_bystander(mount)
+            stats = mount.stats()
+            assert stats["memory_waits"] and stats["held_bytes"] <= 2 * MIB
+            assert threads_of(mount) < FEW_THREADS
+        assert results(writes) == [len(data_of(number)) for number in range(CROWD)]
+    check_crowd(volume.image, len(OLD))
+
+
 def test_syncs_that_wait_for_the_target_leave_threads_for_reads(rig, files):
     volume = crowded_volume(rig)
     with rig.mount(volume, "absorb=always", KEEP) as mount, files:
@@ -119,7 +136,7 @@ def test_syncs_that_wait_for_the_target_leave_threads_for_reads(rig, files):
 
 
 def store_and_sync(_, file):
-    with Mapping(file, PAGE) as mapping:
+    with Mapping(file, len(OLD)) as mapping:
         mapping.store(0, b"stored")
         mapping.sync()
 
@@ -139,7 +156,7 @@ CHANGES = {
     "setxattr": lambda _, file: os.setxattr(file, "user.new", b"value"),
     "removexattr": lambda _, file: os.removexattr(file, "user.old"),
     "fallocate": lambda _, file: fallocate(file, 0, 0, 4 * PAGE),
-    "copy": lambda _, file: os.copy_file_range(file, file, PAGE, 0, PAGE),
+    "copy": lambda _, file: os.copy_file_range(file, file, 100, 0, PAGE),
     "write": lambda _, file: os.pwrite(file, b"new", 10),
     "writeback": store_and_sync,
 }

@@ -1,12 +1,13 @@
 """Cold partial writes: they do not wait, and each drains by the cheapest route."""
 
 import os
+import threading
 
 import pytest
 
 from tests.lab import KIB, MIB, run, wait_for
 from tests.lab.absorbing import KEEP, METADATA, checked_file, routes
-from tests.lab.background import background
+from tests.lab.background import background, still_waits
 from tests.lab.contents import noise
 from tests.lab.files import opened
 from tests.lab.system import PAGE
@@ -240,6 +241,39 @@ def test_writers_wait_at_the_memory_limit_and_readers_go_on(rig):
             assert mount.stats()["held_bytes"] <= 2 * MIB
         writer.result(timeout=60)
     assert volume.image.read_file("big") == file.content
+
+
+def test_a_writer_far_ahead_of_the_target_is_paced_and_others_are_not(rig):
+    big = noise(16 * MIB)
+    volume = rig.volume()
+    volume.image.write_files({"big": big, "other": OLD})
+    with (
+        rig.mount(volume, "max-age=1", "memory=32M") as mount,
+        checked_file(mount.path / "big", big) as file,
+        checked_file(mount.path / "other", OLD) as other,
+    ):
+        enough = threading.Event()
+
+        def update():
+            for offset in range(0, len(big), 32):
+                if not enough.is_set():
+                    file.write(b"twelve bytes", offset)
+
+        other.write(b"first", 1)
+        file.write(b"first", 1)
+        mount.flush()
+        with volume.network.stalled():
+            writer = background(update)
+            wait_for(
+                lambda: (s := mount.stats())["pacing_waits"] and s["parked_requests"], "pacing"
+            )
+            background(other.scatter, range(1, 4)).result(timeout=30)
+            background(other.write, b"appended", len(OLD)).result(timeout=30)
+            enough.set()
+            assert still_waits(writer)
+        writer.result(timeout=60)
+    assert volume.image.read_file("big") == file.content
+    assert volume.image.read_file("other") == other.content
 
 
 def test_nothing_stays_held_beyond_max_age_or_a_close(rig):

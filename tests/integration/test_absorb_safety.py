@@ -27,7 +27,7 @@ from tests.lab.background import PATIENCE, background
 from tests.lab.breakpoint import drain_stopped
 from tests.lab.contents import noise
 from tests.lab.files import opened
-from tests.lab.system import PAGE, fallocate, libc
+from tests.lab.system import PAGE, Mapping, fallocate, libc, outcome
 
 OLD = noise(512 * PAGE)
 SOON = "max-age=0.05"
@@ -364,6 +364,27 @@ def test_rule_7_every_open_hears_of_a_lost_write_once(rig):
             with pytest.raises(OSError):
                 os.fdatasync(descriptor)
             os.fdatasync(descriptor)
+
+
+@pytest.mark.parametrize("told_by", ["fsync", "open"])
+def test_rule_7_lost_bytes_leave_the_cache(rig, told_by):
+    """Mounted over its source, BASS keeps the kernel's cache from one open to the next."""
+    lower, below = rig.disk(cold_image(rig)), rig.directory("below")
+    run("mount", "--bind", "--make-private", lower, below)
+    rig.defer(lambda: run("umount", "--lazy", below))
+    mount = rig.mount(lower, KEEP, "absorb=always", at=lower)
+    with opened(mount.path / "file") as descriptor, Mapping(descriptor, 2 * PAGE) as mapping:
+        mapping.load(0, 1)  # keeps the page cached
+        os.pwrite(descriptor, b"lost", 10)
+        set_immutable(below / "file", True)
+        os.lseek(descriptor, 0, os.SEEK_DATA)  # drains
+        set_immutable(below / "file", False)
+        assert mount.stats()["drain_errors"] == 1
+        if told_by == "fsync":
+            assert outcome(os.fsync, descriptor) == "EPERM"
+            assert mapping.load(0, PAGE) == OLD[:PAGE]
+    wait_for(lambda: not open_files(rig, mount), "the close")
+    assert (mount.path / "file").read_bytes() == OLD
 
 
 @pytest.mark.parametrize("absorb", ["always", "never"])

@@ -5,7 +5,7 @@ from tests.bench.experiments.writes import SHORT_COUNT
 from tests.bench.workload import Workload
 from tests.bench.workloads.blocks import Load
 from tests.bench.workloads.files import MboxAppends
-from tests.bench.workloads.limits import Idle, LoadBesideReader, Soak
+from tests.bench.workloads.limits import BlockedWriters, Idle, LoadBesideReader, Soak
 from tests.lab import GIB, KIB, MIB
 
 SMALL_MEMORY = ("memory=32M",)
@@ -41,6 +41,14 @@ MEMORY = Experiment(
             "slow-stream",
             "A new file",
             LoadBesideReader(count=320, size=MIB, sequential=True, exists=False),
+        ),
+        Case(
+            "blocked",
+            "1,500 threads write 120 KB each to a frozen mount with `memory=8M`",
+            BlockedWriters(count=1500, size=120_000),
+            contenders=("bass",),
+            runs=1,
+            options=("memory=8M", "absorb=always"),
         ),
     ],
     figures=("rate", "peak_mib", "read_median_ms", "read_slowest_ms"),

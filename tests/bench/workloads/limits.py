@@ -1,19 +1,23 @@
 """Work that shows whether the agent stays within bounds."""
 
+import contextlib
 import os
 import random
+import resource
 import statistics
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from tests.bench import usage
-from tests.bench.workload import Site, Work, repeat
+from tests.bench.workload import Site, Work, Workload, repeat
 from tests.bench.workloads.blocks import DATA, PAGE, Load, OneFile, make_random_file
 from tests.bench.workloads.files import append
-from tests.lab import MIB, Rig
+from tests.lab import MIB, LabError, Rig
+from tests.lab.files import opened
 
 BYSTANDER = "bystander"
 BYSTANDER_BYTES = 32 * MIB
@@ -52,6 +56,52 @@ class LoadBesideReader(Load):
         site.notes["read_median_ms"] = statistics.median(reader.result())
         site.notes["read_slowest_ms"] = max(reader.result())
         return work
+
+
+@dataclass(kw_only=True)
+class BlockedWriters(Workload):
+    """On a frozen mount, each thread writes to a file of its own, and another file is read."""
+
+    size: int
+    frozen_seconds: float = 2
+
+    def prepare(self, rig: Rig, root: Path) -> None:
+        make_random_file(root / BYSTANDER, BYSTANDER_BYTES)
+        for number in range(self.count):
+            (root / str(number)).write_bytes(bytes(PAGE))
+
+    def run(self, site: Site) -> Work:
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        data, stop = random.Random(1).randbytes(self.size), threading.Event()
+        with contextlib.ExitStack() as stack:
+            paths = [site.root / str(number) for number in range(site.count)]
+            files = [stack.enter_context(opened(path)) for path in paths]
+            pool = stack.enter_context(ThreadPoolExecutor(site.count + 1))
+            with self._frozen(site):
+                reader = pool.submit(read_cold_pages, site.root / BYSTANDER, stop)
+                writes = [pool.submit(os.pwrite, file, data, 0) for file in files]
+                time.sleep(self.frozen_seconds)
+                stop.set()
+            thawed = time.perf_counter()
+            if {write.result() for write in writes} != {self.size}:
+                raise LabError("a write was short")
+            seconds = time.perf_counter() - thawed
+        site.notes["read_median_ms"] = statistics.median(reader.result())
+        site.notes["read_slowest_ms"] = max(reader.result())
+        return Work(site.count, seconds)
+
+    @staticmethod
+    @contextlib.contextmanager
+    def _frozen(site: Site) -> Iterator[None]:
+        """Not on the tmpfs that gives the expected result."""
+        if site.pids:
+            site.rig.bassctl("freeze", site.root)
+        try:
+            yield
+        finally:
+            if site.pids:
+                site.rig.bassctl("thaw", site.root)
 
 
 @dataclass(kw_only=True)
