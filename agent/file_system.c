@@ -237,6 +237,8 @@ bool file_system_had_errors(const struct file_system *fs)
 /* An XFS that has shut down fails even stat(), which takes no lock and does no I/O. */
 bool file_system_has_shut_down(struct file_system *fs)
 {
+    if (strcmp(fs->type, "xfs") != 0)
+        return false;
     struct stat root;
     pthread_mutex_lock(&fs->lock);
     bool down = fs->state == PRIVATE && fstat(fs->lower.root_fd, &root) < 0 && errno == EIO;

@@ -131,12 +131,13 @@ int control_status_of_all(json_object **statuses, struct error *error)
         return result;
 
     /* All are asked before any is awaited, so that the waits for silent ones do not add up. */
-    g_autofree int *sent = g_new(int, records->len);
+    g_autoptr(GArray) connections = g_array_new(false, false, sizeof(int));
     for (unsigned i = 0; i < records->len; i++) {
         const struct record *record = records->pdata[i];
         AUTO_SLOT struct slot slot = SLOT_NONE;
-        sent[i] = slot_open(record->mountpoint, &slot, error)
-                      ?: control_send(&slot, REQUEST_STATUS, error);
+        int sent = slot_open(record->mountpoint, &slot, error)
+                       ?: control_send(&slot, REQUEST_STATUS, error);
+        g_array_append_val(connections, sent);
     }
     uint64_t deadline_us = now_us() + CONTROL_PATIENCE_US;
     *statuses = json_object_new_array();
@@ -144,10 +145,10 @@ int control_status_of_all(json_object **statuses, struct error *error)
         const struct record *record = records->pdata[i];
         AUTO_SLOT struct slot slot = SLOT_NONE;
         json_object *status;
+        int sent = g_array_index(connections, int, i);
         if (slot_open(record->mountpoint, &slot, error) < 0)
-            close_fd(&sent[i]);
-        else if (receive_status(record->mountpoint, &slot, sent[i], deadline_us, &status, error) ==
-                 0)
+            close_fd(&sent);
+        else if (receive_status(record->mountpoint, &slot, sent, deadline_us, &status, error) == 0)
             json_object_array_add(*statuses, status);
     }
     return 0;
