@@ -318,4 +318,5 @@ def test_statfs_describes_the_lower_file_system(stack):
     assert totals(stack.root) == expected
     assert abs(os.statvfs(stack.root).f_bavail - available) < 100
     store(stack.directory() / "file", bytes(1000 * PAGE))
-    assert abs(os.statvfs(stack.root).f_bavail - (available - 1000)) < 100
+    # XFS sets blocks aside for a growing file until the lower close, which comes a moment later.
+    wait_for(lambda: abs(os.statvfs(stack.root).f_bavail - (available - 1000)) < 100, "the usage")
