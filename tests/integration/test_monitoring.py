@@ -91,8 +91,8 @@ def test_a_pause_of_the_whole_machine_is_no_fault(rig, volume):
         with stopped(mount.pids[1]):
             with stopped(mount.pids[0]):
                 time.sleep(7)  # longer than it takes for a volume to count as stuck
-            # bassd wakes first, and finds that the volume's last turn is long ago.
-            time.sleep(0.2)
+            # bassd wakes first. Within a second it finds that the volume's last turn is long ago.
+            time.sleep(1.3)
             assert mount.status()["state"] == "ok"
         assert "waits" not in rig.logs()
 
