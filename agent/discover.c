@@ -2,16 +2,15 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "agent/config/source.h"
 #include "agent/discover.h"
 #include "agent/mount/identify.h"
 #include "agent/transport/iscsi/login.h"
+#include "agent/transport/iscsi/lun_lock.h"
 #include "agent/transport/iscsi/mailbox.h"
 #include "agent/transport/iscsi/reservation.h"
 #include "agent/transport/iscsi/suggest.h"
-#include "agent/volume/claim.h"
 #include "fuse/volume_process.h"
 
 #define PATIENCE_US (10 * US_PER_SECOND)
@@ -20,11 +19,9 @@ static GArray *list_mailboxes(struct session *session)
 {
     GArray *mailboxes = g_array_new(false, false, sizeof(struct mailbox));
     for (int number = -1; (number = lun_table_next(session_luns(session), number)) >= 0;) {
-        char product[LUN_PRODUCT_SIZE];
         struct mailbox mailbox;
         struct error ignored;
-        if (lun_product(session, number, product, &ignored) == 0 &&
-            strcmp(product, WIRE_PRODUCT_ID) == 0 &&
+        if (lun_is_mailbox(session, number, &ignored) > 0 &&
             mailbox_describe(session, number, &mailbox, &ignored) == 0)
             g_array_append_val(mailboxes, mailbox);
     }
@@ -53,7 +50,7 @@ static json_object *report_holder(struct session *session, int lun)
     struct reservation found = {0};
     struct error ignored;
     int result = reservation_read(session, lun, 0, &found, &ignored);
-    const char *state = result == 0        ? names[claim_identify_holder(found.holder)]
+    const char *state = result == 0        ? names[lun_lock_identify_holder(found.holder)]
                         : result == -EBUSY ? names[HOLDER_OTHER_HOST]
                                            : "unknown";
     g_autofree char *key = g_strdup_printf("%016" PRIx64, found.holder);

@@ -123,3 +123,21 @@ struct wire_proof wire_get_proof(const uint8_t body[WIRE_PROOF_SIZE])
 {
     return (struct wire_proof){get_le64(body), get_le64(body + 8), get_le64(body + 16)};
 }
+
+void wire_put_open_message(uint8_t *message, uint64_t instance, uint64_t epoch)
+{
+    struct wire_header header = {.type = WIRE_OPEN, .instance = instance, .epoch = epoch};
+    wire_put_header(message, &header, "");
+}
+
+void wire_put_proof_message(uint8_t *message, uint64_t instance, const struct wire_proof *proof)
+{
+    struct wire_header header = {
+        .type = WIRE_PROOF,
+        .payload_length = WIRE_PROOF_SIZE,
+        .body_length = WIRE_PROOF_SIZE,
+        .instance = instance,
+    };
+    wire_put_proof(message + WIRE_HEADER_SIZE, proof);
+    wire_put_header(message, &header, message + WIRE_HEADER_SIZE);
+}

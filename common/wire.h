@@ -72,3 +72,7 @@ bool wire_get_status(const uint8_t page[WIRE_STATUS_SIZE], struct wire_status *s
 
 void wire_put_proof(uint8_t body[WIRE_PROOF_SIZE], const struct wire_proof *proof);
 struct wire_proof wire_get_proof(const uint8_t body[WIRE_PROOF_SIZE]);
+
+/* Whole messages, of at most WIRE_HEADER_SIZE + WIRE_PROOF_SIZE bytes before their padding. */
+void wire_put_open_message(uint8_t *message, uint64_t instance, uint64_t epoch);
+void wire_put_proof_message(uint8_t *message, uint64_t instance, const struct wire_proof *proof);

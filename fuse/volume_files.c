@@ -16,18 +16,43 @@ static struct volume_files *files_of(fuse_req_t request)
     return fuse_req_userdata(request);
 }
 
-void volume_files_answer(void *cookie, enum request_kind kind, int result, const void *data,
-                         size_t length)
+static void reply_data(void *cookie, int result, const void *data, size_t length)
 {
-    fuse_req_t request = cookie;
-    if (result < 0 || kind == REQUEST_FLUSH || kind == REQUEST_DISCARD)
-        fuse_reply_err(request, -result);
-    else if (kind == REQUEST_READ)
-        fuse_reply_buf(request, data, length);
-    else if (kind == REQUEST_WRITE)
-        fuse_reply_write(request, length);
+    if (result < 0)
+        fuse_reply_err(cookie, -result);
     else
-        fuse_reply_ioctl(request, 0, NULL, 0);
+        fuse_reply_buf(cookie, data, length);
+}
+
+static void reply_written(void *cookie, int result, const void *data, size_t length)
+{
+    (void)data;
+    if (result < 0)
+        fuse_reply_err(cookie, -result);
+    else
+        fuse_reply_write(cookie, length);
+}
+
+static void reply_status(void *cookie, int result, const void *data, size_t length)
+{
+    (void)data, (void)length;
+    fuse_reply_err(cookie, -result);
+}
+
+static void reply_ioctl(void *cookie, int result, const void *data, size_t length)
+{
+    (void)data, (void)length;
+    if (result < 0)
+        fuse_reply_err(cookie, -result);
+    else
+        fuse_reply_ioctl(cookie, 0, NULL, 0);
+}
+
+static void submit(fuse_req_t cookie, request_reply *reply, struct request request)
+{
+    request.reply = reply;
+    request.cookie = cookie;
+    volume_submit(files_of(cookie)->volume, request, now_us());
 }
 
 static struct stat describe(fuse_req_t request, fuse_ino_t inode)
@@ -36,7 +61,7 @@ static struct stat describe(fuse_req_t request, fuse_ino_t inode)
         .st_ino = inode,
         .st_mode = inode == FUSE_ROOT_ID ? S_IFDIR | 0700 : S_IFREG | 0600,
         .st_nlink = 1,
-        .st_size = inode == LUN_INODE ? files_of(request)->channel->size : CHANNEL_MAX_PATCHES,
+        .st_size = inode == LUN_INODE ? files_of(request)->lun->size : CHANNEL_MAX_PATCHES,
     };
 }
 
@@ -76,24 +101,27 @@ static void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t off
                     struct fuse_file_info *info)
 {
     (void)info;
-    disk_read(files_of(request)->disk, request, offset, inode == LUN_INODE ? size : 0);
+    submit(request, reply_data,
+           (struct request){
+               .kind = REQUEST_READ, .offset = offset, .length = inode == LUN_INODE ? size : 0});
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t inode, const char *data, size_t size,
                      off_t offset, struct fuse_file_info *info)
 {
     (void)info;
-    if (inode == LUN_INODE)
-        disk_write(files_of(request)->disk, request, offset, (const uint8_t *)data, size);
-    else
-        disk_patch(files_of(request)->disk, request, (const uint8_t *)data, size);
+    submit(request, reply_written,
+           (struct request){.kind = inode == LUN_INODE ? REQUEST_WRITE : REQUEST_PATCH,
+                            .offset = offset,
+                            .length = size,
+                            .data = (const uint8_t *)data});
 }
 
 static void on_fsync(fuse_req_t request, fuse_ino_t inode, int data_only,
                      struct fuse_file_info *info)
 {
     (void)inode, (void)data_only, (void)info;
-    disk_flush(files_of(request)->disk, request, REQUEST_FLUSH);
+    submit(request, reply_status, (struct request){.kind = REQUEST_FLUSH});
 }
 
 /* Refused, the kernel writes the zeros itself. ENOSYS would refuse all modes for good. */
@@ -102,7 +130,8 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t inode, int mode, off_t o
 {
     (void)info;
     if (inode == LUN_INODE && (mode & FALLOC_FL_PUNCH_HOLE))
-        disk_discard(files_of(request)->disk, request, offset, length);
+        submit(request, reply_status,
+               (struct request){.kind = REQUEST_DISCARD, .offset = offset, .length = length});
     else
         fuse_reply_err(request, EOPNOTSUPP);
 }
@@ -111,7 +140,7 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t inode, int mode, off_t o
 static void on_statfs(fuse_req_t request, fuse_ino_t inode)
 {
     (void)inode;
-    if (disk_takes_discards(files_of(request)->disk))
+    if (files_of(request)->lun->discards)
         fuse_reply_statfs(request, &(struct statvfs){.f_bsize = 512, .f_namemax = NAME_MAX});
     else
         fuse_reply_err(request, EOPNOTSUPP);
@@ -129,16 +158,17 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, voi
 
     /* Not fsync, which would hold the inode's lock against patches and other flushes. */
     if (command == CHANNEL_FLUSH) {
-        disk_flush(files->disk, request, REQUEST_CLIENT_FLUSH);
+        submit(request, reply_ioctl, (struct request){.kind = REQUEST_FLUSH});
         return;
     }
     if (command == CHANNEL_GROW) {
-        disk_grow(files->disk, request);
+        submit(request, reply_ioctl, (struct request){.kind = REQUEST_GROW});
         return;
     }
     if (command == CHANNEL_BIND && input_size == sizeof binding) {
         memcpy(&binding, input, sizeof binding);
-        disk_bind(files->disk, &binding);
+        volume_set_superblock(files->volume, &binding);
+        features_start_hints(&files->features, &binding);
     } else if (command == CHANNEL_STOP) {
         files->stop_asked = true;
     } else {

@@ -3,15 +3,15 @@
 
 #include <fuse_lowlevel.h>
 
-#include "agent/volume/disk.h"
+#include "agent/volume/features.h"
+#include "agent/volume/volume.h"
 
 /* The session's user data. The operations set the flags, for the event loop to act on. */
 struct volume_files {
-    struct disk *disk;
-    const struct channel *channel;
+    struct volume *volume;
+    struct delta_features features;
+    const struct capabilities *lun;
     bool client_arrived, stop_asked;
 };
 
 extern const struct fuse_lowlevel_ops volume_files_operations;
-
-disk_answer volume_files_answer;

@@ -11,6 +11,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "agent/transport/iscsi/iscsi.h"
+#include "agent/volume/health.h"
 #include "common/busy_poll.h"
 #include "common/inherited.h"
 #include "common/log.h"
@@ -30,8 +32,7 @@
 
 struct volume_process {
     struct volume_files files;
-    struct channel *channel;
-    struct stats *stats;
+    struct volume_config config;
     struct fuse_session *session;
     struct fuse_buf buffer;
     struct busy_poll busy_poll;
@@ -40,11 +41,17 @@ struct volume_process {
     uint64_t end_us; /* when to start ending, and then when to give up */
 };
 
+static void announce_end(const struct volume_process *process)
+{
+    const struct transport *transport = process->config.transport;
+    transport->operations->announce_end(transport);
+}
+
 static void *watch_client(void *context)
 {
     struct volume_process *process = context;
-    pthread_mutex_lock(&process->channel->client_alive);
-    disk_announce_end(process->files.disk);
+    pthread_mutex_lock(&process->config.channel->client_alive);
+    announce_end(process);
     alarm(LAST_RESORT_SECONDS);
     eventfd_write(process->orphaned_fd, 1);
     return NULL;
@@ -60,7 +67,7 @@ static int start_watching(struct volume_process *process, struct error *error)
 
 static void serve_requests(struct volume_process *process)
 {
-    for (int i = 0; i < REQUESTS_PER_TURN && disk_takes_requests(process->files.disk); i++) {
+    for (int i = 0; i < REQUESTS_PER_TURN && volume_takes_requests(process->files.volume); i++) {
         int served = connection_serve_one(process->session, &process->buffer);
         if (served < 0)
             fuse_session_exit(process->session);
@@ -82,30 +89,31 @@ static void await_event(struct busy_poll *busy_poll, struct pollfd *watched, siz
 
 static void wait_and_work(struct volume_process *process)
 {
-    struct disk *disk = process->files.disk;
-    uint64_t deadline_us = MIN(process->end_us, now_us() + US_PER_SECOND);
-    stats_set(&process->stats->volume_alive_us, now_us());
-    struct pollfd watched[] = {
-        disk_prepare_wait(disk, &deadline_us),
-        {-1, POLLIN, 0},
-        {process->end_us == UINT64_MAX ? process->orphaned_fd : -1, POLLIN, 0},
-    };
-    if (disk_takes_requests(disk) && !fuse_session_exited(process->session))
-        watched[1].fd = fuse_session_fd(process->session);
-    await_event(&process->busy_poll, watched, G_N_ELEMENTS(watched),
-                disk_has_ended(disk) ? 0 : deadline_us);
+    struct volume *volume = process->files.volume;
+    uint64_t now = now_us(), deadline_us = MIN(process->end_us, now + US_PER_SECOND);
+    stats_set(&process->config.stats->volume_alive_us, now);
 
-    disk_service(disk, watched[0].revents);
-    if (watched[1].revents)
+    struct pollfd watched[TRANSPORT_POLL_FDS + 2];
+    struct pollfd *requests = &watched[TRANSPORT_POLL_FDS], *orphaned = requests + 1;
+    volume_prepare_wait(volume, watched, now, &deadline_us);
+    bool listens = volume_takes_requests(volume) && !fuse_session_exited(process->session);
+    *requests = (struct pollfd){listens ? fuse_session_fd(process->session) : -1, POLLIN, 0};
+    *orphaned =
+        (struct pollfd){process->end_us == UINT64_MAX ? process->orphaned_fd : -1, POLLIN, 0};
+    await_event(&process->busy_poll, watched, G_N_ELEMENTS(watched),
+                volume_has_ended(volume) ? 0 : deadline_us);
+
+    volume_service(volume, watched, now_us());
+    if (requests->revents)
         serve_requests(process);
-    if (watched[2].revents)
+    if (orphaned->revents)
         process->end_us = now_us() + ORPHAN_GRACE_US;
 }
 
 static int serve(struct volume_process *process, struct error *error)
 {
-    struct disk *disk = process->files.disk;
-    while (!disk_has_ended(disk)) {
+    struct volume *volume = process->files.volume;
+    while (!volume_has_ended(volume)) {
         wait_and_work(process);
         if (process->files.client_arrived && !process->watching &&
             start_watching(process, error) < 0)
@@ -118,10 +126,11 @@ static int serve(struct volume_process *process, struct error *error)
             (due || process->files.stop_asked || fuse_session_exited(process->session))) {
             process->ending = true;
             process->end_us = now_us() + LAST_FLUSH_US;
-            disk_end(disk);
+            announce_end(process);
+            volume_end(volume);
         }
     }
-    return disk_release(disk, error);
+    return volume_release(volume, error);
 }
 
 /* An inherited descriptor could keep a mount, or a caller's pipe, alive behind its back. */
@@ -150,22 +159,43 @@ static void isolate(int fuse_fd)
     mallopt(M_MMAP_THRESHOLD, 2 * MIB);
 }
 
-static int run(const struct disk_config *config, int fuse_fd, struct error *error)
+static int open_volume(struct volume_process *process, struct error *error)
+{
+    struct volume_config *config = &process->config;
+    struct volume_files *files = &process->files;
+    struct iscsi_config iscsi = {
+        .options = config->options,
+        .reservation = &config->stats->features.reservation,
+        .command_deadline_us = health_command_deadline_us(config->options->timeout_us),
+        .inspecting = config->inspecting,
+    };
+    struct mailbox_finding mailbox;
+    int result = iscsi_transport_open(&iscsi, &config->transport, &mailbox, error);
+    if (result < 0)
+        return result;
+
+    files->lun = &config->transport->capabilities;
+    files->features = (struct delta_features){.options = config->options, .stats = config->stats};
+    config->hints = (struct hint_source){features_take_hint, &files->features};
+    files->volume = volume_new(config, &mailbox, now_us());
+    features_describe(&files->features, config->inspecting);
+    return 0;
+}
+
+static int run(const struct volume_config *config, int fuse_fd, struct error *error)
 {
     isolate(fuse_fd);
     /* Static, because the watching thread may outlive this call. */
     static struct volume_process process;
     process = (struct volume_process){
-        .files.channel = config->channel,
-        .channel = config->channel,
-        .stats = config->stats,
+        .config = *config,
         .orphaned_fd = eventfd(0, EFD_CLOEXEC),
         .end_us = UINT64_MAX,
     };
     process.session = connection_session(fuse_fd, &volume_files_operations, &process.files);
     if (process.orphaned_fd < 0 || !process.session)
         return fail_errno(error, "cannot start the volume's FUSE session");
-    int result = disk_open(config, &process.files.disk, error);
+    int result = open_volume(&process, error);
     if (result < 0)
         return result;
     if (chdir("/") < 0)
@@ -192,8 +222,8 @@ int volume_start(const struct options *options, enum volume_purpose purpose, str
 
     pid_t pid = fork();
     if (pid == 0) {
-        struct disk_config config = {options, stats, channel, volume_files_answer,
-                                     purpose == VOLUME_INSPECT};
+        struct volume_config config = {options, stats, channel,
+                                       .inspecting = purpose == VOLUME_INSPECT};
         struct error problem;
         int result = run(&config, fuse_fd, &problem);
         if (result < 0)

@@ -4,9 +4,10 @@ JOBS := $(shell nproc)
 PYTEST = BASS_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest $(PYTEST_ARGS)
 UNIT_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 
-test: ## install what is needed, then run the unit and integration tests
+test: ## install what is needed, then run the unit tests, the simulator and the integration tests
 	@packaging/install-deps build test
 	@$(MAKE) --no-print-directory test-unit
+	@$(MAKE) --no-print-directory test-simulator
 	@$(MAKE) --no-print-directory test-integration
 
 test-unit: ## the C unit tests, under ASan and UBSan; needs no root

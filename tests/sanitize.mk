@@ -8,6 +8,8 @@ THREADED_TESTS := tests/faults/test_mailbox.py \
 test-sanitize: ## the integration tests under ASan and UBSan, and the threaded ones under TSan
 	@packaging/install-deps build test
 	@G_SLICE=always-malloc $(MAKE) --no-print-directory SANITIZE=address test-integration
+	@$(MAKE) --no-print-directory -j$(JOBS) SANITIZE=address simulator
+	G_SLICE=always-malloc build/address/simulate --crash-states 100000
 	@$(MAKE) --no-print-directory SANITIZE=thread test-threads
 
 test-threads:

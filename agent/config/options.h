@@ -86,7 +86,7 @@ static inline uint64_t options_queue_bytes(const struct options *options)
     return options->memory_bytes / 4;
 }
 
-static inline uint64_t options_known_bytes(const struct options *options)
+static inline uint64_t options_cache_bytes(const struct options *options)
 {
     return options->memory_bytes - options_held_bytes(options) - options_queue_bytes(options);
 }

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "agent/volume/channel.h"
+#include "agent/volume/pacer.h"
 
 struct volume_client {
     struct channel *channel;
@@ -141,7 +142,7 @@ static int send_patches(const struct volume_client *client, const uint8_t *messa
 static int pack_and_send(const struct volume_client *client, uint64_t owner,
                          const struct patch *patches, size_t count, uint8_t *message)
 {
-    size_t used = 0;
+    size_t used = 0, packed = 0;
     for (const struct patch *patch = patches; patch < patches + count; patch++) {
         for (uint32_t done = 0; done < patch->length;) {
             struct patch_header header = {client->start_offset + patch->device_offset + done, owner,
@@ -151,17 +152,19 @@ static int pack_and_send(const struct volume_client *client, uint64_t owner,
                 header.length =
                     round_down(header.offset + CHANNEL_MAX_PATCHES - sizeof header, 4 * KIB) -
                     header.offset;
-            if (used + sizeof header + header.length > CHANNEL_MAX_PATCHES) {
+            if (used + sizeof header + header.length > CHANNEL_MAX_PATCHES ||
+                packed >= pacer_message(volume_patch_rate(client))) {
                 int result = send_patches(client, message, used);
                 if (result < 0)
                     return result;
-                used = 0;
+                used = packed = 0;
             }
             memcpy(message + used, &header, sizeof header);
             memcpy(message + used + sizeof header, (const uint8_t *)patch->data + done,
                    header.length);
             used += sizeof header + header.length;
             done += header.length;
+            packed++;
         }
     }
     return send_patches(client, message, used);

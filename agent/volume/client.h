@@ -42,7 +42,8 @@ struct patch {
  * return, reads of the device see them and the next flush covers them. Waits at the memory limit.
  * With no mailbox they go as sectors, and the volume reads a partly covered sector first.
  * Ascending offsets pack best. It also waits while the queue has as many patches as the target can
- * store in half a second. `owner` is the caller's name for the file, and is not VOLUME_ANY_OWNER.
+ * store in a fraction of a second. `owner` is the caller's name for the file, and is not
+ * VOLUME_ANY_OWNER.
  */
 int volume_patch(struct volume_client *client, uint64_t owner, const struct patch *patches,
                  size_t count);

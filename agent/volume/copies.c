@@ -6,7 +6,7 @@
 #define STEP 16
 
 /* A copied stretch this long is sure to contain one of the source's anchors. */
-#define SEARCH_LENGTH (KNOWN_ANCHOR_SPACING + KNOWN_ANCHOR_SIZE)
+#define SEARCH_LENGTH (ANCHOR_SPACING + ANCHOR_SIZE)
 
 /* After a search in vain, how far on the next one starts. */
 #define LEAP 1024
@@ -41,9 +41,8 @@ static struct copy widen(const struct piece *piece, const uint8_t *base, uint32_
 static bool find_anchor(struct copy_sources sources, const struct piece *piece, uint32_t *at,
                         struct anchor *anchor)
 {
-    for (uint32_t last = MIN(*at + KNOWN_ANCHOR_SPACING, piece->length - KNOWN_ANCHOR_SIZE);
-         *at <= last; ++*at)
-        if (known_find_anchor(sources.known, piece->data + *at, anchor) &&
+    for (uint32_t last = MIN(*at + ANCHOR_SPACING, piece->length - ANCHOR_SIZE); *at <= last; ++*at)
+        if (block_cache_find_anchor(sources.cache, piece->data + *at, anchor) &&
             !queue_blocks_read(sources.queue, anchor->offset, 1))
             return true;
     return false;
@@ -63,7 +62,7 @@ bool copies_find(struct copy_sources sources, const struct piece *piece, uint8_t
         }
         struct anchor anchor;
         if (!find_anchor(sources, piece, &at, &anchor)) {
-            at += LEAP - KNOWN_ANCHOR_SPACING;
+            at += LEAP - ANCHOR_SPACING;
             continue;
         }
         struct copy copy = widen(piece, base, at, anchor);

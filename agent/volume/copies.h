@@ -4,12 +4,12 @@
  */
 #pragma once
 
-#include "agent/volume/known.h"
+#include "agent/volume/block_cache.h"
 #include "common/records.h"
 
-/* What can be copied from: known content, unless the queue has a write to it in flight. */
+/* What can be copied from: the block cache, unless the queue has a write to it in flight. */
 struct copy_sources {
-    struct known *known;
+    struct block_cache *cache;
     const struct queue *queue;
 };
 

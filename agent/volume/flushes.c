@@ -1,115 +1,145 @@
-/* When to flush, and what a flush that has succeeded sets free. One is in flight at a time. */
-#include "agent/volume/disk_state.h"
-#include "common/log.h"
+#include "agent/volume/flushes.h"
 
-#define MAX_UNFLUSHED_US US_PER_SECOND
+#include <assert.h>
+#include <inttypes.h>
+
+#include "common/log.h"
 
 /* Waiting writers go on in steps of this much, and reads get their turn in between. */
 #define MIN_FLUSH_UNDER_PRESSURE MIB
 
-void disk_flush(struct disk *disk, void *cookie, enum request_kind kind)
+void flushes_submit(struct flushes *flushes, struct request *request)
 {
-    int result = disk->queue.oldest ? requests_refusal(disk, kind) : 0;
-    if (result < 0 || !disk->queue.oldest)
-        disk->config.answer(cookie, kind, result, NULL, 0);
+    if (queue_is_empty(flushes->queue))
+        request_answer(request, 0, NULL);
     else
-        request_add(&disk->flushes, kind, cookie)->sequence = disk->queue.last_sequence;
+        requests_add(&flushes->waiting, request)->sequence = flushes->queue->last_sequence;
 }
 
-void flush_schedule(struct disk *disk, uint64_t from_us)
+void flushes_note_write(struct flushes *flushes, uint64_t now)
 {
-    const struct options *options = disk->config.options;
-    uint64_t limit_us = MIN(options->max_age_us, options->timeout_us) / 4;
-    disk->flush_due_us = from_us + MIN(MAX_UNFLUSHED_US, limit_us);
+    if (!queue_is_empty(flushes->queue))
+        return;
+    health_note(flushes->health, EVENT_QUEUE_FILLED, NULL, now);
+    flushes->due_us = now + flushes->interval_us;
+}
+
+void flushes_set_pressure(struct flushes *flushes, bool under_pressure)
+{
+    flushes->under_pressure = under_pressure;
+}
+
+void flushes_end(struct flushes *flushes)
+{
+    flushes->ending = true;
 }
 
 /* The least that a flush must cover to be worth its round trip; UINT64_MAX if none is wanted. */
-static uint64_t worthwhile_sequence(const struct disk *disk, uint64_t now)
+static uint64_t worthwhile_sequence(const struct flushes *flushes, uint64_t now)
 {
-    const struct queue *queue = &disk->queue;
-    if (!queue->oldest)
-        return UINT64_MAX;
-    uint64_t enough = disk->memory_limit / 4;
-    if (disk->writes.head)
+    const struct queue *queue = flushes->queue;
+    uint64_t sequence = discards_flush_needed(flushes->discards);
+    if (flushes->waiting.head)
+        sequence = MIN(sequence, requests_first(&flushes->waiting)->sequence);
+    if (queue_is_empty(queue))
+        return sequence;
+
+    uint64_t enough = flushes->memory_limit / 4;
+    if (flushes->under_pressure)
         enough = MIN(enough, MIN_FLUSH_UNDER_PRESSURE);
-    if (queue->stored_memory >= enough || now >= disk->flush_due_us)
-        return queue->oldest->sequence;
-
-    if (disk->flushes.head)
-        return ((const struct request *)disk->flushes.head->data)->sequence;
-    const struct request *chore = disk->chores.head ? disk->chores.head->data : NULL;
-    if (chore && chore->sequence > queue->durable_sequence)
-        return chore->sequence;
-    return disk->ending ? queue->last_sequence : UINT64_MAX;
+    if (queue->stored_memory >= enough || now >= flushes->due_us)
+        return MIN(sequence, queue->oldest->sequence);
+    return flushes->ending ? MIN(sequence, queue->last_sequence) : sequence;
 }
 
-bool flush_is_wanted(const struct disk *disk, uint64_t now)
+bool flush_is_wanted(const struct flushes *flushes, uint64_t now, uint64_t *deadline_us)
 {
-    return worthwhile_sequence(disk, now) != UINT64_MAX;
+    if (!queue_is_empty(flushes->queue) && now < flushes->due_us)
+        *deadline_us = MIN(*deadline_us, flushes->due_us);
+    return worthwhile_sequence(flushes, now) != UINT64_MAX;
 }
 
-/* Returns true if the caller is now to send a flush. */
-bool flush_begin(struct disk *disk, uint64_t now)
+bool flush_begin(struct flushes *flushes, uint64_t now)
 {
-    if (disk->flush_sequence || !flush_is_wanted(disk, now))
+    uint64_t wanted = worthwhile_sequence(flushes, now);
+    if (flushes->in_flight || wanted == UINT64_MAX)
         return false;
-    uint64_t sequence = queue_flushable(&disk->queue);
-    if (sequence < worthwhile_sequence(disk, now))
+    uint64_t sequence = queue_flushable(flushes->queue);
+    if (sequence < wanted)
         return false;
-    disk->flush_sequence = sequence;
+    flushes->in_flight = true;
+    flushes->covered_sequence = sequence;
+    discards_note_flush_sent(flushes->discards);
     return true;
 }
 
-static void answer_flushes(struct disk *disk, uint64_t durable_sequence)
+static void answer_waiters(struct flushes *flushes, uint64_t durable_sequence, uint64_t now)
 {
-    disk->config.channel->durable_sequence = durable_sequence;
-    while (disk->flushes.head) {
-        struct request *request = disk->flushes.head->data;
+    *flushes->durable_sequence = durable_sequence;
+    for (struct request *request; (request = requests_first(&flushes->waiting));) {
         if (request->sequence > durable_sequence)
             break;
-        latency_record(&disk->stats->flush_latency, disk->progress_us - request->arrived_us);
-        request_finish(disk, &disk->flushes, request, 0);
+        latency_record(&flushes->stats->flush_latency, now - request->arrived_us);
+        requests_finish(&flushes->waiting, request, 0);
     }
 }
 
-void flush_end(struct disk *disk, bool succeeded)
+/* The first and the last piece become samples: a copy of the LUN that is older lacks the last. */
+static void free_durable_pieces(struct flushes *flushes, uint64_t sequence)
 {
-    uint64_t sequence = disk->flush_sequence;
-    disk->flush_sequence = 0;
+    bool is_first = true;
+    for (struct piece *piece; (piece = queue_pop_durable(flushes->queue, sequence));) {
+        samples_see_durable(flushes->samples, piece, is_first || piece->sequence == sequence);
+        is_first = false;
+        g_free(piece);
+    }
+}
+
+void flush_end(struct flushes *flushes, bool succeeded, uint64_t now)
+{
+    assert(flushes->in_flight);
+    flushes->in_flight = false;
     /* After a failed write, a reset or a change of LUNs, what a flush says is in doubt. */
-    if (!succeeded || disk->write_failed || disk->recheck_due || !link_is_up(&disk->link))
+    bool counts = succeeded && health_trusts_flush(flushes->health);
+    discards_note_flush_ended(flushes->discards, counts);
+    if (!counts)
         return;
 
-    stats_add(&disk->stats->flushes, 1);
-    if (recovery_is_failing(disk) || disk->timed_out) {
-        log_info("the target stores writes again");
-        feature_set(&disk->stats->features.target, FEATURE_ON, "connected");
+    log_debug("volume: pieces up to %" PRIu64 " are durable", flushes->covered_sequence);
+    stats_add(&flushes->stats->flushes, 1);
+    health_note(flushes->health, EVENT_FLUSHED, NULL, now);
+    flushes->due_us = now + flushes->interval_us;
+    answer_waiters(flushes, flushes->covered_sequence, now);
+    free_durable_pieces(flushes, flushes->covered_sequence);
+}
+
+static void end_job(struct job *job, uint64_t now)
+{
+    struct flushes *flushes = job->owner;
+    if (!job_is_done(job))
+        dispatch_note_write_failure(flushes->dispatch, job, now);
+    flush_end(flushes, job_is_done(job), now);
+}
+
+void flush_send_to_data_lun(struct flushes *flushes, uint64_t now, uint64_t *deadline_us)
+{
+    if (!flush_is_wanted(flushes, now, deadline_us) || !flush_begin(flushes, now))
+        return;
+    if (dispatch_lun(flushes->dispatch)->writes_are_durable) {
+        flush_end(flushes, true, now);
+        *deadline_us = now; /* for whoever has waited for it */
+        return;
     }
-    disk->failures = 0;
-    disk->timed_out = disk->writers_failed = false;
-    disk->proof_tries = 0;
-    disk->progress_us = now_us();
-    flush_schedule(disk, disk->progress_us);
-
-    answer_flushes(disk, sequence);
-    uint64_t first = disk->queue.oldest->sequence;
-    for (struct piece *piece; (piece = queue_pop_durable(&disk->queue, sequence)); g_free(piece))
-        witnesses_see_durable(&disk->witnesses, piece,
-                              piece->sequence == first || piece->sequence == sequence);
-    writes_wake(disk);
+    flushes->job = job_new((struct command){.kind = COMMAND_FLUSH}, ROLE_WRITE, end_job, flushes);
+    dispatch_start(flushes->dispatch, &flushes->job, now);
 }
 
-static void end_command(struct disk *disk, struct command *command)
+uint64_t flushes_oldest_us(const struct flushes *flushes)
 {
-    if (command->order.outcome != OUTCOME_GOOD)
-        recovery_note_failure(disk, &command->order);
-    flush_end(disk, command->order.outcome == OUTCOME_GOOD);
+    return requests_oldest_us(&flushes->waiting);
 }
 
-void flush_send_to_data_lun(struct disk *disk, uint64_t now)
+void flushes_fail(struct flushes *flushes)
 {
-    if (!flush_begin(disk, now))
-        return;
-    disk->flush_command = (struct command){.order = order_flush(&disk->lun), .end = end_command};
-    command_start(disk, &disk->flush_command);
+    requests_fail(&flushes->waiting, UINT64_MAX);
 }

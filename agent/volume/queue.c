@@ -1,5 +1,6 @@
 #include "agent/volume/queue.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "common/util.h"
@@ -63,6 +64,19 @@ void queue_clear(struct queue *queue)
     }
 }
 
+uint64_t queue_seal(struct queue *queue)
+{
+    return queue->sealed_sequence = queue->last_sequence;
+}
+
+uint64_t queue_bytes(const struct queue *queue)
+{
+    uint64_t bytes = 0;
+    for (const struct piece *piece = queue->oldest; piece; piece = piece->next)
+        bytes += piece->length;
+    return bytes;
+}
+
 const struct hint *piece_hint(const struct piece *piece)
 {
     return piece->hinted ? (const struct hint *)(piece->data + VOLUME_BLOCK) : NULL;
@@ -88,10 +102,18 @@ static void overwrite(struct piece *piece, const struct block_write *write)
             ((struct hint *)(piece->data + VOLUME_BLOCK))->words[word] |= write->hint->words[word];
 }
 
+/* A patch may be given up, and then only its own file is told. */
+static bool shares_fate(const struct piece *piece, const struct block_write *write)
+{
+    return !piece->is_patch || (write->is_patch && write->owner == piece->owner);
+}
+
 void queue_add(struct queue *queue, const struct block_write *write)
 {
+    assert(write->length > 0 && write->offset % VOLUME_BLOCK + write->length <= VOLUME_BLOCK);
     struct piece *older = queue_find(queue, write->offset);
-    if (older && older->state == PIECE_PENDING &&
+    if (older && older->state == PIECE_PENDING && older->sequence > queue->sealed_sequence &&
+        shares_fate(older, write) &&
         contains(older, write->offset, write->offset + write->length)) {
         overwrite(older, write);
         return;
@@ -100,7 +122,9 @@ void queue_add(struct queue *queue, const struct block_write *write)
     struct piece header = {
         .offset = write->offset,
         .sequence = ++queue->last_sequence,
+        .owner = write->owner,
         .older = older,
+        .is_patch = write->is_patch,
         .length = write->length,
         .bulk = write->bulk,
         .streaming = write->streaming,
@@ -120,6 +144,7 @@ void queue_add(struct queue *queue, const struct block_write *write)
     if (!queue->first_unstored)
         queue->first_unstored = piece;
     queue->memory += piece_memory(piece);
+    queue->unstored_patches += piece->is_patch;
     join_lane(queue, piece);
 }
 
@@ -195,12 +220,14 @@ enum turn queue_turn(const struct queue *queue, const struct piece *piece)
 struct piece *queue_take(struct queue *queue, struct piece **place)
 {
     struct piece *piece = *place;
+    assert(piece->state == PIECE_PENDING);
     struct piece_list *lane = &queue->lanes[piece->lane];
     *place = piece->next_in_lane;
     if (!*place)
         lane->tail = place;
     lane->bytes -= piece->length;
     piece->state = PIECE_SENT;
+    queue->sent_patches += piece->is_patch;
     piece->ever_sent = true;
     piece->wanted = false;
     return piece;
@@ -208,7 +235,11 @@ struct piece *queue_take(struct queue *queue, struct piece **place)
 
 void queue_mark_stored(struct queue *queue, struct piece *piece)
 {
+    assert(piece->state == PIECE_SENT);
     piece->state = PIECE_STORED;
+    queue->unstored_patches -= piece->is_patch;
+    queue->sent_patches -= piece->is_patch;
+    queue->stored_patches += piece->is_patch;
     queue->stored_memory += piece_memory(piece);
     if (!piece->older || piece->older->settled)
         for (; piece && piece->state == PIECE_STORED; piece = piece->newer)
@@ -226,35 +257,47 @@ uint64_t queue_flushable(const struct queue *queue)
     return queue->last_sequence;
 }
 
+static void unlink_from_block(struct queue *queue, struct piece *piece)
+{
+    if (piece->older)
+        piece->older->newer = piece->newer;
+    if (piece->newer)
+        piece->newer->older = piece->older;
+    else if (piece->older)
+        g_hash_table_add(queue->newest_in_block, piece->older);
+    else
+        g_hash_table_remove(queue->newest_in_block, piece);
+}
+
 struct piece *queue_pop_durable(struct queue *queue, uint64_t sequence)
 {
     struct piece *piece = queue->oldest;
-    if (!piece || piece->sequence > sequence)
+    if (!piece || piece->sequence > sequence) {
+        queue->durable_sequence = sequence;
         return NULL;
-    g_assert(piece->state == PIECE_STORED);
+    }
+    assert(piece->state == PIECE_STORED);
 
     queue->oldest = piece->next;
     if (!queue->oldest)
         queue->newest = NULL;
-    if (piece->newer)
-        piece->newer->older = NULL;
-    else
-        g_hash_table_remove(queue->newest_in_block, piece);
+    unlink_from_block(queue, piece);
     queue->memory -= piece_memory(piece);
     queue->stored_memory -= piece_memory(piece);
-    queue->durable_sequence = piece->sequence;
     return piece;
 }
 
 void queue_resend(struct queue *queue)
 {
     empty_lanes(queue);
+    queue->unstored_patches = queue->sent_patches = 0;
     for (struct piece *piece = queue->first_unstored; piece; piece = piece->next) {
         if (piece->state == PIECE_STORED)
             continue;
-        piece->untrimmed |= piece->state == PIECE_SENT;
+        piece->send_whole |= piece->state == PIECE_SENT;
         piece->state = PIECE_PENDING;
         piece->wanted = false;
+        queue->unstored_patches += piece->is_patch;
         join_lane(queue, piece);
     }
 }
@@ -271,10 +314,29 @@ void queue_replay(struct queue *queue)
 {
     for (struct piece *piece = queue->oldest; piece; piece = piece->next) {
         piece->state = PIECE_PENDING;
-        piece->untrimmed = true;
+        piece->send_whole = true;
         piece->settled = false;
     }
     queue->first_unstored = queue->oldest;
     queue->stored_memory = 0;
+    queue_resend(queue);
+}
+
+void queue_remove_lost(struct queue *queue)
+{
+    queue->newest = NULL;
+    for (struct piece **place = &queue->oldest, *piece; (piece = *place);) {
+        assert(piece->state == PIECE_PENDING);
+        if (!piece->is_lost) {
+            queue->newest = piece;
+            place = &piece->next;
+            continue;
+        }
+        *place = piece->next;
+        unlink_from_block(queue, piece);
+        queue->memory -= piece_memory(piece);
+        g_free(piece);
+    }
+    queue->first_unstored = queue->oldest;
     queue_resend(queue);
 }

@@ -1,5 +1,5 @@
 /*
- * Every write that no flush has covered, untrimmed and in order of arrival. Writes are cut into
+ * Every write that no flush has covered, whole and in order of arrival. Writes are cut into
  * pieces at 4 KiB blocks. Pieces that overlap reach the target in order; the others in any.
  */
 #pragma once
@@ -28,18 +28,21 @@ enum lane {
 struct piece {
     uint64_t offset;
     uint64_t sequence;
+    uint64_t owner;              /* of a patch */
     struct piece *next;          /* in the queue */
     struct piece *next_in_lane;  /* while pending */
     struct piece *older, *newer; /* in the same block */
     uint16_t length;
     uint8_t state, lane;
-    bool bulk : 1;      /* nothing to trim: it takes the sector lane even with a mailbox */
-    bool streaming : 1; /* not worth remembering */
-    bool hinted : 1;    /* a struct hint follows the data */
-    bool untrimmed : 1; /* it has failed once */
+    bool bulk : 1;       /* no delta would pay: it takes the sector lane even with a mailbox */
+    bool streaming : 1;  /* not worth remembering */
+    bool hinted : 1;     /* a struct hint follows the data */
+    bool send_whole : 1; /* it has failed once */
     bool ever_sent : 1;
-    bool wanted : 1;  /* it waits for a read, so new reads wait for it */
-    bool settled : 1; /* it and all older pieces of its block are stored */
+    bool is_patch : 1; /* of part of a block, so that the target must read the rest */
+    bool is_lost : 1;  /* for queue_remove_lost() */
+    bool wanted : 1;   /* it waits for a read, so new reads wait for it */
+    bool settled : 1;  /* it and all older pieces of its block are stored */
     _Alignas(8) uint8_t data[];
 };
 
@@ -56,7 +59,10 @@ struct queue {
     uint32_t sector_size;
     bool has_mailbox;
     uint64_t last_sequence, durable_sequence;
+    uint64_t sealed_sequence;
     uint64_t memory, stored_memory;
+    uint64_t unstored_patches, sent_patches; /* now */
+    uint64_t stored_patches;                 /* ever */
 };
 
 /* The part of a write that lies in one block. */
@@ -65,13 +71,24 @@ struct block_write {
     uint32_t length;
     const uint8_t *data;
     const struct hint *hint; /* of a whole block, or NULL */
-    bool bulk, streaming;
+    bool bulk, streaming, is_patch;
+    uint64_t owner;
 };
 
 void queue_init(struct queue *queue, uint32_t sector_size);
 void queue_clear(struct queue *queue);
 
 void queue_add(struct queue *queue, const struct block_write *write);
+
+/* Keeps later writes from being merged into the present pieces. Returns the last of those. */
+uint64_t queue_seal(struct queue *queue);
+
+static inline bool queue_is_empty(const struct queue *queue)
+{
+    return !queue->oldest;
+}
+
+uint64_t queue_bytes(const struct queue *queue);
 
 const struct hint *piece_hint(const struct piece *piece);
 
@@ -107,7 +124,8 @@ uint64_t queue_flushable(const struct queue *queue);
 /* Removes the oldest piece if a flush up to `sequence` covers it. The caller frees it. */
 struct piece *queue_pop_durable(struct queue *queue, uint64_t sequence);
 
-/* These three are for when nothing is in flight. */
+/* These are for when nothing is in flight. */
 void queue_set_mailbox(struct queue *queue, bool has_mailbox);
-void queue_resend(struct queue *queue); /* what was sent and not stored, untrimmed */
-void queue_replay(struct queue *queue); /* everything, untrimmed */
+void queue_resend(struct queue *queue);      /* what was sent and not stored, whole */
+void queue_replay(struct queue *queue);      /* everything, whole */
+void queue_remove_lost(struct queue *queue); /* only right after a replay */

@@ -1,117 +1,119 @@
-/* Reads: from the queue, or from the target with the queue on top. */
-#include <errno.h>
+#include "agent/volume/reads.h"
 
-#include "agent/volume/disk_state.h"
+#include <errno.h>
+#include <inttypes.h>
+
 #include "common/log.h"
 
 #define MAX_READS_IN_FLIGHT 48
+#define RECENT_US US_PER_SECOND
 
-/* The whole sectors under a request, fetched in as many commands as the target needs. */
-struct read_command {
-    struct command command;
+/* The whole sectors under a request. */
+struct read_job {
+    struct job job;
     struct request *request;
-    uint64_t offset, length, done;
+    uint64_t cache_generation;
     uint8_t data[];
 };
 
-void disk_read(struct disk *disk, void *cookie, uint64_t offset, size_t length)
+void reads_submit(struct reads *reads, struct request *request)
 {
-    int refusal = requests_refusal(disk, REQUEST_READ);
-    length = offset < disk->lun.size ? MIN(length, disk->lun.size - offset) : 0;
-    if (refusal < 0 || queue_covers(&disk->queue, offset, length)) {
-        g_autofree uint8_t *content = g_malloc(length);
-        queue_show(&disk->queue, offset, content, length);
-        disk->config.answer(cookie, REQUEST_READ, refusal, content, length);
+    uint64_t size = dispatch_lun(reads->dispatch)->size;
+    request->length = request->offset < size ? MIN(request->length, size - request->offset) : 0;
+    if (!queue_covers(reads->queue, request->offset, request->length)) {
+        requests_add(&reads->waiting, request);
         return;
     }
-    struct request *request = request_add(&disk->reads, REQUEST_READ, cookie);
-    request->offset = offset;
-    request->length = length;
-}
-
-static void start_part(struct disk *disk, struct read_command *read)
-{
-    read->command.order = order_read(&disk->lun, read->offset + read->done, read->data + read->done,
-                                     MIN(read->length - read->done, disk->lun.max_transfer));
-    command_start(disk, &read->command);
+    g_autofree uint8_t *content = g_malloc(request->length);
+    queue_show(reads->queue, request->offset, content, request->length);
+    request_answer(request, 0, content);
 }
 
 /* No write to these blocks was in flight, so this is just what the target holds. */
-static void remember(struct disk *disk, const struct read_command *read)
+static void remember(struct reads *reads, const struct read_job *read)
 {
-    uint64_t streak = streak_extend(&disk->read_streak, read->offset, read->length);
-    if (streak / VOLUME_BLOCK > disk->known.capacity / 2)
+    uint64_t offset = read->job.command.offset, length = read->job.command.length;
+    uint64_t streak = streak_extend(&reads->streak, offset, length);
+    /* A discard or a replay since the read was sent may have overtaken it. */
+    if (streak / VOLUME_BLOCK > reads->cache->capacity / 2 ||
+        read->cache_generation != reads->cache->generation)
         return;
-    for (uint64_t at = round_up(read->offset, VOLUME_BLOCK);
-         at + VOLUME_BLOCK <= read->offset + read->length; at += VOLUME_BLOCK)
-        known_note(&disk->known, at, read->data + (at - read->offset), VOLUME_BLOCK, true);
+    for (uint64_t at = round_up(offset, VOLUME_BLOCK); at + VOLUME_BLOCK <= offset + length;
+         at += VOLUME_BLOCK)
+        block_cache_note(reads->cache, at, read->data + (at - offset), VOLUME_BLOCK, true);
 }
 
-static void deliver(struct disk *disk, struct read_command *read)
+static void deliver(struct reads *reads, struct read_job *read)
 {
+    const struct command *command = &read->job.command;
     /* Where the queue has nothing to add, the reader need not wait for the copy. */
-    bool untouched = !disk->queue.oldest;
+    bool untouched = queue_is_empty(reads->queue);
     if (!untouched) {
-        remember(disk, read);
-        queue_show(&disk->queue, read->offset, read->data, read->length);
+        remember(reads, read);
+        queue_show(reads->queue, command->offset, read->data, command->length);
     }
-    request_answer(disk, read->request, 0, read->data + (read->request->offset - read->offset));
+    request_answer(read->request, 0, read->data + (read->request->offset - command->offset));
     if (untouched)
-        remember(disk, read);
+        remember(reads, read);
 }
 
-static void end_part(struct disk *disk, struct command *command)
+static void end_read(struct job *job, uint64_t now)
 {
-    struct read_command *read = (struct read_command *)command;
-    const struct order *order = &command->order;
-    if (order->outcome == OUTCOME_GOOD && (read->done += order->length) < read->length) {
-        start_part(disk, read);
-        return;
+    struct reads *reads = job->owner;
+    struct read_job *read = (struct read_job *)job;
+    const struct command *command = &job->command;
+    if (job_is_done(job)) {
+        latency_record(&reads->stats->read_latency, now - read->request->arrived_us);
+        deliver(reads, read);
+    } else if (command->result != RESULT_LOST) {
+        stats_add(&reads->stats->target_errors, 1);
+        log_error("cannot read byte %" PRIu64 " of the LUN: %s", command->offset + command->done,
+                  command->problem.text);
     }
-
-    if (order->outcome == OUTCOME_GOOD) {
-        deliver(disk, read);
-    } else if (order->outcome != OUTCOME_LOST) {
-        stats_add(&disk->stats->target_errors, 1);
-        log_error("cannot read byte %llu of the LUN: %s",
-                  (unsigned long long)(read->offset + read->done), order_problem(order));
-    }
-    if (order->outcome == OUTCOME_LOST && read->request->cookie)
+    if (command->result == RESULT_LOST && read->request->reply)
         read->request->started = false;
     else
-        request_finish(disk, &disk->reads, read->request, -EIO);
-    disk->reads_in_flight--;
+        requests_finish(&reads->waiting, read->request, -EIO);
+    reads->in_flight--;
     g_free(read);
 }
 
-void reads_send(struct disk *disk, uint64_t now)
+static void start_read(struct reads *reads, struct request *request, uint64_t now)
 {
-    for (GList *link = disk->reads.head; link && disk->reads_in_flight < MAX_READS_IN_FLIGHT;
+    uint32_t unit = dispatch_lun(reads->dispatch)->write_unit;
+    uint64_t offset = round_down(request->offset, unit);
+    uint64_t length = round_up(request->offset + request->length, unit) - offset;
+    struct read_job *read = g_malloc(sizeof *read + length);
+    *read = (struct read_job){
+        .job = job_new(
+            (struct command){
+                .kind = COMMAND_READ, .offset = offset, .length = length, .data = read->data},
+            ROLE_READ, end_read, reads),
+        .request = request,
+        .cache_generation = reads->cache->generation,
+    };
+    request->started = true;
+    reads->in_flight++;
+    reads->last_sent_us = now;
+    stats_add(&reads->stats->fetched_bytes, length);
+    dispatch_start(reads->dispatch, &read->job, now);
+}
+
+void reads_send(struct reads *reads, uint64_t now)
+{
+    for (GList *link = reads->waiting.head; link && reads->in_flight < MAX_READS_IN_FLIGHT;
          link = link->next) {
         struct request *request = link->data;
-        if (request->started || queue_blocks_read(&disk->queue, request->offset, request->length))
-            continue;
-        uint64_t offset = round_down(request->offset, disk->lun.sector_size);
-        uint64_t length =
-            round_up(request->offset + request->length, disk->lun.sector_size) - offset;
-        struct read_command *read = g_malloc(sizeof *read + length);
-        *read = (struct read_command){{.end = end_part}, request, offset, length, 0};
-        request->started = true;
-        disk->reads_in_flight++;
-        disk->last_read_us = now;
-        start_part(disk, read);
+        if (!request->started && !queue_blocks_read(reads->queue, request->offset, request->length))
+            start_read(reads, request, now);
     }
 }
 
-/*
- * Reads and writes of a block take turns. A piece lets waiting reads go first, but only until it
- * has waited for one in flight; from then on it is `wanted`, and new reads wait for it.
- */
-bool reads_let_pass(struct disk *disk, struct piece *piece)
+bool reads_let_pass(const struct reads *reads, struct piece *piece)
 {
     uint64_t block = round_down(piece->offset, VOLUME_BLOCK);
     bool read_waits = false;
-    for (GList *link = disk->reads.head; link; link = link->next) {
+    for (const GList *link = reads->waiting.head; link; link = link->next) {
         const struct request *read = link->data;
         if (read->offset >= block + VOLUME_BLOCK || block >= read->offset + read->length)
             continue;
@@ -122,4 +124,14 @@ bool reads_let_pass(struct disk *disk, struct piece *piece)
         read_waits = true;
     }
     return !read_waits || piece->wanted;
+}
+
+bool reads_are_recent(const struct reads *reads, uint64_t now)
+{
+    return now - reads->last_sent_us < RECENT_US;
+}
+
+uint64_t reads_fail(struct reads *reads, uint64_t limit_us)
+{
+    return requests_fail(&reads->waiting, limit_us);
 }

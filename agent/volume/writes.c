@@ -1,8 +1,12 @@
-/* Taking writes and patches into the queue. They are answered at once while there is room. */
+#include "agent/volume/writes.h"
+
 #include <errno.h>
+#include <inttypes.h>
 #include <string.h>
 
-#include "agent/volume/disk_state.h"
+#include "agent/volume/channel.h"
+#include "agent/volume/delta.h"
+#include "common/log.h"
 
 /* Shorter writes share a batch with the flush behind them, which saves it a round trip. */
 #define BULK_MIN_LENGTH (64 * KIB)
@@ -15,110 +19,154 @@
 /* Writes that wait for room are held all the same: all that the loop device has in flight. */
 #define MAX_WAITING_MEMORY (36 * MIB)
 
-static bool is_in_bounds(const struct disk *disk, uint64_t offset, uint64_t length)
+static uint64_t memory_limit(const struct writes *writes)
 {
-    return offset <= disk->lun.size && length <= disk->lun.size - offset;
+    return options_queue_bytes(writes->options);
 }
 
-static bool looks_like_bulk(const struct disk *disk, const uint8_t *data, size_t length,
+static bool is_in_bounds(uint64_t offset, uint64_t length, uint64_t size)
+{
+    return offset <= size && length <= size - offset;
+}
+
+static bool looks_like_bulk(const struct writes *writes, const uint8_t *data, size_t length,
                             bool streaming)
 {
-    return length >= BULK_MIN_LENGTH &&
-           (!disk->config.options->compress ||
-            trim_sample_compression(data, length) >
-                (streaming ? WORTH_COMPRESSING_A_STREAM : WORTH_COMPRESSING));
+    if (length < BULK_MIN_LENGTH)
+        return false;
+    return !writes->queue->has_mailbox || !writes->options->compress ||
+           delta_estimate_compression(data, length) >
+               (streaming ? WORTH_COMPRESSING_A_STREAM : WORTH_COMPRESSING);
 }
 
-static void enqueue(struct disk *disk, uint64_t offset, const uint8_t *data, size_t length,
-                    struct hints *hints)
+/* `patch` is NULL for a write of the loop device. */
+static void enqueue(struct writes *writes, uint64_t offset, const uint8_t *data, size_t length,
+                    const struct patch_header *patch)
 {
-    if (!disk->queue.oldest) {
-        disk->progress_us = now_us();
-        flush_schedule(disk, disk->progress_us);
-    }
-    bool streaming = streak_extend(&disk->write_streak, offset, length) > STREAM_MIN_LENGTH;
-    bool bulk = disk->queue.has_mailbox ? looks_like_bulk(disk, data, length, streaming)
-                                        : length >= BULK_MIN_LENGTH;
+    bool streaming = streak_extend(&writes->streak, offset, length) > STREAM_MIN_LENGTH;
+    bool bulk = looks_like_bulk(writes, data, length, streaming);
 
     for (size_t done = 0; done < length;) {
         struct block_write write = {.offset = offset + done, .data = data + done};
         write.length = MIN(length - done, VOLUME_BLOCK - write.offset % VOLUME_BLOCK);
         bool whole = write.length == VOLUME_BLOCK;
+        write.is_patch = patch && !whole;
+        write.owner = write.is_patch ? patch->owner : 0;
 
         struct hint hint;
-        if (hints && whole && hints_take(hints, write.offset - disk->hints_start_offset, &hint))
+        if (!patch && whole && writes->hints.take(writes->hints.context, write.offset, &hint))
             write.hint = &hint;
-        write.bulk = bulk && !write.hint &&
-                     !(whole && disk->config.options->diff &&
-                       trim_looks_promising(write.data, known_find(&disk->known, write.offset)));
+        write.bulk =
+            bulk && !write.hint &&
+            !(whole && writes->options->diff &&
+              delta_looks_promising(write.data, block_cache_find(writes->cache, write.offset)));
         write.streaming = streaming && write.bulk;
 
-        witnesses_see_write(&disk->witnesses, &write);
-        queue_add(&disk->queue, &write);
+        samples_see_write(writes->samples, &write);
+        queue_add(writes->queue, &write);
         done += write.length;
     }
-    stats_add(&disk->stats->written_bytes, length);
-    disk->config.channel->queued_sequence = disk->queue.last_sequence;
+    stats_add(&writes->stats->written_bytes, length);
+    *writes->queued_sequence = writes->queue->last_sequence;
+    log_debug("volume: %s of %zu bytes at %" PRIu64 " is queued, up to piece %" PRIu64,
+              patch ? "patch" : "write", length, offset, writes->queue->last_sequence);
 }
 
-static void answer_when_there_is_room(struct disk *disk, void *cookie, size_t length,
-                                      uint64_t memory_before)
+static int enqueue_patches(struct writes *writes, const uint8_t *patches, size_t length,
+                           uint64_t lun_size)
 {
-    if (!disk->writes.head && memory_before <= disk->memory_limit) {
-        disk->config.answer(cookie, REQUEST_WRITE, 0, NULL, length);
-        return;
-    }
-    struct request *request = request_add(&disk->writes, REQUEST_WRITE, cookie);
-    request->length = length;
-    request->memory = disk->queue.memory - memory_before;
-    disk->waiting_write_memory += request->memory;
-    stats_add(&disk->stats->memory_waits, 1);
-}
-
-void writes_wake(struct disk *disk)
-{
-    while (disk->writes.head &&
-           disk->queue.memory <= disk->memory_limit + disk->waiting_write_memory)
-        request_finish(disk, &disk->writes, disk->writes.head->data, 0);
-}
-
-bool disk_takes_requests(const struct disk *disk)
-{
-    return disk->waiting_write_memory < MAX_WAITING_MEMORY;
-}
-
-void disk_write(struct disk *disk, void *cookie, uint64_t offset, const uint8_t *data,
-                size_t length)
-{
-    int refusal =
-        is_in_bounds(disk, offset, length) ? requests_refusal(disk, REQUEST_WRITE) : -ENOSPC;
-    if (refusal < 0) {
-        disk->config.answer(cookie, REQUEST_WRITE, refusal, NULL, 0);
-        return;
-    }
-    uint64_t memory_before = disk->queue.memory;
-    enqueue(disk, offset, data, length, disk->hints);
-    answer_when_there_is_room(disk, cookie, length, memory_before);
-}
-
-void disk_patch(struct disk *disk, void *cookie, const uint8_t *patches, size_t length)
-{
-    int result = requests_refusal(disk, REQUEST_WRITE);
-    uint64_t memory_before = disk->queue.memory;
-    for (size_t at = 0; at < length && result == 0;) {
-        struct patch_header header = {.length = UINT32_MAX};
-        if (length - at >= sizeof header) {
-            memcpy(&header, patches + at, sizeof header);
-            at += sizeof header;
-        }
-        if (header.length > length - at || !is_in_bounds(disk, header.offset, header.length))
-            result = -EINVAL;
-        else
-            enqueue(disk, header.offset, patches + at, header.length, NULL);
+    for (size_t at = 0; at < length;) {
+        struct patch_header header;
+        if (length - at < sizeof header)
+            return -EINVAL;
+        memcpy(&header, patches + at, sizeof header);
+        at += sizeof header;
+        if (header.length > length - at || !is_in_bounds(header.offset, header.length, lun_size))
+            return -EINVAL;
+        enqueue(writes, header.offset, patches + at, header.length, &header);
         at += header.length;
     }
-    if (result < 0)
-        disk->config.answer(cookie, REQUEST_WRITE, result, NULL, 0);
+    return 0;
+}
+
+static bool has_too_many_patches(const struct writes *writes)
+{
+    return writes->queue->unstored_patches > writes->patch_backlog;
+}
+
+void writes_submit(struct writes *writes, struct request *request, uint64_t lun_size)
+{
+    uint64_t memory_before = writes->queue->memory;
+    bool is_patch = request->kind == REQUEST_PATCH;
+    int result = 0;
+    if (is_patch)
+        result = enqueue_patches(writes, request->data, request->length, lun_size);
+    else if (is_in_bounds(request->offset, request->length, lun_size))
+        enqueue(writes, request->offset, request->data, request->length, NULL);
     else
-        answer_when_there_is_room(disk, cookie, length, memory_before);
+        result = -ENOSPC;
+
+    bool has_room = !writes->waiting.head && memory_before <= memory_limit(writes);
+    if (result < 0 || (has_room && !(is_patch && has_too_many_patches(writes)))) {
+        request_answer(request, result, NULL);
+    } else if (has_room) {
+        requests_add(&writes->waiting_patches, request);
+    } else {
+        request->memory = writes->queue->memory - memory_before;
+        requests_add(&writes->waiting, request);
+        writes->waiting_memory += request->memory;
+        stats_add(&writes->stats->memory_waits, 1);
+    }
+}
+
+void writes_wake(struct writes *writes, uint64_t patch_backlog)
+{
+    writes->patch_backlog = patch_backlog;
+    while (writes->waiting.head &&
+           writes->queue->memory <= memory_limit(writes) + writes->waiting_memory) {
+        struct request *request = requests_first(&writes->waiting);
+        writes->waiting_memory -= request->memory;
+        if (request->kind == REQUEST_PATCH)
+            g_queue_push_tail_link(&writes->waiting_patches,
+                                   g_queue_pop_head_link(&writes->waiting));
+        else
+            requests_finish(&writes->waiting, request, 0);
+    }
+    while (writes->waiting_patches.head && !has_too_many_patches(writes))
+        requests_finish(&writes->waiting_patches, requests_first(&writes->waiting_patches), 0);
+}
+
+bool writes_wait_for_memory(const struct writes *writes)
+{
+    return writes->waiting.head;
+}
+
+bool writes_wait_for_pacer(const struct writes *writes)
+{
+    return writes->waiting_patches.head;
+}
+
+bool writes_have_room_to_wait(const struct writes *writes)
+{
+    return writes->waiting_memory < MAX_WAITING_MEMORY;
+}
+
+bool writes_would_pile_up(const struct writes *writes, bool target_is_failing)
+{
+    bool has_failed = writes->failed_at_sequence == writes->queue->durable_sequence + 1;
+    return (target_is_failing || has_failed) && writes->queue->memory > memory_limit(writes);
+}
+
+uint64_t writes_oldest_us(const struct writes *writes)
+{
+    return MIN(requests_oldest_us(&writes->waiting), requests_oldest_us(&writes->waiting_patches));
+}
+
+void writes_fail(struct writes *writes)
+{
+    if (writes->waiting.head)
+        writes->failed_at_sequence = writes->queue->durable_sequence + 1;
+    requests_fail(&writes->waiting, UINT64_MAX);
+    requests_fail(&writes->waiting_patches, UINT64_MAX);
+    writes->waiting_memory = 0;
 }

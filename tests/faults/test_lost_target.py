@@ -71,7 +71,7 @@ def test_a_silent_connection_is_noticed_and_replaced(rig, volume):
     with rig.mount(volume) as mount:
         with volume.network.stalled():
             writer = background(write_synced, mount, "file", marked(b"file"))
-            wait_for(lambda: mount.status()["state"] == "degraded", "the silence to be noticed")
+            wait_for(lambda: "reconnecting" in mount.status()["reason"], "the silence to be noticed")
             assert not writer.done()
         writer.result(PATIENCE)
         assert mount.stats()["reconnects"] > 0

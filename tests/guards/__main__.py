@@ -51,8 +51,8 @@ def run_logged(command: list[str], log: Path, **env: str) -> int:
 
 def build(replaced: dict[str, str], log: Path, *targets: str) -> None:
     copy_sources(replaced)
-    # Without its guard, code may have unused names.
-    make = ["make", "-C", str(TREE), f"-j{os.cpu_count()}", "BUILD=build", "CFLAGS=-O2 -w"]
+    # Without its guard, code may have unused names. An assertion must not do the test's work.
+    make = ["make", "-C", str(TREE), f"-j{os.cpu_count()}", "BUILD=build", "CFLAGS=-O2 -w -DNDEBUG"]
     if run_logged([*make, *targets], log) != 0:
         raise Unproven("the build failed")
 

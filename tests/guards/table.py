@@ -1,7 +1,8 @@
 """The code that enforces each safety rule of docs/architecture.md, and the sources without it.
 
 Each entry of the .toml files here is a guard. With `old` replaced by `new` in `file`, and any edits
-under `also` made too, `test` must fail. `make test-guards` tries that.
+under `also` made too, `test` must fail. `make test-guards` tries that. With `simulated`, the
+simulator must fail too, which `make test` tries.
 """
 
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ class Guard:
     removes: str
     edits: tuple[Edit, ...]
     test: str  # as pytest names it, from tests/
+    simulated: bool
 
     def mutated_sources(self) -> dict[str, str]:
         """The text of each file that changes when the guard is removed."""
@@ -53,7 +55,8 @@ def _parse(name: str, entry: dict[str, Any]) -> Guard:
         Edit(edit.get("file", entry["file"]), edit["old"], edit["new"])
         for edit in (entry, *entry.get("also", ()))
     )
-    return Guard(name, entry["rule"], entry["removes"], edits, entry["test"])
+    simulated = entry.get("simulated", False)
+    return Guard(name, entry["rule"], entry["removes"], edits, entry["test"], simulated)
 
 
 def load() -> list[Guard]:

@@ -6,8 +6,8 @@
 
 #include <string.h>
 
-#include "agent/volume/known.h"
-#include "agent/volume/witness.h"
+#include "agent/volume/block_cache.h"
+#include "agent/volume/samples.h"
 #include "common/util.h"
 
 #define SIZE (4 * VOLUME_BLOCK)
@@ -193,35 +193,35 @@ static void known_content_follows_writes_and_stays_in_its_bound(void **state)
 {
     (void)state;
     static const uint8_t block[VOLUME_BLOCK];
-    struct known known;
-    known_init(&known, 4 * VOLUME_BLOCK);
+    struct block_cache cache;
+    block_cache_init(&cache, 4 * VOLUME_BLOCK);
     for (uint64_t number = 0; number < 10; number++) {
-        known_note(&known, number * VOLUME_BLOCK, block, VOLUME_BLOCK, true);
-        assert_non_null(known_find(&known, 0));
-        assert_true(known_memory(&known) <= 4 * VOLUME_BLOCK);
+        block_cache_note(&cache, number * VOLUME_BLOCK, block, VOLUME_BLOCK, true);
+        assert_non_null(block_cache_find(&cache, 0));
+        assert_true(block_cache_memory(&cache) <= 4 * VOLUME_BLOCK);
     }
-    assert_null(known_find(&known, VOLUME_BLOCK));
+    assert_null(block_cache_find(&cache, VOLUME_BLOCK));
 
-    known_note(&known, 7, (const uint8_t *)"new", 3, false);
-    assert_memory_equal(known_find(&known, 6), "\0new", 5);
-    known_note(&known, VOLUME_BLOCK, block, SECTOR, true);
-    assert_null(known_find(&known, VOLUME_BLOCK));
+    block_cache_note(&cache, 7, (const uint8_t *)"new", 3, false);
+    assert_memory_equal(block_cache_find(&cache, 6), "\0new", 5);
+    block_cache_note(&cache, VOLUME_BLOCK, block, SECTOR, true);
+    assert_null(block_cache_find(&cache, VOLUME_BLOCK));
 
-    known_forget(&known, 9 * VOLUME_BLOCK - 1, 1);
-    assert_null(known_find(&known, 8 * VOLUME_BLOCK));
-    assert_non_null(known_find(&known, 9 * VOLUME_BLOCK));
-    known_forget(&known, VOLUME_BLOCK, 100 * VOLUME_BLOCK);
-    assert_null(known_find(&known, 9 * VOLUME_BLOCK));
-    assert_non_null(known_find(&known, 0));
-    known_clear(&known);
+    block_cache_forget(&cache, 9 * VOLUME_BLOCK - 1, 1);
+    assert_null(block_cache_find(&cache, 8 * VOLUME_BLOCK));
+    assert_non_null(block_cache_find(&cache, 9 * VOLUME_BLOCK));
+    block_cache_forget(&cache, VOLUME_BLOCK, 100 * VOLUME_BLOCK);
+    assert_null(block_cache_find(&cache, 9 * VOLUME_BLOCK));
+    assert_non_null(block_cache_find(&cache, 0));
+    block_cache_clear(&cache);
 }
 
-static int count_witnesses(const struct witnesses *witnesses, const struct queue *queue)
+static int count_samples(const struct samples *samples, const struct queue *queue)
 {
-    struct witness selected[WITNESS_COUNT];
-    witnesses_select(witnesses, queue, selected);
+    struct sample selected[SAMPLE_COUNT];
+    samples_select(samples, queue, selected);
     int count = 0;
-    for (int i = 0; i < WITNESS_COUNT; i++)
+    for (int i = 0; i < SAMPLE_COUNT; i++)
         count += selected[i].length > 0;
     return count;
 }
@@ -232,17 +232,17 @@ static void our_own_writes_never_make_the_lun_look_foreign(void **state)
     uint8_t block[VOLUME_BLOCK] = {0};
     struct queue queue;
     queue_init(&queue, SECTOR);
-    struct witnesses witnesses = {0};
-    witnesses_set_superblock(&witnesses, 1128, block, SECTOR);
-    assert_int_equal(count_witnesses(&witnesses, &queue), 2);
+    struct samples samples = {0};
+    samples_set_superblock(&samples, 1128, block, SECTOR);
+    assert_int_equal(count_samples(&samples, &queue), 2);
 
     struct block_write write = {0, VOLUME_BLOCK, block, .hint = NULL};
-    witnesses_see_write(&witnesses, &write);
+    samples_see_write(&samples, &write);
     queue_add(&queue, &write);
-    assert_int_equal(count_witnesses(&witnesses, &queue), 1);
+    assert_int_equal(count_samples(&samples, &queue), 1);
     block[1130] = 1;
-    witnesses_see_write(&witnesses, &write);
-    assert_int_equal(count_witnesses(&witnesses, &queue), 0);
+    samples_see_write(&samples, &write);
+    assert_int_equal(count_samples(&samples, &queue), 0);
     queue_clear(&queue);
 }
 

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "agent/transport/iscsi/lun_table.h"
-#include "agent/transport/iscsi/order.h"
+#include "agent/transport/iscsi/scsi_command.h"
 
 #define SCSI_RESPONSE 0x21
 #define DATA_IN 0x25
@@ -19,37 +19,39 @@
 static const struct lun lun = {.sector_size = 512};
 static uint8_t buffer[LENGTH];
 
-static void add_data(struct order *order, uint32_t offset, uint32_t length, uint8_t flags)
+static void add_data(struct scsi_command *command, uint32_t offset, uint32_t length, uint8_t flags)
 {
     uint8_t header[PDU_HEADER_SIZE] = {DATA_IN, flags};
     scsi_set_uint32(header + 4, length);
     scsi_set_uint32(header + 40, offset);
-    answer_add_pdu(&order->answer, header);
+    answer_add_pdu(&command->answer, header);
 }
 
-static enum outcome respond(struct order order, uint8_t response, uint8_t status, uint32_t residual)
+static enum outcome respond(struct scsi_command command, uint8_t response, uint8_t status,
+                            uint32_t residual)
 {
     uint8_t header[PDU_HEADER_SIZE] = {SCSI_RESPONSE, FINAL | (residual ? UNDERFLOW : 0), response,
                                        status};
     scsi_set_uint32(header + 44, residual);
-    answer_add_pdu(&order.answer, header);
-    order_judge(&order);
-    return order.outcome;
+    answer_add_pdu(&command.answer, header);
+    scsi_command_judge(&command);
+    return command.outcome;
 }
 
-static struct order a_write(void)
+static struct scsi_command a_write(void)
 {
-    return order_write(&lun, 0, buffer, LENGTH);
+    return scsi_command_write(&lun, 0, buffer, LENGTH);
 }
 
-static struct order with_sense(struct order order, uint8_t format, uint8_t key, uint16_t code)
+static struct scsi_command with_sense(struct scsi_command command, uint8_t format, uint8_t key,
+                                      uint16_t code)
 {
     uint8_t segment[20] = {0, sizeof segment - 2, format};
     bool fixed = (format & 0x7e) == 0x70;
     segment[fixed ? 4 : 3] = key;
     scsi_set_uint16(segment + (fixed ? 14 : 4), code);
-    answer_add_sense(&order.answer, segment, sizeof segment);
-    return order;
+    answer_add_sense(&command.answer, segment, sizeof segment);
+    return command;
 }
 
 static void only_good_from_a_command_that_completed_is_good(void **state)
@@ -65,8 +67,8 @@ static void only_good_from_a_command_that_completed_is_good(void **state)
         for (int response = 1; response < 256; response++)
             assert_int_equal(respond(a_write(), response, status, 0), OUTCOME_ABORTED);
     }
-    struct order unanswered = a_write();
-    order_judge(&unanswered);
+    struct scsi_command unanswered = a_write();
+    scsi_command_judge(&unanswered);
     assert_int_equal(unanswered.outcome, OUTCOME_LOST);
 }
 
@@ -101,12 +103,14 @@ static void each_sense_has_its_outcome(void **state)
     static const uint8_t current[] = {0x70, 0xf0, 0x72}, not_current[] = {0x71, 0x73, 0x00, 0x7f};
     for (size_t i = 0; i < G_N_ELEMENTS(table); i++) {
         for (size_t j = 0; j < sizeof current; j++) {
-            struct order order = with_sense(a_write(), current[j], table[i].key, table[i].code);
-            assert_int_equal(respond(order, 0, CHECK_CONDITION, 0), table[i].outcome);
+            struct scsi_command command =
+                with_sense(a_write(), current[j], table[i].key, table[i].code);
+            assert_int_equal(respond(command, 0, CHECK_CONDITION, 0), table[i].outcome);
         }
         for (size_t j = 0; j < sizeof not_current; j++) {
-            struct order order = with_sense(a_write(), not_current[j], table[i].key, table[i].code);
-            assert_int_equal(respond(order, 0, CHECK_CONDITION, 0),
+            struct scsi_command command =
+                with_sense(a_write(), not_current[j], table[i].key, table[i].code);
+            assert_int_equal(respond(command, 0, CHECK_CONDITION, 0),
                              not_current[j] == 0x71 || not_current[j] == 0x73 ? OUTCOME_RESET
                                                                               : OUTCOME_ABORTED);
         }
@@ -116,9 +120,9 @@ static void each_sense_has_its_outcome(void **state)
 static void a_flush_is_excused_only_by_a_lun_that_knows_none(void **state)
 {
     (void)state;
-    struct order unknown = with_sense(order_flush(&lun), 0x70, 0x5, 0x2000);
-    struct order malformed = with_sense(order_flush(&lun), 0x70, 0x5, 0x2400);
-    struct order deferred = with_sense(order_flush(&lun), 0x71, 0x5, 0x2000);
+    struct scsi_command unknown = with_sense(scsi_command_flush(&lun), 0x70, 0x5, 0x2000);
+    struct scsi_command malformed = with_sense(scsi_command_flush(&lun), 0x70, 0x5, 0x2400);
+    struct scsi_command deferred = with_sense(scsi_command_flush(&lun), 0x71, 0x5, 0x2000);
     assert_int_equal(respond(unknown, 0, CHECK_CONDITION, 0), OUTCOME_GOOD);
     assert_int_equal(respond(unknown, 1, CHECK_CONDITION, 0), OUTCOME_ABORTED);
     assert_int_equal(respond(malformed, 0, CHECK_CONDITION, 0), OUTCOME_UNSUPPORTED);
@@ -143,7 +147,7 @@ static void data_that_did_not_move_is_a_failure(void **state)
     assert_int_equal(respond(with_sense(a_write(), 0x70, 1, 0), 0, CHECK_CONDITION, 512),
                      OUTCOME_FAILED);
 
-    struct order read = order_read(&lun, 0, buffer, LENGTH), question = read;
+    struct scsi_command read = scsi_command_read(&lun, 0, buffer, LENGTH), question = read;
     question.may_be_short = true;
     assert_int_equal(respond(read, 0, 0, 0), OUTCOME_FAILED);
     assert_int_equal(respond(question, 0, 0, LENGTH), OUTCOME_FAILED);
@@ -154,7 +158,7 @@ static void data_that_did_not_move_is_a_failure(void **state)
     add_data(&read, 0, 512, 0);
     assert_int_equal(respond(read, 0, 0, 0), OUTCOME_FAILED);
     add_data(&read, 512, 512, FINAL | HAS_STATUS);
-    order_judge(&read);
+    scsi_command_judge(&read);
     assert_int_equal(read.outcome, OUTCOME_GOOD);
 }
 

@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-#include "agent/volume/trim.h"
+#include "agent/volume/delta.h"
 #include "common/packing.h"
 #include "target/receiver.h"
 #include "tests/unit/memory_store.h"
@@ -61,13 +61,13 @@ static void pack(struct pair *pair, uint8_t flags)
         packer_finish(pair->packer, &pair->writer, next_header(pair, flags, 0), pair->message);
 }
 
-static enum trim_method add(struct pair *pair, uint64_t offset, const uint8_t *data,
-                            uint32_t length, struct trim_means means)
+static enum delta_method add(struct pair *pair, uint64_t offset, const uint8_t *data,
+                             uint32_t length, struct delta_means means)
 {
     struct piece *piece = g_malloc(sizeof *piece + length);
     *piece = (struct piece){.offset = offset, .length = length};
     memcpy(piece->data, data, length);
-    enum trim_method method = trim_piece(&pair->writer, piece, means);
+    enum delta_method method = delta_encode(&pair->writer, piece, means);
     g_free(piece);
     return method;
 }
@@ -105,7 +105,7 @@ static void mark(struct hint *hint, uint32_t start, uint32_t end)
         hint->words[grain / 64] |= UINT64_C(1) << (grain % 64);
 }
 
-static enum trim_method add_random_change(struct pair *pair, uint8_t *model, uint32_t block)
+static enum delta_method add_random_change(struct pair *pair, uint8_t *model, uint32_t block)
 {
     GRand *random = pair->random;
     uint8_t *content = model + block * VOLUME_BLOCK;
@@ -126,8 +126,8 @@ static enum trim_method add_random_change(struct pair *pair, uint8_t *model, uin
         mark(&hint, at, at + length);
     }
     uint64_t offset = block * VOLUME_BLOCK + start;
-    struct trim_means means = {
-        .known = g_rand_boolean(random) ? pair->memory.bytes + offset : NULL,
+    struct delta_means means = {
+        .cached = g_rand_boolean(random) ? pair->memory.bytes + offset : NULL,
         .hint = whole && g_rand_boolean(random) ? &hint : NULL,
         .zeros = g_rand_boolean(random),
     };
@@ -138,7 +138,7 @@ static void random_batches_agree_with_a_model(void **state)
 {
     struct pair *pair = *state;
     g_autofree uint8_t *model = g_memdup2(pair->memory.bytes, MEMORY_STORE_SIZE);
-    unsigned used[TRIM_BY_ZEROS + 1] = {0};
+    unsigned used[DELTA_BY_ZEROS + 1] = {0};
     for (int round = 0; round < 1500; round++) {
         begin(pair);
         uint32_t block = g_rand_int(pair->random);
@@ -159,12 +159,12 @@ static void random_copies_agree_with_a_model(void **state)
 {
     struct pair *pair = *state;
     g_autofree uint8_t *model = g_memdup2(pair->memory.bytes, MEMORY_STORE_SIZE);
-    struct known known;
+    struct block_cache cache;
     struct queue queue;
-    known_init(&known, MEMORY_STORE_SIZE);
+    block_cache_init(&cache, MEMORY_STORE_SIZE);
     queue_init(&queue, 512);
     queue_set_mailbox(&queue, true);
-    struct copy_search search = {.sources = {&known, &queue}};
+    struct copy_search search = {.sources = {&cache, &queue}};
 
     unsigned copied = 0;
     for (int round = 0; round < 1000; round++) {
@@ -187,10 +187,10 @@ static void random_copies_agree_with_a_model(void **state)
 
             bool first = queue_turn(&queue, queue.newest) == TURN_GO;
             struct piece *piece = queue_take(&queue, &queue.lanes[LANE_BATCH].head);
-            struct trim_means means = {first ? known_find(&known, piece->offset) : NULL, NULL, true,
-                                       &search};
-            copied += trim_piece(&pair->writer, piece, means) == TRIM_BY_COPIES;
-            known_note(&known, piece->offset, piece->data, piece->length, true);
+            struct delta_means means = {first ? block_cache_find(&cache, piece->offset) : NULL,
+                                        NULL, true, &search};
+            copied += delta_encode(&pair->writer, piece, means) == DELTA_BY_COPIES;
+            block_cache_note(&cache, piece->offset, piece->data, piece->length, true);
         }
         pack(pair, 0);
         assert_int_equal(deliver(pair), WIRE_DONE);
@@ -200,11 +200,11 @@ static void random_copies_agree_with_a_model(void **state)
             g_free(queue_pop_durable(&queue, queue.oldest->sequence));
         }
         if (round % 50 == 0)
-            known_forget(&known, 0, MEMORY_STORE_SIZE / 2);
+            block_cache_forget(&cache, 0, MEMORY_STORE_SIZE / 2);
     }
     assert_true(copied > 2000);
     queue_clear(&queue);
-    known_clear(&known);
+    block_cache_clear(&cache);
 }
 
 static void a_wrong_hint_makes_the_whole_batch_write_nothing(void **state)
@@ -218,9 +218,9 @@ static void a_wrong_hint_makes_the_whole_batch_write_nothing(void **state)
     mark(&hint, 10, 11);
 
     begin(pair);
-    add(pair, 8192, (const uint8_t *)"first", 5, (struct trim_means){0});
-    assert_int_equal(add(pair, 0, content, sizeof content, (struct trim_means){.hint = &hint}),
-                     TRIM_BY_HINT);
+    add(pair, 8192, (const uint8_t *)"first", 5, (struct delta_means){0});
+    assert_int_equal(add(pair, 0, content, sizeof content, (struct delta_means){.hint = &hint}),
+                     DELTA_BY_HINT);
     pack(pair, WIRE_FLUSH);
     assert_int_equal(deliver(pair), WIRE_HASH_MISMATCH);
     assert_int_equal(pair->memory.writes + pair->memory.syncs, 0);
@@ -228,7 +228,7 @@ static void a_wrong_hint_makes_the_whole_batch_write_nothing(void **state)
 
     /* The compression history outlives a refusal. */
     begin(pair);
-    add(pair, 0, content, sizeof content, (struct trim_means){0});
+    add(pair, 0, content, sizeof content, (struct delta_means){0});
     pack(pair, WIRE_FLUSH);
     assert_int_equal(deliver(pair), WIRE_DONE);
     assert_memory_equal(pair->memory.bytes, content, sizeof content);
@@ -242,8 +242,8 @@ static void a_fresh_block_goes_on_zeros_despite_its_hint(void **state)
     struct hint hint = {0};
     mark(&hint, 0, 10);
     begin(pair);
-    assert_int_equal(add(pair, 0, content, sizeof content, (struct trim_means){.hint = &hint}),
-                     TRIM_BY_ZEROS);
+    assert_int_equal(add(pair, 0, content, sizeof content, (struct delta_means){.hint = &hint}),
+                     DELTA_BY_ZEROS);
     assert_true(pair->writer.length < 32);
 }
 
@@ -254,7 +254,7 @@ static void a_repeat_of_an_earlier_batch_costs_little(void **state)
     scramble(pair, content, sizeof content);
     for (int round = 0; round < 400; round++) {
         begin(pair);
-        add(pair, round % BLOCKS * VOLUME_BLOCK, content, sizeof content, (struct trim_means){0});
+        add(pair, round % BLOCKS * VOLUME_BLOCK, content, sizeof content, (struct delta_means){0});
         pack(pair, 0);
         assert_int_equal(deliver(pair), WIRE_DONE);
         assert_true(round == 0 || pair->length < 512);
@@ -284,7 +284,7 @@ static void a_damaged_or_cut_message_writes_nothing(void **state)
 {
     struct pair *pair = *state;
     begin(pair);
-    add(pair, 100, pair->memory.bytes, 60, (struct trim_means){0});
+    add(pair, 100, pair->memory.bytes, 60, (struct delta_means){0});
     pack(pair, 0);
     size_t length = pair->length;
     for (size_t bit = 0; bit < 8 * length; bit++) {

@@ -20,6 +20,7 @@ enum outcome {
 };
 
 #define SENSE_NO_SUCH_LUN 0x2500
+#define SENSE_THIN_POOL_THRESHOLD 0x3807
 
 /* All zeros before anything has arrived. */
 struct answer {

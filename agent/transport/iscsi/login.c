@@ -71,7 +71,12 @@ static struct iscsi_context *new_context(const struct attempt *attempt)
     iscsi_set_session_type(iscsi, attempt->target ? ISCSI_SESSION_NORMAL : ISCSI_SESSION_DISCOVERY);
     iscsi_set_header_digest(iscsi, ISCSI_HEADER_DIGEST_NONE_CRC32C);
     iscsi_set_isid_random(iscsi, attempt->id & 0xffffff, (attempt->id >> 24) & 0xffff);
-    /* Its own reconnect resends writes in any order, and never checks that the LUN is ours. */
+    /* While the command window is closed no ping gets through, and only TCP can tell a dead host.
+     */
+    iscsi_set_tcp_keepidle(iscsi, 2);
+    iscsi_set_tcp_keepintvl(iscsi, 1);
+    iscsi_set_tcp_keepcnt(iscsi, 4);
+    /* Its own reconnect resends writes in any command, and never checks that the LUN is ours. */
     iscsi_set_noautoreconnect(iscsi, 1);
 
     const struct credentials *credentials = &options->credentials;

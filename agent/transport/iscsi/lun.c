@@ -7,7 +7,8 @@
 #include "common/wire.h"
 
 #define STANDARD_INQUIRY (-1)
-#define MAX_SECTOR_SIZE 4096
+#define PRODUCT_START 16
+#define PRODUCT_END 32
 #define MAX_TRANSFER (256 * KIB) /* libiscsi's largest first burst */
 #define FIRST_REPORT_SIZE (2 * KIB)
 #define MAX_DISCARD (1024 * MIB)
@@ -18,11 +19,11 @@
 #define WRITE_PROTECTED 0x80
 
 /* What the target leaves out reads as zeros. */
-static struct order question(int lun, uint8_t opcode, uint8_t cdb_size, uint8_t *answer,
-                             uint32_t size)
+static struct scsi_command question(int lun, uint8_t opcode, uint8_t cdb_size, uint8_t *answer,
+                                    uint32_t size)
 {
     memset(answer, 0, size);
-    return (struct order){
+    return (struct scsi_command){
         .lun = lun,
         .cdb = {opcode},
         .cdb_size = cdb_size,
@@ -33,24 +34,24 @@ static struct order question(int lun, uint8_t opcode, uint8_t cdb_size, uint8_t 
 }
 
 /* A target may refuse a question, which leaves the answer zero. A failure is not such a "no". */
-static int ask(struct session *session, struct order *order, struct error *error)
+static int ask(struct session *session, struct scsi_command *command, struct error *error)
 {
-    enum outcome outcome = session_run(session, order);
+    enum outcome outcome = session_run(session, command);
     if (outcome == OUTCOME_GOOD || outcome == OUTCOME_UNSUPPORTED)
         return 0;
-    return fail(error, -EIO, "cannot use LUN %d: %s", order->lun, order_problem(order));
+    return fail(error, -EIO, "cannot use LUN %d: %s", command->lun, scsi_command_problem(command));
 }
 
 static int inquire(struct session *session, int lun, int page, uint8_t *answer, uint8_t size,
                    struct error *error)
 {
-    struct order order = question(lun, SCSI_OPCODE_INQUIRY, 6, answer, size);
+    struct scsi_command command = question(lun, SCSI_OPCODE_INQUIRY, 6, answer, size);
     if (page != STANDARD_INQUIRY) {
-        order.cdb[1] = 1;
-        order.cdb[2] = page;
+        command.cdb[1] = 1;
+        command.cdb[2] = page;
     }
-    order.cdb[4] = size;
-    return ask(session, &order, error);
+    command.cdb[4] = size;
+    return ask(session, &command, error);
 }
 
 /* A target may take an address that it never reported for that of another LUN. */
@@ -65,11 +66,9 @@ static int check_reported(const struct session *session, int number, struct erro
     return 0;
 }
 
-int lun_product(struct session *session, int number, char product[LUN_PRODUCT_SIZE],
-                struct error *error)
+int lun_is_mailbox(struct session *session, int number, struct error *error)
 {
     uint8_t answer[36] = {0};
-    product[0] = '\0';
     int result = check_reported(session, number, error)
                      ?: inquire(session, number, STANDARD_INQUIRY, answer, sizeof answer, error);
     if (result < 0)
@@ -77,25 +76,23 @@ int lun_product(struct session *session, int number, char product[LUN_PRODUCT_SI
     bool refused = answer[4] == 0; /* the length of the rest */
     if (refused || answer[0] != SCSI_INQUIRY_PERIPHERAL_DEVICE_TYPE_DIRECT_ACCESS)
         return fail(error, -ENXIO, "the target has no disk at LUN %d", number);
-    memcpy(product, answer + 16, LUN_PRODUCT_SIZE - 1);
-    product[LUN_PRODUCT_SIZE - 1] = '\0';
-    g_strchomp(product);
-    return 0;
+    answer[PRODUCT_END] = '\0';
+    return strcmp(g_strchomp((char *)answer + PRODUCT_START), WIRE_PRODUCT_ID) == 0;
 }
 
 int lun_scan(struct session *session, struct error *error)
 {
     for (uint32_t size = FIRST_REPORT_SIZE;;) {
         g_autofree uint8_t *report = g_malloc(size);
-        struct order order = question(0, SCSI_OPCODE_REPORTLUNS, 12, report, size);
-        scsi_set_uint32(order.cdb + 6, size);
-        if (ask(session, &order, error) < 0)
-            return fail(error, -EIO, "cannot list the LUNs: %s", order_problem(&order));
-        if (order.outcome == OUTCOME_UNSUPPORTED)
+        struct scsi_command command = question(0, SCSI_OPCODE_REPORTLUNS, 12, report, size);
+        scsi_set_uint32(command.cdb + 6, size);
+        if (ask(session, &command, error) < 0)
+            return fail(error, -EIO, "cannot list the LUNs: %s", scsi_command_problem(&command));
+        if (command.outcome == OUTCOME_UNSUPPORTED)
             return 0;
         uint32_t needed = MIN(scsi_get_uint32(report) + UINT64_C(8), LUN_REPORT_MAX_SIZE);
         if (needed <= size) {
-            session_set_luns(session, lun_table_new(report, order.answer.received));
+            session_set_luns(session, lun_table_new(report, command.answer.received));
             return 0;
         }
         size = needed;
@@ -106,10 +103,9 @@ GArray *lun_list_disks(struct session *session)
 {
     GArray *disks = g_array_new(false, false, sizeof(int));
     for (int number = -1; (number = lun_table_next(session_luns(session), number)) >= 0;) {
-        char product[LUN_PRODUCT_SIZE];
         struct error ignored;
-        if (lun_product(session, number, product, &ignored) != -ENXIO &&
-            strcmp(product, WIRE_PRODUCT_ID) != 0)
+        int is_mailbox = lun_is_mailbox(session, number, &ignored);
+        if (is_mailbox != -ENXIO && is_mailbox <= 0)
             g_array_append_val(disks, number);
     }
     return disks;
@@ -151,11 +147,12 @@ static int read_abilities(struct session *session, struct lun *lun, bool thin, s
     lun->max_transfer = limit_bytes(lun, scsi_get_uint32(page + 8), MAX_TRANSFER);
     lun->max_discard = discards ? limit_bytes(lun, get_uint64(page + 36), MAX_DISCARD) : 0;
 
-    struct order order = question(lun->number, SCSI_OPCODE_MODESENSE6, 6, page, sizeof page);
-    order.cdb[2] = SCSI_MODEPAGE_RETURN_ALL_PAGES;
-    order.cdb[4] = sizeof page;
+    struct scsi_command command =
+        question(lun->number, SCSI_OPCODE_MODESENSE6, 6, page, sizeof page);
+    command.cdb[2] = SCSI_MODEPAGE_RETURN_ALL_PAGES;
+    command.cdb[4] = sizeof page;
     lun->write_protected =
-        session_run(session, &order) == OUTCOME_GOOD && (page[2] & WRITE_PROTECTED);
+        session_run(session, &command) == OUTCOME_GOOD && (page[2] & WRITE_PROTECTED);
     return result;
 }
 
@@ -165,13 +162,14 @@ int lun_describe(struct session *session, int number, struct lun *described, str
     if (result < 0)
         return result;
     uint8_t answer[32];
-    struct order order = question(number, SCSI_OPCODE_SERVICE_ACTION_IN, 16, answer, sizeof answer);
-    order.cdb[1] = SCSI_READCAPACITY16;
-    order.cdb[13] = sizeof answer;
-    if (session_run(session, &order) == OUTCOME_UNSUPPORTED)
+    struct scsi_command command =
+        question(number, SCSI_OPCODE_SERVICE_ACTION_IN, 16, answer, sizeof answer);
+    command.cdb[1] = SCSI_READCAPACITY16;
+    command.cdb[13] = sizeof answer;
+    if (session_run(session, &command) == OUTCOME_UNSUPPORTED)
         return fail(error, -ENXIO, "the target has no disk at LUN %d", number);
-    if (order.outcome != OUTCOME_GOOD)
-        return fail(error, -EIO, "cannot use LUN %d: %s", number, order_problem(&order));
+    if (command.outcome != OUTCOME_GOOD)
+        return fail(error, -EIO, "cannot use LUN %d: %s", number, scsi_command_problem(&command));
 
     struct lun lun = {.number = number, .sector_size = scsi_get_uint32(answer + 8)};
     if (lun.sector_size < 512 || MAX_SECTOR_SIZE % lun.sector_size != 0)
@@ -191,44 +189,28 @@ int lun_describe(struct session *session, int number, struct lun *described, str
     return result;
 }
 
-static int run(struct session *session, struct order order, const char *verb, struct error *error)
+static int run(struct session *session, struct scsi_command command, const char *verb,
+               struct error *error)
 {
-    if (session_run(session, &order) == OUTCOME_GOOD)
+    if (session_run(session, &command) == OUTCOME_GOOD)
         return 0;
-    return fail(error, order.outcome == OUTCOME_CONFLICT ? -EBUSY : -EIO, "cannot %s LUN %d: %s",
-                verb, order.lun, order_problem(&order));
+    return fail(error, command.outcome == OUTCOME_CONFLICT ? -EBUSY : -EIO, "cannot %s LUN %d: %s",
+                verb, command.lun, scsi_command_problem(&command));
 }
 
-int lun_transfer(struct session *session, const struct lun *lun, bool writing, uint64_t offset,
-                 uint8_t *data, uint32_t length, struct error *error)
+int lun_read(struct session *session, const struct lun *lun, uint64_t offset, uint8_t *data,
+             uint32_t length, struct error *error)
 {
     int result = 0;
     for (uint32_t done = 0; done < length && result == 0; done += lun->max_transfer) {
-        struct order order = (writing ? order_write : order_read)(
-            lun, offset + done, data + done, MIN(length - done, lun->max_transfer));
-        result = run(session, order, writing ? "write to" : "read", error);
+        uint32_t part = MIN(length - done, lun->max_transfer);
+        result =
+            run(session, scsi_command_read(lun, offset + done, data + done, part), "read", error);
     }
     return result;
 }
 
-int lun_discard(struct session *session, const struct lun *lun, uint64_t offset, uint64_t length,
-                struct error *error)
-{
-    /* A reconnect may have taken the limit away, and zero sectors can mean all that follow. */
-    if (lun->max_discard == 0)
-        return fail(error, -EOPNOTSUPP, "LUN %d no longer takes discards", lun->number);
-    uint8_t zeros[MAX_SECTOR_SIZE] = {0};
-    for (uint64_t done = 0; done < length; done += lun->max_discard) {
-        uint64_t part = MIN(length - done, lun->max_discard);
-        int result =
-            run(session, order_discard(lun, offset + done, part, zeros), "discard on", error);
-        if (result < 0)
-            return result;
-    }
-    return lun_flush(session, lun, error);
-}
-
 int lun_flush(struct session *session, const struct lun *lun, struct error *error)
 {
-    return run(session, order_flush(lun), "flush", error);
+    return run(session, scsi_command_flush(lun), "flush", error);
 }

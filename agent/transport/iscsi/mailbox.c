@@ -1,20 +1,20 @@
 #include "agent/transport/iscsi/mailbox.h"
 
 #include <errno.h>
-#include <string.h>
 
-#define SECTOR_BUFFER_SIZE 4096
+#define HEAD_SIZE 4096
 #define MIN_TRANSFER (8 * KIB) /* a header and a whole block */
 #define TRIES 3
 
-int mailbox_read_status(struct session *session, const struct mailbox *mailbox,
-                        struct wire_status *status, struct error *error)
+static int read_status(struct session *session, const struct mailbox *mailbox,
+                       struct wire_status *status, struct error *error)
 {
-    uint8_t sector[SECTOR_BUFFER_SIZE];
-    struct order order = order_read(&mailbox->lun, 0, sector, mailbox->lun.sector_size);
-    if (session_run(session, &order) != OUTCOME_GOOD)
+    uint8_t sector[MAX_SECTOR_SIZE];
+    struct scsi_command command =
+        scsi_command_read(&mailbox->lun, 0, sector, mailbox->lun.sector_size);
+    if (session_run(session, &command) != OUTCOME_GOOD)
         return fail(error, -EIO, "bass-target does not answer at LUN %d (%s)", mailbox->lun.number,
-                    order_problem(&order));
+                    scsi_command_problem(&command));
     if (!wire_get_status(sector, status))
         return fail(error, -EINVAL, "LUN %d is not served by bass-target", mailbox->lun.number);
     return 0;
@@ -26,7 +26,7 @@ int mailbox_describe(struct session *session, int number, struct mailbox *descri
     struct mailbox mailbox;
     int result = lun_describe(session, number, &mailbox.lun, error);
     if (result == 0)
-        result = mailbox_read_status(session, &mailbox, &mailbox.status, error);
+        result = read_status(session, &mailbox, &mailbox.status, error);
     if (result < 0)
         return result;
 
@@ -41,23 +41,11 @@ int mailbox_describe(struct session *session, int number, struct mailbox *descri
     return 0;
 }
 
-struct order mailbox_order(const struct mailbox *mailbox, uint8_t *message, size_t length)
+static bool send_message(struct session *session, const struct mailbox *mailbox, uint8_t *sector)
 {
-    size_t padded = round_up(length, mailbox->lun.sector_size);
-    memset(message + length, 0, padded - length);
-    return order_write(&mailbox->lun, 0, message, padded);
-}
-
-static bool send_small(struct session *session, const struct mailbox *mailbox,
-                       struct wire_header header, const void *body)
-{
-    uint8_t message[SECTOR_BUFFER_SIZE];
-    header.instance = mailbox->status.instance;
-    header.payload_length = header.body_length;
-    wire_put_header(message, &header, body);
-    memcpy(message + WIRE_HEADER_SIZE, body, header.body_length);
-    struct order order = mailbox_order(mailbox, message, WIRE_HEADER_SIZE + header.body_length);
-    return session_run(session, &order) == OUTCOME_GOOD;
+    struct scsi_command command =
+        scsi_command_write(&mailbox->lun, 0, sector, mailbox->lun.sector_size);
+    return session_run(session, &command) == OUTCOME_GOOD;
 }
 
 int mailbox_open(struct session *session, struct mailbox *mailbox, struct error *error)
@@ -65,12 +53,13 @@ int mailbox_open(struct session *session, struct mailbox *mailbox, struct error 
     /* An OPEN of ours from a lost session may take the number first. */
     for (int tries = 0; tries < TRIES; tries++) {
         struct wire_status status;
-        int result = mailbox_read_status(session, mailbox, &status, error);
+        int result = read_status(session, mailbox, &status, error);
         if (result < 0)
             return result;
-        struct wire_header header = {.type = WIRE_OPEN, .epoch = status.epoch + 1};
-        if (send_small(session, mailbox, header, "")) {
-            mailbox->status.epoch = header.epoch;
+        uint8_t sector[MAX_SECTOR_SIZE] = {0};
+        wire_put_open_message(sector, mailbox->status.instance, status.epoch + 1);
+        if (send_message(session, mailbox, sector)) {
+            mailbox->status.epoch = status.epoch + 1;
             mailbox->status.sequence = 0;
             return 0;
         }
@@ -78,25 +67,20 @@ int mailbox_open(struct session *session, struct mailbox *mailbox, struct error 
     return fail(error, -EBUSY, "the mailbox at LUN %d cannot be opened", mailbox->lun.number);
 }
 
-bool mailbox_sees(struct session *session, const struct mailbox *mailbox, uint64_t offset,
-                  const void *content, uint32_t length)
-{
-    uint8_t body[WIRE_PROOF_SIZE];
-    wire_put_proof(body, &(struct wire_proof){offset, length, wire_hash(content, length)});
-    struct wire_header header = {.type = WIRE_PROOF, .body_length = sizeof body};
-    /* A passing error looks just like a mismatch. */
-    for (int tries = 0; tries < TRIES; tries++)
-        if (send_small(session, mailbox, header, body))
-            return true;
-    return false;
-}
-
 bool mailbox_has_head_of(struct session *session, const struct mailbox *mailbox,
                          const struct lun *lun)
 {
-    uint8_t head[SECTOR_BUFFER_SIZE];
-    uint32_t length = MIN(sizeof head, lun->size);
-    struct error ignored;
-    return lun_transfer(session, lun, false, 0, head, length, &ignored) == 0 &&
-           mailbox_sees(session, mailbox, 0, head, length);
+    /* A passing error looks just like a mismatch, and so does a write of ours in between. */
+    for (int tries = 0; tries < TRIES; tries++) {
+        uint8_t head[HEAD_SIZE], sector[MAX_SECTOR_SIZE] = {0};
+        uint32_t length = MIN(sizeof head, lun->size);
+        struct error ignored;
+        if (lun_read(session, lun, 0, head, length, &ignored) < 0)
+            return false;
+        wire_put_proof_message(sector, mailbox->status.instance,
+                               &(struct wire_proof){0, length, wire_hash(head, length)});
+        if (send_message(session, mailbox, sector))
+            return true;
+    }
+    return false;
 }

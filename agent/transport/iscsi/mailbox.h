@@ -1,4 +1,4 @@
-/* The agent's side of a mailbox LUN, but for batches. These calls wait, as session_run() does. */
+/* Examining a mailbox LUN. These calls wait, as session_run() does. */
 #pragma once
 
 #include "agent/transport/iscsi/lun.h"
@@ -13,15 +13,8 @@ struct mailbox {
 int mailbox_describe(struct session *session, int number, struct mailbox *mailbox,
                      struct error *error);
 
-int mailbox_read_status(struct session *session, const struct mailbox *mailbox,
-                        struct wire_status *status, struct error *error);
-
 /* Starts a new epoch. On return, no batch of an older one is being applied, or ever will be. */
 int mailbox_open(struct session *session, struct mailbox *mailbox, struct error *error);
-
-/* Whether bass-target finds `content` at that place in its volume. */
-bool mailbox_sees(struct session *session, const struct mailbox *mailbox, uint64_t offset,
-                  const void *content, uint32_t length);
 
 /* Not "equal": the backing store grows before the LUN does. */
 static inline bool mailbox_has_size_of(const struct mailbox *mailbox, const struct lun *lun)
@@ -32,6 +25,3 @@ static inline bool mailbox_has_size_of(const struct mailbox *mailbox, const stru
 /* Whether its volume starts as the LUN does. So does a clone. */
 bool mailbox_has_head_of(struct session *session, const struct mailbox *mailbox,
                          const struct lun *lun);
-
-/* Pads a message in place to whole sectors, and makes the order that sends it. */
-struct order mailbox_order(const struct mailbox *mailbox, uint8_t *message, size_t length);

@@ -20,10 +20,10 @@ struct key_list {
     uint64_t keys[MAX_KEYS];
 };
 
-static struct order question(int lun, uint8_t action, void *reply, uint16_t size)
+static struct scsi_command question(int lun, uint8_t action, void *reply, uint16_t size)
 {
     memset(reply, 0, size);
-    struct order order = {
+    struct scsi_command command = {
         .lun = lun,
         .cdb = {SCSI_OPCODE_PERSISTENT_RESERVE_IN, action},
         .cdb_size = 10,
@@ -31,11 +31,11 @@ static struct order question(int lun, uint8_t action, void *reply, uint16_t size
         .data = reply,
         .length = size,
     };
-    scsi_set_uint16(order.cdb + 7, size);
-    return order;
+    scsi_set_uint16(command.cdb + 7, size);
+    return command;
 }
 
-struct order reservation_order(int lun, struct reservation_reply *reply)
+struct scsi_command reservation_command(int lun, struct reservation_reply *reply)
 {
     return question(lun, SCSI_PERSISTENT_RESERVE_READ_RESERVATION, reply, sizeof *reply);
 }
@@ -50,11 +50,11 @@ uint64_t reservation_holder(const struct reservation_reply *reply)
 static int read_keys(struct session *session, int lun, uint8_t action, struct key_list *list,
                      struct error *error)
 {
-    struct order order = question(lun, action, list, sizeof *list);
-    if (session_run(session, &order) == OUTCOME_GOOD)
+    struct scsi_command command = question(lun, action, list, sizeof *list);
+    if (session_run(session, &command) == OUTCOME_GOOD)
         return 0;
-    return fail(error, order.outcome == OUTCOME_UNSUPPORTED ? -EOPNOTSUPP : -EIO,
-                "cannot read the reservation of LUN %d: %s", lun, order_problem(&order));
+    return fail(error, command.outcome == OUTCOME_UNSUPPORTED ? -EOPNOTSUPP : -EIO,
+                "cannot read the reservation of LUN %d: %s", lun, scsi_command_problem(&command));
 }
 
 int reservation_read(struct session *session, int lun, uint64_t key,
@@ -99,11 +99,11 @@ char *reservation_holder_name(struct session *session, int lun)
     return NULL;
 }
 
-static struct order change(struct session *session, int lun, uint8_t action, uint64_t key,
-                           uint64_t action_key)
+static struct scsi_command change(struct session *session, int lun, uint8_t action, uint64_t key,
+                                  uint64_t action_key)
 {
     uint64_t parameters[3] = {htobe64(key), htobe64(action_key)};
-    struct order order = {
+    struct scsi_command command = {
         .lun = lun,
         .cdb = {SCSI_OPCODE_PERSISTENT_RESERVE_OUT, action,
                 SCSI_PERSISTENT_RESERVE_TYPE_WRITE_EXCLUSIVE, [8] = sizeof parameters},
@@ -113,12 +113,12 @@ static struct order change(struct session *session, int lun, uint8_t action, uin
         .data = parameters,
         .length = sizeof parameters,
     };
-    session_run(session, &order);
-    order.data = order.single.iov_base = order.link.data = NULL;
-    return order;
+    session_run(session, &command);
+    command.data = command.single.iov_base = command.link.data = NULL;
+    return command;
 }
 
-static struct order register_key(struct session *session, int lun, uint64_t key)
+static struct scsi_command register_key(struct session *session, int lun, uint64_t key)
 {
     return change(session, lun, SCSI_PERSISTENT_RESERVE_REGISTER_AND_IGNORE_EXISTING_KEY, 0, key);
 }
@@ -126,21 +126,21 @@ static struct order register_key(struct session *session, int lun, uint64_t key)
 int reservation_take(struct session *session, int lun, uint64_t key, uint64_t holder,
                      struct error *error)
 {
-    struct order order = register_key(session, lun, key);
-    if (order.outcome == OUTCOME_GOOD) {
+    struct scsi_command command = register_key(session, lun, key);
+    if (command.outcome == OUTCOME_GOOD) {
         /* LIO knows a returning initiator as the holder; for tgt it is a stranger with our key. */
-        order = change(session, lun, SCSI_PERSISTENT_RESERVE_RESERVE, key, 0);
-        if (order.outcome == OUTCOME_CONFLICT && holder)
-            order = change(session, lun, SCSI_PERSISTENT_RESERVE_PREEMPT, key, holder);
-        if (order.outcome == OUTCOME_CONFLICT)
+        command = change(session, lun, SCSI_PERSISTENT_RESERVE_RESERVE, key, 0);
+        if (command.outcome == OUTCOME_CONFLICT && holder)
+            command = change(session, lun, SCSI_PERSISTENT_RESERVE_PREEMPT, key, holder);
+        if (command.outcome == OUTCOME_CONFLICT)
             register_key(session, lun, 0);
     }
-    if (order.outcome == OUTCOME_GOOD)
+    if (command.outcome == OUTCOME_GOOD)
         return 0;
-    int code = order.outcome == OUTCOME_CONFLICT      ? -EBUSY
-               : order.outcome == OUTCOME_UNSUPPORTED ? -EOPNOTSUPP
-                                                      : -EIO;
-    return fail(error, code, "cannot reserve LUN %d: %s", lun, order_problem(&order));
+    int code = command.outcome == OUTCOME_CONFLICT      ? -EBUSY
+               : command.outcome == OUTCOME_UNSUPPORTED ? -EOPNOTSUPP
+                                                        : -EIO;
+    return fail(error, code, "cannot reserve LUN %d: %s", lun, scsi_command_problem(&command));
 }
 
 bool reservation_release(struct session *session, int lun, uint64_t key)

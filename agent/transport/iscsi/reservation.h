@@ -14,12 +14,12 @@ struct reservation {
 int reservation_read(struct session *session, int lun, uint64_t key,
                      struct reservation *reservation, struct error *error);
 
-/* The same question as an order, for the holder alone. */
+/* The same question as a command, for the holder alone. */
 struct reservation_reply {
     uint8_t bytes[24];
 };
 
-struct order reservation_order(int lun, struct reservation_reply *reply);
+struct scsi_command reservation_command(int lun, struct reservation_reply *reply);
 uint64_t reservation_holder(const struct reservation_reply *reply);
 
 /* The holder's initiator name, for the caller to free; NULL if the target does not tell. */

@@ -5,39 +5,68 @@
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "common/util.h"
 
-/* A link is silent when a ping gets no answer and our data does not move either. */
+/* A connection is silent when a ping gets no answer and our data does not move either. */
 #define PING_WHEN_BUSY_US US_PER_SECOND
 #define PING_WHEN_IDLE_US (5 * US_PER_SECOND)
 #define SILENCE_LIMIT_US (5 * US_PER_SECOND)
 
 #define RETRY_PAUSE_US (20 * US_PER_MS)
-#define FREE_RETRIES 4        /* a new session finds a few unit attentions queued */
-#define MAX_UPSETS 16         /* resets and aborts of one order */
-#define MAX_NESTED_RECHECKS 8 /* LUNs that change during a check need another */
+#define FREE_RETRIES 4 /* a new session finds a few unit attentions queued */
+#define MAX_UPSETS 16  /* resets and aborts of one command */
 
 /* libiscsi takes its own vectors, which it documents as matching POSIX's. */
 G_STATIC_ASSERT(sizeof(struct scsi_iovec) == sizeof(struct iovec));
 
 struct session {
-    struct iscsi_context *iscsi; /* NULL once lost */
+    _Atomic bool lost; /* set after `loss`, and read without the lock */
     char loss[128];
-    struct tap tap;
+
+    /* The waiting thread's. It changes `luns` under the lock, which the loop holds to read it. */
     struct lun_table *luns;
-    struct session_guard guard;
-    unsigned rechecks; /* under way, one within the other */
-    bool broken;
     uint64_t patience_us;
+
+    pthread_mutex_t lock;        /* guards the rest, and every call into libiscsi */
+    struct iscsi_context *iscsi; /* NULL once lost */
+    struct tap tap;
+    GQueue out, ended;
+    struct session_notices notices;
+    int guarded_lun;
+    bool broken; /* found out within libiscsi, where the context cannot be destroyed */
     uint64_t heard_us;
     uint64_t pinged_us; /* 0 unless a ping is unanswered */
     int unsent_bytes;   /* in the socket, at that time */
-    bool reset_answered, reset_done;
-    GQueue out, ended;
+
+    /* The one call that waits. */
+    int wake_fd; /* -1 unless shared */
+    pthread_cond_t answered;
+    uint64_t give_up_us;                /* 0 unless it is waiting */
+    const struct scsi_command *awaited; /* NULL for a reset */
+    bool reset_done;
 };
+
+static void unlock(struct session **session)
+{
+    pthread_mutex_unlock(&(*session)->lock);
+}
+
+#define LOCK_UNTIL_RETURN(session)                                             \
+    __attribute__((cleanup(unlock), unused)) struct session *locked = session; \
+    pthread_mutex_lock(&locked->lock)
+
+static void end_wait(struct session *session)
+{
+    session->give_up_us = 0;
+    session->awaited = NULL;
+    pthread_cond_signal(&session->answered);
+}
 
 static void on_header(void *context, const uint8_t header[PDU_HEADER_SIZE])
 {
@@ -46,42 +75,53 @@ static void on_header(void *context, const uint8_t header[PDU_HEADER_SIZE])
     if (!answer_tag_of(header, &tag))
         return;
     for (GList *link = session->out.head; link; link = link->next) {
-        struct order *order = link->data;
-        if (order->task->itt == tag) {
-            answer_add_pdu(&order->answer, header);
+        struct scsi_command *command = link->data;
+        if (command->task->itt == tag) {
+            answer_add_pdu(&command->answer, header);
             return;
         }
     }
 }
 
 /* Of libiscsi's `status`, only its own failures count. An answer that the tap missed is lost. */
-static void end_order(struct session *session, struct order *order, int status)
+static void end_command(struct session *session, struct scsi_command *command, int status)
 {
     if (status > UINT8_MAX)
-        order->answer.ended = false;
-    if (status == SCSI_STATUS_CHECK_CONDITION && order->task->datain.data)
-        answer_add_sense(&order->answer, order->task->datain.data, order->task->datain.size);
-    order_judge(order);
-    g_queue_unlink(&session->out, &order->link);
-    g_queue_push_tail_link(&session->ended, &order->link);
+        command->answer.ended = false;
+    if (status == SCSI_STATUS_CHECK_CONDITION && command->task->datain.data)
+        answer_add_sense(&command->answer, command->task->datain.data, command->task->datain.size);
+    scsi_command_judge(command);
+    g_queue_unlink(&session->out, &command->link);
 
-    session->broken |= order->outcome == OUTCOME_LOST;
+    /* Here and not in the waiting thread, or the loop could meanwhile believe a later flush. */
+    if (command == session->awaited && command->lun == session->guarded_lun &&
+        scsi_command_needs_new_session(command)) {
+        session->broken = true;
+        command->outcome = OUTCOME_LOST;
+    }
+    session->broken |= command->outcome == OUTCOME_LOST;
+    session->notices.luns_changed |= command->outcome == OUTCOME_LUNS_CHANGED;
+    session->notices.low_on_space |= command->answer.sense_code == SENSE_THIN_POOL_THRESHOLD;
+    if (command == session->awaited)
+        end_wait(session);
+    else
+        g_queue_push_tail_link(&session->ended, &command->link);
 }
 
-static void on_order(struct iscsi_context *iscsi, int status, void *task, void *context)
+static void on_command(struct iscsi_context *iscsi, int status, void *task, void *context)
 {
     (void)iscsi, (void)task;
-    struct order *order = context;
-    end_order(order->session, order, status);
+    struct scsi_command *command = context;
+    end_command(command->session, command, status);
 }
 
 static void on_reset(struct iscsi_context *iscsi, int status, void *response, void *context)
 {
     (void)iscsi;
     struct session *session = context;
-    session->reset_answered = true;
     session->reset_done =
         status == SCSI_STATUS_GOOD && response && *(uint32_t *)response == ISCSI_TMR_FUNC_COMPLETE;
+    end_wait(session);
 }
 
 static void on_pong(struct iscsi_context *iscsi, int status, void *data, void *context)
@@ -89,11 +129,12 @@ static void on_pong(struct iscsi_context *iscsi, int status, void *data, void *c
     (void)iscsi, (void)status, (void)data, (void)context;
 }
 
-void session_drop(struct session *session, const char *reason)
+static void drop(struct session *session, const char *reason)
 {
     if (!session->iscsi)
         return;
     g_strlcpy(session->loss, reason, sizeof session->loss);
+    session->lost = true;
 
     /* A plain close would go on delivering old commands, maybe long after newer ones. */
     struct linger discard_unsent = {.l_onoff = 1};
@@ -101,7 +142,14 @@ void session_drop(struct session *session, const char *reason)
                sizeof discard_unsent);
     iscsi_destroy_context(g_steal_pointer(&session->iscsi));
     while (session->out.head)
-        end_order(session, session->out.head->data, SCSI_STATUS_CANCELLED);
+        end_command(session, session->out.head->data, SCSI_STATUS_CANCELLED);
+    end_wait(session);
+}
+
+void session_drop(struct session *session, const char *reason)
+{
+    LOCK_UNTIL_RETURN(session);
+    drop(session, reason);
 }
 
 void session_close(struct session *session)
@@ -109,13 +157,15 @@ void session_close(struct session *session)
     if (!session)
         return;
     session_drop(session, "closed");
+    pthread_cond_destroy(&session->answered);
+    pthread_mutex_destroy(&session->lock);
     lun_table_free(session->luns);
     g_free(session);
 }
 
 const char *session_loss(const struct session *session)
 {
-    return session->iscsi ? NULL : session->loss;
+    return session->lost ? session->loss : NULL;
 }
 
 const struct lun_table *session_luns(const struct session *session)
@@ -125,24 +175,30 @@ const struct lun_table *session_luns(const struct session *session)
 
 void session_set_luns(struct session *session, struct lun_table *luns)
 {
+    LOCK_UNTIL_RETURN(session);
     lun_table_free(session->luns);
     session->luns = luns;
 }
 
-void session_set_guard(struct session *session, struct session_guard guard)
+void session_share(struct session *session, int wake_fd)
 {
-    session->guard = guard;
+    session->wake_fd = wake_fd;
+    /* A new session is told of changes that came before it. */
+    session->notices.luns_changed = false;
 }
 
-void session_recheck(struct session *session)
+void session_guard_lun(struct session *session, int lun)
 {
-    if (!session->guard.recheck)
-        return;
-    if (++session->rechecks > MAX_NESTED_RECHECKS)
-        session_drop(session, "the target's LUNs keep changing");
-    else
-        session->guard.recheck(session->guard.context);
-    session->rechecks--;
+    LOCK_UNTIL_RETURN(session);
+    session->guarded_lun = lun;
+}
+
+struct session_notices session_take_notices(struct session *session)
+{
+    LOCK_UNTIL_RETURN(session);
+    struct session_notices notices = session->notices;
+    session->notices = (struct session_notices){0};
+    return notices;
 }
 
 void session_set_patience(struct session *session, uint64_t patience_us)
@@ -150,39 +206,48 @@ void session_set_patience(struct session *session, uint64_t patience_us)
     session->patience_us = patience_us;
 }
 
-void session_submit(struct session *session, struct order *order)
+static void submit(struct session *session, struct scsi_command *command)
 {
-    int direction = order->length == 0 ? SCSI_XFER_NONE
-                    : order->outgoing  ? SCSI_XFER_WRITE
-                                       : SCSI_XFER_READ;
-    order->session = session;
-    order->answer = (struct answer){0};
-    order->task = scsi_create_task(order->cdb_size, order->cdb, direction, (int)order->length);
-    if (!order->task)
+    int direction = command->length == 0 ? SCSI_XFER_NONE
+                    : command->outgoing  ? SCSI_XFER_WRITE
+                                         : SCSI_XFER_READ;
+    command->session = session;
+    command->answer = (struct answer){0};
+    command->task =
+        scsi_create_task(command->cdb_size, command->cdb, direction, (int)command->length);
+    if (!command->task)
         g_error("out of memory");
-    order->single = (struct iovec){order->data, order->length};
-    if (order->length > 0)
-        (order->outgoing ? scsi_task_set_iov_out : scsi_task_set_iov_in)(
-            order->task, (struct scsi_iovec *)(order->vectors ?: &order->single),
-            order->vectors ? order->vector_count : 1);
+    command->single = (struct iovec){command->data, command->length};
+    if (command->length > 0)
+        (command->outgoing ? scsi_task_set_iov_out : scsi_task_set_iov_in)(
+            command->task, (struct scsi_iovec *)(command->vectors ?: &command->single),
+            command->vectors ? command->vector_count : 1);
 
-    order->link = (GList){.data = order};
-    g_queue_push_tail_link(&session->out, &order->link);
+    command->link = (GList){.data = command};
+    g_queue_push_tail_link(&session->out, &command->link);
     if (!session->iscsi)
-        end_order(session, order, SCSI_STATUS_CANCELLED);
-    else if (iscsi_scsi_command_async(session->iscsi, lun_table_address(session->luns, order->lun),
-                                      order->task, on_order, NULL, order) < 0)
-        session_drop(session, "the connection was closed");
+        end_command(session, command, SCSI_STATUS_CANCELLED);
+    else if (iscsi_scsi_command_async(session->iscsi,
+                                      lun_table_address(session->luns, command->lun), command->task,
+                                      on_command, NULL, command) < 0)
+        drop(session, "the connection was closed");
 }
 
-struct order *session_next_ended(struct session *session)
+void session_submit(struct session *session, struct scsi_command *command)
 {
+    LOCK_UNTIL_RETURN(session);
+    submit(session, command);
+}
+
+struct scsi_command *session_next_ended(struct session *session)
+{
+    LOCK_UNTIL_RETURN(session);
     GList *link = g_queue_pop_head_link(&session->ended);
     if (!link)
         return NULL;
-    struct order *order = link->data;
-    scsi_free_scsi_task(g_steal_pointer(&order->task));
-    return order;
+    struct scsi_command *command = link->data;
+    scsi_free_scsi_task(g_steal_pointer(&command->task));
+    return command;
 }
 
 static void run_library(struct session *session, short revents)
@@ -191,7 +256,7 @@ static void run_library(struct session *session, short revents)
     int result = iscsi_service(session->iscsi, revents);
     tap_watch(NULL);
     if (result < 0 || session->broken || (revents & POLLRDHUP))
-        session_drop(session, "the connection was closed");
+        drop(session, "the connection was closed");
 }
 
 /* libiscsi sends each header and each payload by itself; corked, they share segments. */
@@ -199,7 +264,7 @@ static void send_queued(struct session *session)
 {
     int fd = iscsi_get_fd(session->iscsi), on = 1, off = 0;
     bool corked = session->out.length > 1 ||
-                  (session->out.head && ((struct order *)session->out.head->data)->outgoing);
+                  (session->out.head && ((struct scsi_command *)session->out.head->data)->outgoing);
     if (corked)
         setsockopt(fd, IPPROTO_TCP, TCP_CORK, &on, sizeof on);
     run_library(session, POLLOUT);
@@ -214,40 +279,55 @@ static uint64_t next_check_us(const struct session *session)
     return session->heard_us + (session->out.head ? PING_WHEN_BUSY_US : PING_WHEN_IDLE_US);
 }
 
-struct pollfd session_prepare_wait(struct session *session, uint64_t *deadline_us)
+static struct pollfd prepare_wait(struct session *session, uint64_t *deadline_us)
 {
-    if (session->iscsi && (iscsi_which_events(session->iscsi) & POLLOUT))
+    bool was_up = session->iscsi;
+    if (was_up && (iscsi_which_events(session->iscsi) & POLLOUT))
         send_queued(session);
-    if (!session->iscsi || session->ended.head)
+    if (session->ended.head || (was_up && !session->iscsi))
         *deadline_us = 0;
     if (!session->iscsi)
         return (struct pollfd){.fd = -1};
 
     *deadline_us = MIN(*deadline_us, next_check_us(session));
+    *deadline_us = MIN(*deadline_us, session->give_up_us ?: UINT64_MAX);
     return (struct pollfd){
         .fd = iscsi_get_fd(session->iscsi),
         .events = iscsi_which_events(session->iscsi) | POLLRDHUP,
     };
 }
 
-static void check_link(struct session *session, uint64_t now)
+struct pollfd session_prepare_wait(struct session *session, uint64_t *deadline_us)
+{
+    LOCK_UNTIL_RETURN(session);
+    return prepare_wait(session, deadline_us);
+}
+
+/* The target takes no more commands until it has finished one, and a ping queues behind them. */
+static bool window_is_closed(const struct session *session)
+{
+    return iscsi_out_queue_length(session->iscsi) > 0 &&
+           !(iscsi_which_events(session->iscsi) & POLLOUT);
+}
+
+static void check_connection(struct session *session, uint64_t now)
 {
     int unsent = 0;
     ioctl(iscsi_get_fd(session->iscsi), SIOCOUTQ, &unsent);
     bool moved = unsent != session->unsent_bytes && session->unsent_bytes > 0;
-    if (session->pinged_us && !moved) {
-        session_drop(session, "the target does not answer");
+    if (session->pinged_us && !moved && !window_is_closed(session)) {
+        drop(session, "the target does not answer");
         return;
     }
     if (!session->pinged_us && iscsi_nop_out_async(session->iscsi, on_pong, NULL, 0, NULL) < 0) {
-        session_drop(session, "the connection was closed");
+        drop(session, "the connection was closed");
         return;
     }
     session->pinged_us = now;
     session->unsent_bytes = unsent;
 }
 
-void session_service(struct session *session, short revents)
+static void service(struct session *session, short revents)
 {
     if (session->iscsi && revents)
         run_library(session, revents);
@@ -259,49 +339,56 @@ void session_service(struct session *session, short revents)
         session->heard_us = now;
         session->pinged_us = 0;
     } else if (now >= next_check_us(session)) {
-        check_link(session, now);
+        check_connection(session, now);
     }
+    if (session->give_up_us && now >= session->give_up_us)
+        drop(session, "the target does not answer");
 }
 
-/* Until a reset is answered, an order ends or the session is lost, as it is at the deadline. */
-static void await(struct session *session, uint64_t give_up_us)
+void session_service(struct session *session, short revents)
 {
-    while (session->iscsi && !session->reset_answered && !session->ended.head) {
-        if (now_us() >= give_up_us) {
-            session_drop(session, "the target does not answer");
-            break;
+    LOCK_UNTIL_RETURN(session);
+    service(session, revents);
+}
+
+/* Until end_wait(), which also comes with the end of the session. */
+static void await(struct session *session)
+{
+    if (session->wake_fd >= 0)
+        eventfd_write(session->wake_fd, 1);
+    while (session->give_up_us) {
+        if (session->wake_fd >= 0) {
+            pthread_cond_wait(&session->answered, &session->lock);
+            continue;
         }
-        uint64_t deadline_us = give_up_us;
-        struct pollfd watched = session_prepare_wait(session, &deadline_us);
+        uint64_t deadline_us = UINT64_MAX;
+        struct pollfd watched = prepare_wait(session, &deadline_us);
         poll_until(&watched, 1, deadline_us);
-        session_service(session, watched.revents);
+        service(session, watched.revents);
     }
 }
 
-static void consult_guard(struct session *session, struct order *order)
+static void run_once(struct session *session, struct scsi_command *command, uint64_t give_up_us)
 {
-    bool shaken = order_needs_new_session(order);
-    if (order->outcome == OUTCOME_LUNS_CHANGED) {
-        session_recheck(session);
-    } else if (shaken && session->guard.recheck && order->lun == session->guard.lun) {
-        session_drop(session, order_problem(order));
-        order->outcome = OUTCOME_LOST;
-    }
+    LOCK_UNTIL_RETURN(session);
+    session->awaited = command;
+    session->give_up_us = give_up_us;
+    submit(session, command);
+    await(session);
+    scsi_free_scsi_task(g_steal_pointer(&command->task));
 }
 
-enum outcome session_run(struct session *session, struct order *order)
+enum outcome session_run(struct session *session, struct scsi_command *command)
 {
     uint64_t give_up_us = deadline_after(now_us(), session->patience_us);
     for (int tries = 0, upsets = 0;; tries++) {
-        session_submit(session, order);
-        await(session, give_up_us);
-        session_next_ended(session);
-        consult_guard(session, order);
-        bool again = order->outcome == OUTCOME_RETRY || order->outcome == OUTCOME_LUNS_CHANGED ||
-                     ((order->outcome == OUTCOME_RESET || order->outcome == OUTCOME_ABORTED) &&
+        run_once(session, command, give_up_us);
+        bool again = command->outcome == OUTCOME_RETRY ||
+                     command->outcome == OUTCOME_LUNS_CHANGED ||
+                     ((command->outcome == OUTCOME_RESET || command->outcome == OUTCOME_ABORTED) &&
                       ++upsets < MAX_UPSETS);
         if (!again || now_us() >= give_up_us)
-            return order->outcome;
+            return command->outcome;
         if (tries >= FREE_RETRIES)
             g_usleep(RETRY_PAUSE_US);
     }
@@ -309,13 +396,14 @@ enum outcome session_run(struct session *session, struct order *order)
 
 enum outcome session_reset_lun(struct session *session, int lun)
 {
+    LOCK_UNTIL_RETURN(session);
     if (!session->iscsi)
         return OUTCOME_LOST;
+    session->give_up_us = deadline_after(now_us(), session->patience_us);
     if (iscsi_task_mgmt_lun_reset_async(session->iscsi, lun_table_address(session->luns, lun),
                                         on_reset, session) < 0)
-        session_drop(session, "the connection was closed");
-    await(session, deadline_after(now_us(), session->patience_us));
-    session->reset_answered = false;
+        drop(session, "the connection was closed");
+    await(session);
     if (!session->iscsi)
         return OUTCOME_LOST;
     return session->reset_done ? OUTCOME_GOOD : OUTCOME_UNSUPPORTED;
@@ -327,6 +415,9 @@ struct session *session_adopt(struct iscsi_context *iscsi)
     session->iscsi = iscsi;
     session->tap =
         (struct tap){.fd = iscsi_get_fd(iscsi), .on_header = on_header, .context = session};
+    pthread_mutex_init(&session->lock, NULL);
+    pthread_cond_init(&session->answered, NULL);
+    session->guarded_lun = session->wake_fd = -1;
     session->patience_us = UINT64_MAX;
     session->heard_us = now_us();
     return session;

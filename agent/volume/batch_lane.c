@@ -1,0 +1,194 @@
+#include "agent/volume/batch_lane.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#include "common/log.h"
+
+/* Nobody waits for a queued write, so it may as well wait for the flush that usually follows. */
+#define LINGER_US (20 * US_PER_MS)
+
+/* Hints that keep being wrong are left unused for up to this many batches. */
+#define MAX_HINT_BACKOFF 31
+
+void batch_lane_init(struct batch_lane *lane)
+{
+    lane->packer = packer_new(lane->options->compress);
+    lane->copy_search.sources = (struct copy_sources){lane->cache, lane->queue};
+    lane->pieces = g_ptr_array_new();
+    lane->message = g_malloc(WIRE_MAX_MESSAGE);
+}
+
+void batch_lane_clear(struct batch_lane *lane)
+{
+    packer_free(lane->packer);
+    g_ptr_array_unref(lane->pieces);
+    g_free(lane->message);
+}
+
+static void end_diagnosis(struct job *job, uint64_t now)
+{
+    struct batch_lane *lane = job->owner;
+    lane->stage = mailbox_diagnose(lane->mailbox, job, now) ? BATCH_REFUSED : BATCH_NONE;
+}
+
+static void note_stored(struct batch_lane *lane, uint64_t now)
+{
+    for (unsigned i = 0; i < lane->pieces->len; i++)
+        queue_mark_stored(lane->queue, lane->pieces->pdata[i]);
+    lane->refused_pieces -= MIN(lane->refused_pieces, lane->pieces->len);
+    if (lane->has_hints)
+        lane->hint_backoff /= 2;
+    mailbox_note_batch_stored(lane->mailbox, now);
+}
+
+static void end_batch(struct job *job, uint64_t now)
+{
+    struct batch_lane *lane = job->owner;
+    if (job_is_done(job)) {
+        note_stored(lane, now);
+        lane->stage = lane->has_flush ? BATCH_AWAITS_POLL : BATCH_NONE;
+        return;
+    }
+    if (lane->has_flush)
+        flush_end(lane->flushes, false, now);
+    lane->stage = job->command.result == RESULT_LOST ? BATCH_NONE : BATCH_FAILED;
+    if (lane->stage == BATCH_FAILED) {
+        *job = job_new((struct command){.kind = COMMAND_MAILBOX_STATUS, .data = &lane->status},
+                       ROLE_WRITE, end_diagnosis, lane);
+        dispatch_start(lane->dispatch, job, now);
+    }
+}
+
+void batch_lane_conclude(struct batch_lane *lane, uint64_t now)
+{
+    if (lane->stage != BATCH_AWAITS_POLL || poll_is_in_flight(lane->polls))
+        return;
+    lane->stage = BATCH_NONE;
+    flush_end(lane->flushes, true, now);
+}
+
+static void resend_refused(struct batch_lane *lane)
+{
+    stats_add(&lane->stats->hint_refusals, 1);
+    lane->stage = BATCH_NONE;
+    lane->refused_pieces = lane->pieces->len;
+    queue_resend(lane->queue);
+    if (lane->has_hints) {
+        lane->hint_pause = lane->hint_backoff;
+        lane->hint_backoff = MIN(2 * lane->hint_backoff + 1, MAX_HINT_BACKOFF);
+    } else {
+        block_cache_forget_all(lane->cache);
+    }
+}
+
+static void count_method(struct stats *stats, enum delta_method method, const struct piece *piece)
+{
+    if (method != DELTA_NONE)
+        stats_add(method == DELTA_BY_HINT         ? &stats->hint_hits
+                  : method == DELTA_BY_DIFFERENCE ? &stats->diff_hits
+                  : method == DELTA_BY_COPIES     ? &stats->copy_hits
+                                                  : &stats->zero_hits,
+                  1);
+    else if (piece->length == VOLUME_BLOCK)
+        stats_add(&stats->whole_blocks, 1);
+}
+
+static void add_piece(struct batch_lane *lane, struct record_writer *writer, struct piece *piece,
+                      enum turn turn)
+{
+    /* A base is what the target held before the batch, so a block's second piece has none. */
+    struct delta_means means = {.zeros = lane->options->diff && !piece->send_whole};
+    if (means.zeros)
+        means.search = &lane->copy_search;
+    if (turn == TURN_GO && !piece->send_whole) {
+        means.cached = block_cache_find(lane->cache, piece->offset);
+        means.hint = lane->hint_pause == 0 ? piece_hint(piece) : NULL;
+    }
+    size_t length_before = writer->length;
+    enum delta_method method = delta_encode(writer, piece, means);
+    block_cache_note(lane->cache, piece->offset, piece->data, piece->length, true);
+    g_ptr_array_add(lane->pieces, piece);
+    lane->has_hints |= method == DELTA_BY_HINT;
+    count_method(lane->stats, method, piece);
+    log_debug("volume: piece %" PRIu64 " joins the batch %s, in %zu bytes", piece->sequence,
+              delta_method_name(method), writer->length - length_before);
+}
+
+static void fill(struct batch_lane *lane, struct record_writer *writer)
+{
+    g_ptr_array_set_size(lane->pieces, 0);
+    lane->has_hints = false;
+    struct piece **head = &lane->queue->lanes[LANE_BATCH].head;
+    while (*head && records_have_room(writer, (*head)->length)) {
+        /* Refused pieces hold everything else back, so they must not defer to waiting reads. */
+        (*head)->wanted |= lane->pieces->len < lane->refused_pieces;
+        enum turn turn = queue_turn(lane->queue, *head);
+        if (turn == TURN_WAIT || !discards_let_pass(lane->discards, *head) ||
+            !reads_let_pass(lane->reads, *head))
+            break;
+        add_piece(lane, writer, queue_take(lane->queue, head), turn);
+    }
+}
+
+static bool is_due(struct batch_lane *lane, bool is_urgent, uint64_t now, uint64_t *deadline_us)
+{
+    const struct piece_list *lanes = lane->queue->lanes;
+    if (flush_is_wanted(lane->flushes, now, deadline_us))
+        return true;
+    if (!lanes[LANE_BATCH].head)
+        return false;
+    if (!lane->due_us)
+        lane->due_us = now + LINGER_US;
+    bool holds_others_up = is_urgent || lanes[LANE_SECTORS].head ||
+                           lanes[LANE_BATCH].head->wanted || lane->refused_pieces > 0;
+    if (now >= lane->due_us || holds_others_up || lanes[LANE_BATCH].bytes >= WIRE_MAX_BODY)
+        return true;
+    *deadline_us = MIN(*deadline_us, lane->due_us);
+    return false;
+}
+
+void batch_lane_send(struct batch_lane *lane, bool is_urgent, bool sectors_are_idle, uint64_t now,
+                     uint64_t *deadline_us)
+{
+    if (lane->stage == BATCH_REFUSED && sectors_are_idle)
+        resend_refused(lane);
+    if (lane->stage != BATCH_NONE || !is_due(lane, is_urgent, now, deadline_us))
+        return;
+
+    struct record_writer writer = packer_begin(lane->packer, lane->mailbox->found.max_message);
+    fill(lane, &writer);
+    lane->has_flush = flush_begin(lane->flushes, now);
+    if (lane->pieces->len == 0 && !lane->has_flush)
+        return;
+
+    struct wire_header header = mailbox_next_header(lane->mailbox);
+    header.flags = lane->has_flush ? WIRE_FLUSH : 0;
+    size_t length = packer_finish(lane->packer, &writer, header, lane->message);
+    log_debug("volume: batch %" PRIu64 " has %u pieces%s", header.sequence, lane->pieces->len,
+              lane->has_flush ? " and a flush" : "");
+    lane->stage = BATCH_SENT;
+    lane->job =
+        job_new(mailbox_message(lane->mailbox, lane->message, length), ROLE_WRITE, end_batch, lane);
+    poll_before_batch(lane->polls, now);
+    dispatch_start(lane->dispatch, &lane->job, now);
+
+    stats_add(&lane->stats->sent_bytes, lane->job.command.length);
+    stats_add(&lane->stats->batches, 1);
+    stats_add(&lane->stats->compressed_batches, length < WIRE_HEADER_SIZE + writer.length);
+    lane->hint_pause -= lane->hint_pause > 0;
+    lane->due_us = 0;
+}
+
+bool batch_lane_holds_writes(const struct batch_lane *lane)
+{
+    return lane->stage == BATCH_FAILED || lane->stage == BATCH_REFUSED || lane->refused_pieces > 0;
+}
+
+void batch_lane_replay(struct batch_lane *lane)
+{
+    assert(lane->stage == BATCH_NONE || lane->stage == BATCH_REFUSED);
+    lane->stage = BATCH_NONE;
+    lane->refused_pieces = 0;
+    packer_forget(lane->packer);
+}

@@ -1,0 +1,183 @@
+#include "agent/volume/delta.h"
+
+#include <lz4.h>
+#include <string.h>
+
+#include "common/wire.h"
+
+/* Changes are mapped as hints are: a bit for every 8 bytes. */
+#define GRAIN HINT_BYTES_PER_BIT
+#define GRAINS (64 * HINT_WORDS)
+
+/* Below this, a hash and a range cost about as much as a delta could save. */
+#define MIN_DELTA_LENGTH 64
+
+#define MIN_COST_TO_SEARCH 512
+#define SEARCH_PRICE 64 /* in credit, of which each piece that is worth a search brings 1 */
+#define MAX_CREDIT (32 * SEARCH_PRICE)
+
+#define TRIAL_COUNT 2
+#define TRIAL_SIZE VOLUME_BLOCK
+#define GLANCE_SIZE 32
+
+typedef uint64_t chunk __attribute__((vector_size(8 * GRAIN), aligned(1), may_alias));
+
+static const uint8_t zeros[VOLUME_BLOCK];
+
+/* One way to send a piece. */
+struct candidate {
+    enum delta_method method;
+    const uint8_t *base; /* NULL where only the target knows it */
+    struct hint changes;
+    uint32_t cost;
+};
+
+const char *delta_method_name(enum delta_method method)
+{
+    static const char *const names[] = {
+        [DELTA_NONE] = "whole",
+        [DELTA_BY_HINT] = "as hinted ranges",
+        [DELTA_BY_DIFFERENCE] = "as a difference",
+        [DELTA_BY_ZEROS] = "as ranges on zeros",
+        [DELTA_BY_COPIES] = "as ranges on copies",
+    };
+    return names[method];
+}
+
+static struct hint map_changes(const uint8_t *content, const uint8_t *base, uint32_t length)
+{
+    struct hint changes = {0};
+    uint32_t at = 0;
+    for (; at + sizeof(chunk) <= length; at += sizeof(chunk)) {
+        chunk differs = (chunk)(*(const chunk *)(content + at) != *(const chunk *)(base + at));
+        chunk bits = differs & (chunk){1, 2, 4, 8, 16, 32, 64, 128};
+        uint64_t byte =
+            bits[0] | bits[1] | bits[2] | bits[3] | bits[4] | bits[5] | bits[6] | bits[7];
+        changes.words[at / GRAIN / 64] |= byte << (at / GRAIN % 64);
+    }
+    for (; at < length; at += GRAIN)
+        if (memcmp(content + at, base + at, MIN(GRAIN, length - at)) != 0)
+            changes.words[at / GRAIN / 64] |= UINT64_C(1) << (at / GRAIN % 64);
+    return changes;
+}
+
+static void consider(struct candidate *best, enum delta_method method, const uint8_t *base,
+                     struct hint changes)
+{
+    uint32_t cost = 0;
+    for (int word = 0; word < HINT_WORDS; word++)
+        cost += GRAIN * __builtin_popcountll(changes.words[word]);
+    if (cost < best->cost)
+        *best = (struct candidate){method, base, changes, cost};
+}
+
+/* The first grain from `from` on whose bit is `value`, or GRAINS. */
+static uint32_t find_grain(const struct hint *changes, uint32_t from, bool value)
+{
+    for (; from < GRAINS; from = (from / 64 + 1) * 64) {
+        uint64_t word = changes->words[from / 64];
+        word = (value ? word : ~word) >> (from % 64);
+        if (word)
+            return from + __builtin_ctzll(word);
+    }
+    return GRAINS;
+}
+
+static bool collect_ranges(struct ranges *ranges, const struct piece *piece,
+                           const struct candidate *way)
+{
+    ranges_clear(ranges);
+    for (uint32_t first, past = 0; (first = find_grain(&way->changes, past, true)) < GRAINS;) {
+        past = find_grain(&way->changes, first, false);
+        uint32_t start = first * GRAIN, end = MIN(past * GRAIN, piece->length);
+        while (way->base && piece->data[start] == way->base[start])
+            start++;
+        while (way->base && piece->data[end - 1] == way->base[end - 1])
+            end--;
+        if (!ranges_add(ranges, piece->data, start, end, piece->length - RECORD_MAX_OVERHEAD))
+            return false;
+    }
+    return true;
+}
+
+static void consider_copies(struct candidate *best, const struct piece *piece,
+                            struct copy_search *search, uint8_t *base, struct copies *copies)
+{
+    if (++search->credit < 0)
+        return;
+    /* What the piece has in common with its own place is a copy like any other. */
+    if (best->method == DELTA_BY_DIFFERENCE)
+        copies->list[copies->count++] = (struct copy){piece->offset, 0, piece->length};
+    memcpy(base, best->base ?: zeros, piece->length);
+
+    struct candidate copied = {.cost = best->cost - COPIES_MAX_OVERHEAD};
+    if (copies_find(search->sources, piece, base, copies))
+        consider(&copied, DELTA_BY_COPIES, base, map_changes(piece->data, base, piece->length));
+    if (copied.method == DELTA_BY_COPIES)
+        *best = copied;
+    search->credit += copied.method == DELTA_BY_COPIES ? 8 * SEARCH_PRICE : -SEARCH_PRICE;
+    search->credit = MIN(search->credit, MAX_CREDIT);
+}
+
+enum delta_method delta_encode(struct record_writer *writer, const struct piece *piece,
+                               struct delta_means means)
+{
+    /*
+     * Zeros come first and so win a tie. They must: a freshly allocated block has a hint, but
+     * what lies under it at the target is whatever was there before.
+     */
+    struct candidate best = {.method = DELTA_NONE, .cost = piece->length};
+    if (piece->length >= MIN_DELTA_LENGTH) {
+        if (means.zeros || means.hint)
+            consider(&best, DELTA_BY_ZEROS, zeros, map_changes(piece->data, zeros, piece->length));
+        if (means.cached)
+            consider(&best, DELTA_BY_DIFFERENCE, means.cached,
+                     map_changes(piece->data, means.cached, piece->length));
+        else if (means.hint)
+            consider(&best, DELTA_BY_HINT, NULL, *means.hint);
+    }
+
+    struct record record = {.form = RECORD_WHOLE,
+                            .span = piece->length,
+                            .offset = piece->offset,
+                            .data = piece->data,
+                            .data_length = piece->length};
+    uint8_t base[VOLUME_BLOCK];
+    if (means.search && best.cost >= MIN_COST_TO_SEARCH &&
+        records_have_room_for_copies(writer, piece->length))
+        consider_copies(&best, piece, means.search, base, &record.copies);
+
+    struct ranges ranges;
+    if (best.method != DELTA_NONE && collect_ranges(&ranges, piece, &best)) {
+        record.form = best.method == DELTA_BY_COPIES  ? RECORD_ON_COPIES
+                      : best.method == DELTA_BY_ZEROS ? RECORD_ON_ZEROS
+                                                      : RECORD_ON_STORED;
+        record.hash = wire_hash(piece->data, piece->length);
+        record.data = ranges.data;
+        record.data_length = ranges.length;
+    }
+    records_put(writer, &record);
+    return record.form == RECORD_WHOLE ? DELTA_NONE : best.method;
+}
+
+unsigned delta_estimate_compression(const uint8_t *data, size_t length)
+{
+    char output[LZ4_COMPRESSBOUND(TRIAL_SIZE)];
+    unsigned total = 0;
+    for (size_t trial = 0; trial < TRIAL_COUNT; trial++) {
+        size_t at = (length - TRIAL_SIZE) * (2 * trial + 1) / (2 * TRIAL_COUNT);
+        total += LZ4_compress_default((const char *)data + at, output, TRIAL_SIZE, sizeof output);
+    }
+    return 100 * total / (TRIAL_COUNT * TRIAL_SIZE);
+}
+
+bool delta_looks_promising(const uint8_t *block, const uint8_t *cached)
+{
+    for (size_t end = VOLUME_BLOCK; end > 0; end -= VOLUME_BLOCK / 4) {
+        size_t at = end - GLANCE_SIZE;
+        if (memcmp(block + at, zeros, GLANCE_SIZE) == 0 ||
+            (cached && memcmp(block + at, cached + at, GLANCE_SIZE) == 0))
+            return true;
+    }
+    return false;
+}

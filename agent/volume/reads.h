@@ -1,0 +1,33 @@
+/* Reads: from the queue, or from the target with the queue on top. */
+#pragma once
+
+#include "agent/volume/block_cache.h"
+#include "agent/volume/dispatch.h"
+#include "agent/volume/request.h"
+#include "agent/volume/streak.h"
+
+struct reads {
+    struct dispatch *dispatch;
+    struct queue *queue;
+    struct block_cache *cache;
+    struct stats *stats;
+
+    GQueue waiting; /* in order of arrival, also while they are in flight */
+    unsigned in_flight;
+    uint64_t last_sent_us;
+    struct streak streak;
+};
+
+void reads_submit(struct reads *reads, struct request *request);
+void reads_send(struct reads *reads, uint64_t now);
+
+/*
+ * Reads and writes of a block take turns. A piece lets waiting reads go first, but only until it
+ * has waited for one in flight; from then on it is `wanted`, and new reads wait for it.
+ */
+bool reads_let_pass(const struct reads *reads, struct piece *piece);
+
+bool reads_are_recent(const struct reads *reads, uint64_t now);
+
+/* As requests_fail(). */
+uint64_t reads_fail(struct reads *reads, uint64_t limit_us);

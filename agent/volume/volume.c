@@ -1,0 +1,419 @@
+/* The volume's wiring: it owns the parts, hands each request to one, and gives each its turn. */
+#include "agent/volume/volume.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <inttypes.h>
+
+#include "agent/volume/bad_blocks.h"
+#include "agent/volume/batch_lane.h"
+#include "agent/volume/checks.h"
+#include "agent/volume/growth.h"
+#include "agent/volume/pacer.h"
+#include "agent/volume/proof.h"
+#include "agent/volume/report.h"
+#include "common/log.h"
+
+#define MAX_UNFLUSHED_US US_PER_SECOND
+
+/* Each part calls only those above it. */
+struct volume {
+    struct volume_config config;
+    bool ending;
+
+    struct queue queue;
+    struct block_cache cache;
+    struct samples samples;
+    struct pacer pacer;
+    struct health health;
+    struct health_report report;
+    struct dispatch dispatch;
+
+    struct reads reads;
+    struct writes writes;
+    struct discards discards;
+    struct flushes flushes;
+    struct growth growth;
+    struct polls polls;
+    struct volume_mailbox mailbox;
+    struct checks checks;
+    struct bad_blocks bad_blocks;
+    struct sector_lane sector_lane;
+    struct batch_lane batch_lane;
+    struct proof proof;
+};
+
+static void wire_requests(struct volume *volume)
+{
+    const struct options *options = volume->config.options;
+    struct stats *stats = volume->config.stats;
+    struct channel *channel = volume->config.channel;
+    volume->reads = (struct reads){.dispatch = &volume->dispatch,
+                                   .queue = &volume->queue,
+                                   .cache = &volume->cache,
+                                   .stats = stats};
+    volume->writes = (struct writes){.queue = &volume->queue,
+                                     .cache = &volume->cache,
+                                     .samples = &volume->samples,
+                                     .options = options,
+                                     .stats = stats,
+                                     .hints = volume->config.hints,
+                                     .queued_sequence = &channel->queued_sequence,
+                                     .patch_backlog = pacer_backlog(volume->pacer.rate)};
+    volume->discards = (struct discards){.dispatch = &volume->dispatch,
+                                         .queue = &volume->queue,
+                                         .cache = &volume->cache,
+                                         .samples = &volume->samples};
+    volume->flushes = (struct flushes){
+        .dispatch = &volume->dispatch,
+        .health = &volume->health,
+        .queue = &volume->queue,
+        .samples = &volume->samples,
+        .discards = &volume->discards,
+        .stats = stats,
+        .durable_sequence = &channel->durable_sequence,
+        .interval_us = MIN(MAX_UNFLUSHED_US, MIN(options->max_age_us, options->timeout_us) / 4),
+        .memory_limit = options_queue_bytes(options)};
+    volume->growth = (struct growth){.dispatch = &volume->dispatch, .channel = channel};
+}
+
+static void wire_checks(struct volume *volume)
+{
+    const struct options *options = volume->config.options;
+    volume->polls = (struct polls){.dispatch = &volume->dispatch};
+    volume->mailbox = (struct volume_mailbox){.dispatch = &volume->dispatch,
+                                              .health = &volume->health,
+                                              .feature = &volume->config.stats->features.mailbox,
+                                              .wanted = options->mailbox};
+    volume->checks = (struct checks){.dispatch = &volume->dispatch,
+                                     .health = &volume->health,
+                                     .mailbox = &volume->mailbox,
+                                     .samples = &volume->samples,
+                                     .queue = &volume->queue,
+                                     .source = options->source.text};
+    volume->bad_blocks = (struct bad_blocks){.dispatch = &volume->dispatch,
+                                             .health = &volume->health,
+                                             .queue = &volume->queue,
+                                             .samples = &volume->samples,
+                                             .channel = volume->config.channel};
+}
+
+static void wire_lanes(struct volume *volume)
+{
+    volume->sector_lane = (struct sector_lane){.dispatch = &volume->dispatch,
+                                               .queue = &volume->queue,
+                                               .cache = &volume->cache,
+                                               .reads = &volume->reads,
+                                               .discards = &volume->discards,
+                                               .stats = volume->config.stats};
+    volume->batch_lane = (struct batch_lane){.dispatch = &volume->dispatch,
+                                             .queue = &volume->queue,
+                                             .cache = &volume->cache,
+                                             .mailbox = &volume->mailbox,
+                                             .flushes = &volume->flushes,
+                                             .polls = &volume->polls,
+                                             .reads = &volume->reads,
+                                             .discards = &volume->discards,
+                                             .options = volume->config.options,
+                                             .stats = volume->config.stats};
+    batch_lane_init(&volume->batch_lane);
+    volume->proof = (struct proof){.dispatch = &volume->dispatch,
+                                   .mailbox = &volume->mailbox,
+                                   .queue = &volume->queue,
+                                   .cache = &volume->cache,
+                                   .reads = &volume->reads,
+                                   .discards = &volume->discards,
+                                   .sector_lane = &volume->sector_lane};
+}
+
+struct volume *volume_new(const struct volume_config *config, const struct mailbox_finding *mailbox,
+                          uint64_t now)
+{
+    const struct options *options = config->options;
+    const struct capabilities *lun = &config->transport->capabilities;
+    struct volume *volume = g_new0(struct volume, 1);
+    volume->config = *config;
+    queue_init(&volume->queue, lun->write_unit);
+    block_cache_init(&volume->cache, options->diff ? options_cache_bytes(options) : 0);
+    volume->pacer = pacer_new();
+    volume->health = health_new(options->timeout_us);
+    volume->report = (struct health_report){.stats = config->stats};
+    volume->dispatch = (struct dispatch){.transport = config->transport, .health = &volume->health};
+    wire_requests(volume);
+    wire_checks(volume);
+    wire_lanes(volume);
+
+    mailbox_adopt(&volume->mailbox, mailbox, now);
+    feature_set(&config->stats->features.target, FEATURE_ON, "connected");
+    config->channel->patch_rate = volume->pacer.rate;
+    config->channel->size = lun->size;
+    config->channel->sector_size = lun->write_unit;
+    return volume;
+}
+
+static void fail_writers(struct volume *volume)
+{
+    writes_fail(&volume->writes);
+    flushes_fail(&volume->flushes);
+    discards_fail(&volume->discards, UINT64_MAX);
+    growth_fail(&volume->growth, UINT64_MAX);
+}
+
+void volume_free(struct volume *volume)
+{
+    assert(dispatch_load(&volume->dispatch).commands == 0);
+    batch_lane_replay(&volume->batch_lane);
+    discards_replay(&volume->discards);
+    fail_writers(volume);
+    reads_fail(&volume->reads, UINT64_MAX);
+    batch_lane_clear(&volume->batch_lane);
+    block_cache_clear(&volume->cache);
+    queue_clear(&volume->queue);
+    g_free(volume);
+}
+
+void volume_set_superblock(struct volume *volume, const struct binding *binding)
+{
+    samples_set_superblock(&volume->samples, binding->uuid_offset, binding->superblock,
+                           sizeof binding->superblock);
+}
+
+static int refusal(const struct volume *volume, enum request_kind kind)
+{
+    const struct health *health = &volume->health;
+    bool is_write = kind == REQUEST_WRITE || kind == REQUEST_PATCH;
+    if (kind == REQUEST_FLUSH && queue_is_empty(&volume->queue))
+        return 0;
+    if ((is_write || kind == REQUEST_DISCARD) &&
+        (volume->config.inspecting || volume->config.options->read_only))
+        return -EROFS;
+    if (volume->ending || (kind == REQUEST_READ ? health_fails_reads : health_fails_writes)(health))
+        return -EIO;
+    return is_write && writes_would_pile_up(&volume->writes, health_is_failing(health)) ? -EIO : 0;
+}
+
+void volume_submit(struct volume *volume, struct request request, uint64_t now)
+{
+    request.arrived_us = now;
+    if (request.kind == REQUEST_GROW)
+        error_set(&volume->config.channel->grow_error, "the target does not answer");
+    int result = refusal(volume, request.kind);
+    if (result < 0) {
+        request_answer(&request, result, NULL);
+        return;
+    }
+    switch (request.kind) {
+    case REQUEST_READ:
+        reads_submit(&volume->reads, &request);
+        break;
+    case REQUEST_WRITE:
+    case REQUEST_PATCH:
+        flushes_note_write(&volume->flushes, now);
+        writes_submit(&volume->writes, &request, dispatch_lun(&volume->dispatch)->size);
+        break;
+    case REQUEST_FLUSH:
+        log_debug("volume: a flush waits for piece %" PRIu64, volume->queue.last_sequence);
+        flushes_submit(&volume->flushes, &request);
+        break;
+    case REQUEST_DISCARD:
+        discards_submit(&volume->discards, &request);
+        break;
+    case REQUEST_GROW:
+        growth_submit(&volume->growth, &request);
+        break;
+    }
+}
+
+bool volume_takes_requests(const struct volume *volume)
+{
+    return writes_have_room_to_wait(&volume->writes);
+}
+
+/* The target's cache may have lost anything that no flush has covered. */
+static void replay(struct volume *volume)
+{
+    block_cache_forget_all(&volume->cache);
+    batch_lane_replay(&volume->batch_lane);
+    discards_replay(&volume->discards);
+    stats_add(&volume->config.stats->replays, !queue_is_empty(&volume->queue));
+    queue_set_mailbox(&volume->queue, volume->mailbox.state == MAILBOX_READY);
+    queue_replay(&volume->queue);
+}
+
+static void act(struct volume *volume, enum health_action action, uint64_t now)
+{
+    struct transport *transport = volume->config.transport;
+    switch (action) {
+    case ACTION_DISCONNECT:
+        transport->operations->disconnect(transport, volume->health.reason.text);
+        break;
+    case ACTION_REPLAY_AFTER_RECONNECT:
+        stats_add(&volume->config.stats->reconnects, 1);
+        proof_reset(&volume->proof);
+        replay(volume);
+        break;
+    case ACTION_REPLAY_AFTER_FAILURE:
+        stats_add(&volume->config.stats->target_errors, 1);
+        bad_blocks_search(&volume->bad_blocks, now);
+        replay(volume);
+        break;
+    case ACTION_FAIL_WAITERS:
+        fail_writers(volume);
+        break;
+    case ACTION_REPLAY_WITHOUT_MAILBOX:
+        replay(volume);
+        break;
+    default:
+        checks_start(&volume->checks, action, now);
+    }
+}
+
+static struct health_load load_of(const struct volume *volume)
+{
+    struct health_load load = dispatch_load(&volume->dispatch);
+    load.has_unflushed = !queue_is_empty(&volume->queue);
+    load.oldest_writer_us =
+        MIN(writes_oldest_us(&volume->writes), flushes_oldest_us(&volume->flushes));
+    return load;
+}
+
+static void follow_health(struct volume *volume, uint64_t now, uint64_t *deadline_us)
+{
+    enum health_action action;
+    do {
+        dispatch_resume(&volume->dispatch, now, deadline_us);
+        batch_lane_conclude(&volume->batch_lane, now);
+        struct health_load load = load_of(volume);
+        action = health_next(&volume->health, &load, now, deadline_us);
+        if (action != ACTION_NONE)
+            act(volume, action, now);
+    } while (action != ACTION_NONE);
+}
+
+static void send_writes(struct volume *volume, uint64_t now, uint64_t *deadline_us)
+{
+    if (bad_blocks_hold_writes(&volume->bad_blocks) || proof_holds_writes(&volume->proof, now))
+        return;
+    flushes_set_pressure(&volume->flushes, writes_wait_for_memory(&volume->writes));
+    discards_send(&volume->discards, now);
+    if (!batch_lane_holds_writes(&volume->batch_lane))
+        sector_lane_send(&volume->sector_lane, now);
+    if (volume->queue.has_mailbox)
+        batch_lane_send(&volume->batch_lane, writes_wait_for_pacer(&volume->writes),
+                        sector_lane_is_idle(&volume->sector_lane), now, deadline_us);
+    else
+        flush_send_to_data_lun(&volume->flushes, now, deadline_us);
+}
+
+static void send_commands(struct volume *volume, uint64_t now, uint64_t *deadline_us)
+{
+    if (!health_trusts_lun(&volume->health))
+        return;
+    reads_send(&volume->reads, now);
+    growth_send(&volume->growth, now);
+    if (!health_allows_writes(&volume->health, now))
+        return;
+
+    uint64_t stored_memory = volume->queue.stored_memory;
+    send_writes(volume, now, deadline_us);
+    /* A piece has turned out to need no command, and something may have waited for it. */
+    if (volume->queue.stored_memory != stored_memory)
+        *deadline_us = now;
+    if (volume->config.inspecting || volume->ending)
+        return;
+    bool is_idle = batch_lane_is_idle(&volume->batch_lane) && !proof_is_running(&volume->proof);
+    /* Behind a batch, a poll would only put off the end of that batch's flush. */
+    if (is_idle) {
+        poll_when_due(&volume->polls, now, deadline_us);
+        mailbox_watch(&volume->mailbox, now, deadline_us);
+    }
+}
+
+static void expire_requests(struct volume *volume, uint64_t now, uint64_t *deadline_us)
+{
+    if (health_fails_writes(&volume->health))
+        fail_writers(volume);
+
+    uint64_t timeout_us = volume->config.options->timeout_us;
+    uint64_t limit_us = health_fails_reads(&volume->health) ? UINT64_MAX
+                        : now > timeout_us                  ? now - timeout_us
+                                                            : 0;
+    uint64_t oldest_us = reads_fail(&volume->reads, limit_us);
+    uint64_t discard_us = discards_fail(&volume->discards, limit_us);
+    uint64_t growth_us = growth_fail(&volume->growth, limit_us);
+    oldest_us = MIN(oldest_us, MIN(discard_us, growth_us));
+    *deadline_us = MIN(*deadline_us, deadline_after(oldest_us, timeout_us));
+}
+
+static void pace(struct volume *volume, uint64_t now)
+{
+    pacer_observe(&volume->pacer, volume->queue.sent_patches, volume->queue.stored_patches, now);
+    volume->config.channel->patch_rate = volume->pacer.rate;
+    writes_wake(&volume->writes, pacer_backlog(volume->pacer.rate));
+}
+
+void volume_prepare_wait(struct volume *volume, struct pollfd watched[TRANSPORT_POLL_FDS],
+                         uint64_t now, uint64_t *deadline_us)
+{
+    follow_health(volume, now, deadline_us);
+    expire_requests(volume, now, deadline_us);
+    send_commands(volume, now, deadline_us);
+    struct transport *transport = volume->config.transport;
+    transport->operations->prepare_wait(transport, watched, deadline_us);
+    pace(volume, now);
+
+    struct stats *stats = volume->config.stats;
+    struct health_load load = load_of(volume);
+    /* Health has not seen the commands that were just sent. */
+    if (load.commands > 0)
+        *deadline_us = MIN(*deadline_us, now + HEALTH_LATE_US);
+    report_health(&volume->report, &volume->health, &load);
+    mailbox_note_late(&volume->mailbox, volume->health.late == LATE_MAILBOX);
+    stats_set(&stats->queued_bytes, volume->queue.memory);
+    stats_set(&stats->known_bytes, block_cache_memory(&volume->cache));
+}
+
+void volume_service(struct volume *volume, const struct pollfd watched[TRANSPORT_POLL_FDS],
+                    uint64_t now)
+{
+    struct transport_news news = dispatch_service(&volume->dispatch, watched, now);
+    if (news.changed)
+        mailbox_note_target_changed(&volume->mailbox, now);
+    if (news.low_on_space)
+        report_low_space(&volume->report, now);
+    batch_lane_conclude(&volume->batch_lane, now);
+    pace(volume, now);
+}
+
+void volume_end(struct volume *volume)
+{
+    volume->ending = true;
+    flushes_end(&volume->flushes);
+}
+
+bool volume_has_ended(const struct volume *volume)
+{
+    const struct health *health = &volume->health;
+    if (!volume->ending)
+        return false;
+    if (health_fails_writes(health) || health_is_failing(health))
+        return true;
+    return queue_is_empty(&volume->queue) && (dispatch_load(&volume->dispatch).commands == 0 ||
+                                              health_verdict(health) == VERDICT_RECONNECTING);
+}
+
+int volume_release(struct volume *volume, struct error *error)
+{
+    if (!queue_is_empty(&volume->queue)) {
+        const struct stats *stats = volume->config.stats;
+        char reason[FEATURE_REASON_SIZE];
+        bool explained = feature_get(&stats->features.target, reason) == FEATURE_FAILED ||
+                         feature_get(&stats->features.mailbox, reason) == FEATURE_FAILED;
+        return fail(error, -EIO, "%" PRIu64 " bytes could not be made durable: %s",
+                    queue_bytes(&volume->queue), explained ? reason : "the target was too slow");
+    }
+    struct transport *transport = volume->config.transport;
+    if (dispatch_load(&volume->dispatch).commands == 0 && health_trusts_lun(&volume->health))
+        transport->operations->release(transport);
+    return 0;
+}

@@ -1,0 +1,205 @@
+#include "tests/sim/faults.h"
+
+#include <string.h>
+
+#include "common/log.h"
+
+static uint64_t some_time_from_now(void)
+{
+    return world_now_us + random_scale(one_in(4) ? 40 * US_PER_SECOND : US_PER_SECOND);
+}
+
+static void write_back(struct run *run)
+{
+    disk_write_back(&run->host.disk);
+}
+
+static void be_busy(struct run *run)
+{
+    run->host.commands_to_refuse += random_scale(20);
+}
+
+static void cut_connection(struct run *run)
+{
+    host_cut_connection(&run->host);
+    run->host.unreachable_until_us = some_time_from_now();
+}
+
+static void cut_power(struct run *run)
+{
+    host_cut_power(&run->host);
+    run->host.unreachable_until_us = some_time_from_now();
+}
+
+static void change_other_luns(struct run *run)
+{
+    host_announce_change(&run->host);
+}
+
+static void hang_mailbox(struct run *run)
+{
+    run->host.mailbox_hung_until_us = some_time_from_now();
+}
+
+static void restart_mailbox(struct run *run)
+{
+    struct host *host = &run->host;
+    if (host->transport.capabilities.writes_are_durable)
+        return;
+    host_kill_mailbox(host);
+    run_for(run, random_scale(US_PER_SECOND));
+    host->under_mailbox = &host->disk;
+    host_start_mailbox(host);
+    host_announce_change(host);
+}
+
+static void garble_message(struct run *run)
+{
+    run->host.messages_to_garble = random_scale(4);
+}
+
+static void fail_writes(struct run *run)
+{
+    *(one_in(2) ? &run->host.disk.writes_to_fail : &run->host.disk.syncs_to_fail) = random_scale(6);
+}
+
+static void spoil_block(struct run *run)
+{
+    struct disk *disk = &run->host.disk;
+    uint32_t block = WORKLOAD_OFFSET / BLOCK +
+                     random_below(one_in(2) ? 3 : (LUN_SIZE - WORKLOAD_OFFSET) / BLOCK);
+    /* Only one: the check after a reconnect forgives no more. */
+    if (run->host.has_had_bad_block)
+        return;
+    run->host.has_had_bad_block = disk->unreadable[block] = true;
+}
+
+/* The same bass-target, or a new one, serves a clone that lacks nothing. */
+static void move_mailbox_to_clone(struct run *run)
+{
+    struct host *host = &run->host;
+    if (!host->receiver)
+        return;
+    host_cut_power(host);
+    if (one_in(2))
+        return;
+    run_for(run, 5 * US_PER_SECOND);
+    run_until_idle(run);
+    host_cut_connection(host);
+    disk_init(&host->other, host->disk.cached);
+    host->other.forbidden = "a clone behind the mailbox";
+    host->under_mailbox = &host->other;
+}
+
+/* For a while, the LUN is a copy that lacks only the last flushed write, or has another UUID. */
+static void swap_lun(struct run *run)
+{
+    struct host *host = &run->host;
+    struct workload *workload = &run->workload;
+    if (host->under_mailbox != &host->disk)
+        return;
+    unsigned failed = workload->failed;
+    workload_submit_flush(workload);
+    run_until_answered(run);
+    uint8_t old_marker[BLOCK];
+    memcpy(old_marker, host->disk.durable + MARKER_OFFSET, BLOCK);
+    workload_submit_marker(workload);
+    workload_submit_flush(workload);
+    run_until_answered(run);
+    run_until_idle(run);
+    if (workload->failed > failed)
+        return;
+
+    disk_init(&host->other, host->disk.durable);
+    bool is_older = one_in(2);
+    if (is_older)
+        memcpy(host->other.cached + MARKER_OFFSET, old_marker, BLOCK);
+    else
+        host->other.cached[UUID_OFFSET] ^= 1;
+    host->other.forbidden = is_older ? "an older copy of the LUN" : "another LUN";
+    host->under_lun = &host->other;
+    (one_in(2) ? host_cut_connection : host_announce_change)(host);
+
+    for (int i = 0; i < 10; i++) {
+        workload_submit_any(workload);
+        run_for(run, random_scale(US_PER_SECOND));
+    }
+    host_cut_connection(host);
+    host->under_lun = &host->disk;
+}
+
+static void take_over(struct run *run)
+{
+    if (!one_in(10))
+        return;
+    host_cut_power(&run->host);
+    run->host.is_taken_over = true;
+    run->host.disk.forbidden = "a LUN that another host has taken over";
+}
+
+enum excuse {
+    EXCUSES_NOTHING,
+    EXCUSES_READS, /* and lost patches */
+    EXCUSES_WRITES,
+    EXCUSES_ALL,
+};
+
+static const struct {
+    const char *name;
+    void (*strike)(struct run *run);
+    enum excuse excuse;
+} faults[] = {
+    {"the disk writes back", write_back, EXCUSES_NOTHING},
+    {"the target is busy", be_busy, EXCUSES_NOTHING},
+    {"the connection is cut", cut_connection, EXCUSES_NOTHING},
+    {"the power is cut", cut_power, EXCUSES_NOTHING},
+    {"other LUNs change", change_other_luns, EXCUSES_NOTHING},
+    {"bass-target hangs", hang_mailbox, EXCUSES_NOTHING},
+    {"bass-target restarts", restart_mailbox, EXCUSES_NOTHING},
+    {"the mailbox moves to a clone", move_mailbox_to_clone, EXCUSES_NOTHING},
+    {"the LUN is swapped", swap_lun, EXCUSES_NOTHING},
+    {"a block goes bad", spoil_block, EXCUSES_READS},
+    {"messages are garbled", garble_message, EXCUSES_WRITES},
+    {"writes fail", fail_writes, EXCUSES_WRITES},
+    {"another host takes over", take_over, EXCUSES_ALL},
+};
+
+unsigned faults_choose(struct run *run)
+{
+    struct workload *workload = &run->workload;
+    workload->writes_may_fail = workload->reads_may_fail =
+        run->options.timeout_us != TIMEOUT_INFINITE;
+    unsigned chosen = 1;
+    for (unsigned i = 0; i < G_N_ELEMENTS(faults); i++) {
+        if (!one_in(4))
+            continue;
+        chosen |= 1u << i;
+        enum excuse excuse = faults[i].excuse;
+        workload->reads_may_fail |= excuse == EXCUSES_READS || excuse == EXCUSES_ALL;
+        workload->writes_may_fail |= excuse >= EXCUSES_WRITES;
+        workload->patches_may_be_lost |= excuse == EXCUSES_READS;
+    }
+    /* Part of a block that has no owner cannot be given up. */
+    workload->whole_blocks_only = workload->patches_may_be_lost;
+    struct capabilities *lun = &run->host.transport.capabilities;
+    if (workload->whole_blocks_only)
+        lun->max_write = round_up(lun->max_write, BLOCK);
+    return chosen;
+}
+
+void faults_strike(struct run *run, unsigned chosen)
+{
+    unsigned i = random_below(G_N_ELEMENTS(faults));
+    if (!(chosen & 1u << i) || run->host.is_taken_over)
+        return;
+    log_debug("fault: %s", faults[i].name);
+    faults[i].strike(run);
+}
+
+bool faults_repair(struct run *run)
+{
+    struct host *host = &run->host;
+    host->disk.writes_to_fail = host->disk.syncs_to_fail = host->messages_to_garble = 0;
+    host->unreachable_until_us = host->mailbox_hung_until_us = 0;
+    return !host->is_taken_over;
+}

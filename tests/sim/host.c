@@ -1,0 +1,371 @@
+#include "tests/sim/host.h"
+
+#include <stddef.h>
+#include <string.h>
+
+#include "common/log.h"
+
+#define MAX_STRAY_DELAY_US (2 * US_PER_SECOND)
+
+/* A command on its way there, or its answer on its way back. */
+struct flight {
+    struct command *command; /* NULL once its connection has ended */
+    enum command_kind kind;
+    struct extent extent; /* with its own copy of the data */
+    uint64_t due_us;
+    bool meets_change, is_answer;
+    enum command_result result;
+};
+
+static struct host *host_of(struct transport *transport)
+{
+    return (struct host *)transport;
+}
+
+static uint64_t after_delay(const struct host *host)
+{
+    return world_now_us + random_scale(host->max_delay_us);
+}
+
+static void end(struct host *host, struct command *command, enum command_result result)
+{
+    command->result = fail(&command->problem, result, "a simulated fault");
+    g_queue_push_tail(&host->ended, command);
+}
+
+static void land(struct host *host, GList *link)
+{
+    struct flight *flight = link->data;
+    g_queue_delete_link(&host->flights, link);
+    g_free(flight->extent.data);
+    g_free(flight);
+}
+
+static void start(struct transport *transport, struct command *command)
+{
+    struct host *host = host_of(transport);
+    world_record(command->kind ^ command->offset << 8 ^ command->length << 32);
+    if (!host->is_connected && command->kind != COMMAND_CONNECT) {
+        end(host, command, RESULT_LOST);
+        return;
+    }
+    uint64_t length = command->length - command->done;
+    if (command->kind != COMMAND_MESSAGE)
+        length = MIN(length, transport->capabilities.max_write);
+    if ((command->offset | length) %
+                (command->kind == COMMAND_MESSAGE ? SECTOR : transport->capabilities.write_unit) !=
+            0 ||
+        command->offset + command->length >
+            (command->kind == COMMAND_MESSAGE ? WIRE_MAX_MESSAGE : LUN_SIZE))
+        world_fail("a command is not in whole sectors, or is out of bounds");
+
+    struct flight *flight = g_new(struct flight, 1);
+    *flight = (struct flight){
+        .command = command,
+        .kind = command->kind,
+        .extent = {command->offset + command->done, length, g_malloc0(length)},
+        .due_us = after_delay(host),
+        .meets_change = host->has_changed,
+    };
+    uint8_t *to = flight->extent.data;
+    for (int i = 0; i < command->vector_count; i++)
+        to = mempcpy(to, command->vectors[i].iov_base, command->vectors[i].iov_len);
+    if (!command->vectors && (command->kind == COMMAND_WRITE || command->kind == COMMAND_MESSAGE))
+        memcpy(to, (uint8_t *)command->data + command->done, length);
+    g_queue_push_tail(&host->flights, flight);
+}
+
+static enum command_result result_of(int code)
+{
+    return code < 0 ? RESULT_FAILED : RESULT_DONE;
+}
+
+static enum command_result deliver_message(struct host *host, const struct extent *message)
+{
+    if (host->messages_to_garble > 0 && host->messages_to_garble--)
+        message->data[random_below(WIRE_HEADER_SIZE)] ^= 1;
+    bool done = host->receiver &&
+                receiver_take(host->receiver, message->data, message->length) == WIRE_DONE;
+    return done ? RESULT_DONE : RESULT_FAILED;
+}
+
+static struct mailbox_finding find_mailbox(struct host *host, const struct mailbox_history *history)
+{
+    struct mailbox_finding finding = {
+        .presence = MAILBOX_NOT_FOUND,
+        .reason = {"there is no mailbox"},
+        .name = "the simulated LUN",
+        .message_unit = SECTOR,
+        .max_message = one_in(2) ? WIRE_MAX_MESSAGE : 16 * KIB,
+    };
+    if (!host->receiver)
+        return finding;
+    finding.status = receiver_status(host->receiver);
+    if (finding.status.instance == history->opened) {
+        uint8_t message[WIRE_HEADER_SIZE];
+        wire_put_open_message(message, history->opened, ++finding.status.epoch);
+        receiver_take(host->receiver, message, sizeof message);
+    }
+    for (int i = 0; i < MAILBOX_MAX_REJECTED; i++)
+        if (history->rejected[i] == finding.status.instance)
+            return finding;
+    finding.presence = MAILBOX_FOUND;
+    return finding;
+}
+
+struct mailbox_finding host_first_mailbox(struct host *host)
+{
+    return find_mailbox(host, &(struct mailbox_history){0});
+}
+
+static enum command_result write_lun(struct host *host, const struct extent *extent)
+{
+    int code = disk_write(host->under_lun, extent, WRITER_LUN);
+    if (host->transport.capabilities.writes_are_durable)
+        code = MIN(code, 0) | disk_sync(host->under_lun);
+    return result_of(code);
+}
+
+static enum command_result carry_out(struct host *host, struct flight *flight)
+{
+    struct mailbox_search *search = flight->command ? flight->command->data : NULL;
+    switch (flight->kind) {
+    case COMMAND_CONNECT:
+        if (world_now_us < host->unreachable_until_us)
+            return RESULT_LOST;
+        host->is_connected = true;
+        host->has_changed = false;
+        return host->is_taken_over ? RESULT_OUSTED : RESULT_DONE;
+    case COMMAND_FENCE:
+    case COMMAND_FIND_MAILBOX:
+        if (flight->kind == COMMAND_FENCE && !search->history.opened)
+            search->finding.presence = MAILBOX_NOT_SOUGHT;
+        else
+            search->finding = find_mailbox(host, &search->history);
+        return RESULT_DONE;
+    case COMMAND_READ:
+        return result_of(disk_read(host->under_lun, &flight->extent));
+    case COMMAND_WRITE:
+    case COMMAND_DISCARD:
+        return write_lun(host, &flight->extent);
+    case COMMAND_FLUSH:
+        return result_of(disk_sync(host->under_lun));
+    case COMMAND_MESSAGE:
+        return deliver_message(host, &flight->extent);
+    case COMMAND_MAILBOX_STATUS:
+        if (!host->receiver)
+            return RESULT_FAILED;
+        *(struct wire_status *)flight->command->data = receiver_status(host->receiver);
+        return RESULT_DONE;
+    default:
+        return RESULT_DONE;
+    }
+}
+
+static bool is_to_mailbox(enum command_kind kind)
+{
+    return kind >= COMMAND_FIND_MAILBOX || kind == COMMAND_FENCE;
+}
+
+static bool changes_the_disk(enum command_kind kind)
+{
+    return kind == COMMAND_WRITE || kind == COMMAND_DISCARD || kind == COMMAND_FLUSH ||
+           kind == COMMAND_MESSAGE;
+}
+
+/* When the command can be carried out at the earliest. The two fences wait as a LUN reset does. */
+static uint64_t earliest_us(const struct host *host, const struct flight *flight)
+{
+    uint64_t due_us = is_to_mailbox(flight->kind) ? host->mailbox_hung_until_us : 0;
+    if (flight->kind != COMMAND_RESERVE && flight->kind != COMMAND_FENCE)
+        return due_us;
+    for (const GList *link = host->flights.head; link; link = link->next) {
+        const struct flight *stray = link->data;
+        if (!stray->command && is_to_mailbox(stray->kind) == is_to_mailbox(flight->kind))
+            due_us = MAX(due_us, MAX(stray->due_us, world_now_us) + 1);
+    }
+    return due_us;
+}
+
+static bool is_turned_down(struct host *host, const struct flight *flight)
+{
+    /* The transport sees to it that the others never are. */
+    bool is_one_command = flight->kind >= COMMAND_POLL && flight->kind != COMMAND_FIND_MAILBOX;
+    return flight->command && is_one_command &&
+           (flight->meets_change || (host->commands_to_refuse > 0 && host->commands_to_refuse--));
+}
+
+static void arrive(struct host *host, GList *link)
+{
+    struct flight *flight = link->data;
+    if (world_now_us < earliest_us(host, flight)) {
+        flight->due_us = earliest_us(host, flight);
+        return;
+    }
+    flight->result = is_turned_down(host, flight) ? RESULT_BUSY : carry_out(host, flight);
+    flight->is_answer = true;
+    flight->due_us = after_delay(host);
+    if (!flight->command)
+        land(host, link);
+}
+
+static void answer(struct host *host, GList *link)
+{
+    const struct flight *flight = link->data;
+    struct command *command = flight->command;
+    enum command_result result = flight->result;
+    if (result == RESULT_DONE && flight->kind == COMMAND_READ)
+        memcpy((uint8_t *)command->data + command->done, flight->extent.data,
+               flight->extent.length);
+    if (result == RESULT_DONE && (command->done += flight->extent.length) < command->length)
+        result = RESULT_PARTLY_DONE;
+    end(host, command, result);
+    land(host, link);
+}
+
+void host_advance(struct host *host)
+{
+    for (GList *link = host->flights.head, *next; link; link = next) {
+        const struct flight *flight = link->data;
+        next = link->next;
+        if (flight->due_us <= world_now_us)
+            (flight->is_answer ? answer : arrive)(host, link);
+    }
+}
+
+static void end_connection(struct host *host, bool leaves_strays)
+{
+    host->is_connected = false;
+    for (GList *link = host->flights.head, *next; link; link = next) {
+        struct flight *flight = link->data;
+        next = link->next;
+        if (flight->command) {
+            end(host, g_steal_pointer(&flight->command), RESULT_LOST);
+            flight->due_us = world_now_us + random_scale(MAX_STRAY_DELAY_US);
+        }
+        if (!leaves_strays || flight->is_answer || !changes_the_disk(flight->kind) || one_in(3))
+            land(host, link);
+    }
+}
+
+void host_cut_connection(struct host *host)
+{
+    end_connection(host, true);
+}
+
+void host_cut_power(struct host *host)
+{
+    end_connection(host, false);
+    disk_lose_cache(&host->disk);
+    if (host->receiver)
+        host_start_mailbox(host);
+}
+
+void host_kill_mailbox(struct host *host)
+{
+    g_clear_pointer(&host->receiver, receiver_free);
+    disk_lose_writes_of(&host->disk, WRITER_MAILBOX);
+}
+
+void host_start_mailbox(struct host *host)
+{
+    host_kill_mailbox(host);
+    host->receiver = receiver_new(&host->mailbox_store, ++host->instances);
+}
+
+void host_announce_change(struct host *host)
+{
+    host->has_changed = true;
+}
+
+bool host_is_idle(const struct host *host)
+{
+    return !host->flights.head && !host->ended.head;
+}
+
+static void prepare_wait(struct transport *transport, struct pollfd watched[TRANSPORT_POLL_FDS],
+                         uint64_t *deadline_us)
+{
+    (void)watched;
+    const struct host *host = host_of(transport);
+    for (const GList *link = host->flights.head; link; link = link->next)
+        *deadline_us = MIN(*deadline_us, ((const struct flight *)link->data)->due_us);
+    if (host->ended.head)
+        *deadline_us = 0;
+}
+
+static struct transport_news service(struct transport *transport,
+                                     const struct pollfd watched[TRANSPORT_POLL_FDS])
+{
+    (void)watched;
+    struct host *host = host_of(transport);
+    struct transport_news news = {.loss = host->is_connected ? NULL : "the connection was cut"};
+    for (const GList *link = host->ended.head; link && host->has_changed; link = link->next)
+        news.changed |= ((const struct command *)link->data)->result == RESULT_BUSY;
+    host->has_changed &= !news.changed;
+    return news;
+}
+
+static struct command *next_ended(struct transport *transport)
+{
+    return g_queue_pop_head(&host_of(transport)->ended);
+}
+
+static void disconnect(struct transport *transport, const char *reason)
+{
+    log_debug("host: the volume hangs up: %s", reason);
+    host_cut_connection(host_of(transport));
+}
+
+static void release(struct transport *transport)
+{
+    if (disk_is_dirty(&host_of(transport)->disk))
+        world_fail("the LUN was given up with writes in its cache");
+}
+
+static const struct transport_operations operations = {
+    .start = start,
+    .prepare_wait = prepare_wait,
+    .service = service,
+    .next_ended = next_ended,
+    .disconnect = disconnect,
+    .release = release,
+};
+
+static struct store *mailbox_disk(struct store *store)
+{
+    return &((struct host *)((char *)store - offsetof(struct host, mailbox_store)))
+                ->under_mailbox->store;
+}
+
+static int pass_read(struct store *store, const struct extent *extents, size_t count)
+{
+    return mailbox_disk(store)->read(mailbox_disk(store), extents, count);
+}
+
+static int pass_write(struct store *store, const struct extent *extents, size_t count)
+{
+    return mailbox_disk(store)->write(mailbox_disk(store), extents, count);
+}
+
+static int pass_sync(struct store *store)
+{
+    return mailbox_disk(store)->sync(mailbox_disk(store));
+}
+
+void host_init(struct host *host, const uint8_t *content, struct capabilities capabilities)
+{
+    memset(host, 0, sizeof *host);
+    host->transport = (struct transport){&operations, capabilities};
+    disk_init(&host->disk, content);
+    host->under_lun = host->under_mailbox = &host->disk;
+    host->mailbox_store =
+        (struct store){pass_read, pass_write, pass_sync, host->disk.store.size, NULL};
+    host->is_connected = true;
+}
+
+void host_clear(struct host *host)
+{
+    end_connection(host, false);
+    receiver_free(host->receiver);
+}
