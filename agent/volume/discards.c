@@ -3,103 +3,217 @@
 #include <assert.h>
 #include <errno.h>
 
+#include "common/log.h"
+
+/* With the sector lane and the reads, this stays under the 128 commands that tgt takes. */
+#define MAX_IN_FLIGHT 8
+
+/*
+ * How much is answered ahead. The next flush waits for all of it, and if the target will not
+ * discard after all, it has to be written as zeros.
+ */
+#define MAX_PROMISED 64
+#define MAX_PROMISED_BYTES (256 * MIB)
+
+#define FAILURES_BEFORE_ZEROS 2
+
+struct discard {
+    struct job job; /* first, so that an ended job leads here */
+    struct request request;
+    enum piece_state state;
+    bool is_promised; /* it was answered with success */
+    unsigned failures;
+    uint64_t zeroed;
+};
+
+static struct discard *discard_at(const GList *link)
+{
+    return link->data;
+}
+
+static void answer_those_with_room(struct discards *discards)
+{
+    uint64_t count = 0, bytes = 0;
+    for (const GList *link = discards->unflushed.head; link; link = link->next) {
+        struct discard *discard = discard_at(link);
+        if (++count > MAX_PROMISED || (bytes += discard->request.length) > MAX_PROMISED_BYTES)
+            return;
+        discard->is_promised |= discard->request.reply != NULL;
+        request_answer(&discard->request, 0, NULL);
+    }
+}
+
 void discards_submit(struct discards *discards, struct request *request)
 {
     const struct capabilities *lun = dispatch_lun(discards->dispatch);
     uint64_t offset = request->offset, length = request->length;
-    bool valid = length > 0 && (offset | length) % lun->write_unit == 0 && offset < lun->size &&
-                 length <= lun->size - offset;
-    if (!lun->discards || !valid)
-        request_answer(request, lun->discards ? -EINVAL : -EOPNOTSUPP, NULL);
-    else
-        requests_add(&discards->waiting, request)->sequence = queue_seal(discards->queue);
+    if (!lun->discards || discards->are_declined) {
+        request_answer(request, -EOPNOTSUPP, NULL);
+        return;
+    }
+    if (length == 0 || (offset | length) % lun->write_unit != 0 || offset >= lun->size ||
+        length > lun->size - offset) {
+        request_answer(request, -EINVAL, NULL);
+        return;
+    }
+    struct discard *discard = g_new0(struct discard, 1);
+    discard->request = *request;
+    *discards->queued_sequence = discard->request.sequence = queue_seal(discards->queue);
+    g_queue_push_tail(&discards->unflushed, discard);
+    answer_those_with_room(discards);
 }
 
-static void finish_first(struct discards *discards, int result)
+static void remove_discard(struct discards *discards, struct discard *discard, int result)
 {
-    discards->stage = DISCARD_WAITING;
-    requests_finish(&discards->waiting, requests_first(&discards->waiting), result);
+    request_answer(&discard->request, result, NULL);
+    samples_forget(discards->samples, discard->request.offset, discard->request.length);
+    g_queue_remove(&discards->unflushed, discard);
+    g_free(discard);
 }
 
-static void end_discard(struct job *job, uint64_t now)
+static job_end end_job;
+
+static void start_job(struct discards *discards, struct discard *discard, uint64_t now)
+{
+    static uint8_t zeros[256 * KIB];
+    const struct request *request = &discard->request;
+    struct command command = {
+        .kind = COMMAND_DISCARD, .offset = request->offset, .length = request->length};
+    if (discards->are_declined)
+        command = (struct command){.kind = COMMAND_WRITE,
+                                   .offset = request->offset + discard->zeroed,
+                                   .length = MIN(request->length - discard->zeroed, sizeof zeros),
+                                   .data = zeros};
+    discard->job = job_new(command, ROLE_WRITE, end_job, discards);
+    discards->in_flight++;
+    dispatch_start(discards->dispatch, &discard->job, now);
+}
+
+static void note_failure(struct discards *discards, struct discard *discard, uint64_t now)
+{
+    dispatch_note_write_failure(discards->dispatch, &discard->job, now);
+    /* Before the failure that writers would see. */
+    if (++discard->failures < FAILURES_BEFORE_ZEROS || discards->are_declined)
+        return;
+    log_warning("the target fails discards (%s); no more are taken until the next mount",
+                discard->job.command.problem.text);
+    discards->are_declined = true;
+}
+
+static void end_job(struct job *job, uint64_t now)
 {
     struct discards *discards = job->owner;
+    struct discard *discard = (struct discard *)job;
+    const struct request *request = &discard->request;
+    discards->in_flight--;
     /* Again, for what a read has brought in meanwhile. */
     block_cache_forget(discards->cache, job->command.offset, job->command.length);
-    discards->stage = DISCARD_STORED;
-    if (job->command.result != RESULT_FAILED)
-        return; /* if it was lost, a replay follows */
-    if (!queue_is_empty(discards->queue))
-        dispatch_note_write_failure(discards->dispatch, job, now);
-    finish_first(discards, -EIO);
+    if (job->command.result == RESULT_FAILED)
+        note_failure(discards, discard, now);
+    else if (!job_is_done(job))
+        return; /* a replay follows */
+    else if ((discard->zeroed += job->command.length) < request->length)
+        start_job(discards, discard, now);
+    else
+        discard->state = PIECE_STORED;
 }
 
 void discards_send(struct discards *discards, uint64_t now)
 {
-    struct request *request = requests_first(&discards->waiting);
-    if (!request || discards->stage != DISCARD_WAITING ||
-        request->sequence > discards->queue->durable_sequence)
-        return;
-    block_cache_forget(discards->cache, request->offset, request->length);
-    samples_forget(discards->samples, request->offset, request->length);
-    request->started = true;
-    discards->stage = DISCARD_SENT;
-    discards->job = job_new((struct command){.kind = COMMAND_DISCARD,
-                                             .offset = request->offset,
-                                             .length = request->length},
-                            ROLE_WRITE, end_discard, discards);
-    dispatch_start(discards->dispatch, &discards->job, now);
+    for (const GList *link = discards->unflushed.head; link; link = link->next) {
+        struct discard *discard = discard_at(link);
+        const struct request *request = &discard->request;
+        if (discards->in_flight >= MAX_IN_FLIGHT ||
+            !queue_is_stored_up_to(discards->queue, request->sequence))
+            return;
+        if (discard->state != PIECE_PENDING)
+            continue;
+        block_cache_forget(discards->cache, request->offset, request->length);
+        samples_forget(discards->samples, request->offset, request->length);
+        discard->state = PIECE_SENT;
+        discard->zeroed = 0;
+        start_job(discards, discard, now);
+    }
+}
+
+static bool overlaps(const struct discard *discard, uint64_t offset, uint64_t length)
+{
+    const struct request *request = &discard->request;
+    return offset < request->offset + request->length && request->offset < offset + length;
 }
 
 bool discards_let_pass(const struct discards *discards, const struct piece *piece)
 {
     /* By whole blocks, since the rest of a piece's block may be read and written back with it. */
     uint64_t block = round_down(piece->offset, VOLUME_BLOCK);
-    for (const GList *link = discards->waiting.head; link; link = link->next) {
-        const struct request *discard = link->data;
-        if (piece->sequence > discard->sequence && block < discard->offset + discard->length &&
-            discard->offset < block + VOLUME_BLOCK)
+    for (const GList *link = discards->unflushed.head; link; link = link->next) {
+        const struct discard *discard = discard_at(link);
+        if (discard->state != PIECE_STORED && piece->sequence > discard->request.sequence &&
+            overlaps(discard, block, VOLUME_BLOCK))
             return false;
     }
     return true;
 }
 
-uint64_t discards_flush_needed(const struct discards *discards)
+uint64_t discards_last_in_range(const struct discards *discards, uint64_t offset, uint64_t length)
 {
-    const struct request *request = requests_first(&discards->waiting);
-    bool needed = request && (discards->stage == DISCARD_STORED ||
-                              request->sequence > discards->queue->durable_sequence);
-    return needed ? request->sequence : UINT64_MAX;
+    for (const GList *link = discards->unflushed.tail; link; link = link->prev)
+        if (overlaps(discard_at(link), offset, length))
+            return discard_at(link)->request.sequence;
+    return 0;
 }
 
-void discards_note_flush_sent(struct discards *discards)
+uint64_t discards_first(const struct discards *discards)
 {
-    if (discards->stage == DISCARD_STORED)
-        discards->stage = DISCARD_FLUSHING;
+    const GList *first = discards->unflushed.head;
+    return first ? discard_at(first)->request.sequence : UINT64_MAX;
 }
 
-void discards_note_flush_ended(struct discards *discards, bool succeeded)
+uint64_t discards_first_unstored(const struct discards *discards)
 {
-    if (discards->stage != DISCARD_FLUSHING)
-        return;
-    if (succeeded)
-        finish_first(discards, 0);
-    else
-        discards->stage = DISCARD_STORED;
+    for (const GList *link = discards->unflushed.head; link; link = link->next)
+        if (discard_at(link)->state != PIECE_STORED)
+            return discard_at(link)->request.sequence;
+    return UINT64_MAX;
+}
+
+void discards_note_durable(struct discards *discards, uint64_t sequence)
+{
+    while (discards_first(discards) <= sequence) {
+        assert(discard_at(discards->unflushed.head)->state == PIECE_STORED);
+        remove_discard(discards, discard_at(discards->unflushed.head), 0);
+    }
+    /* A piece that has just become a sample may lie under one that is still to come. */
+    for (const GList *link = discards->unflushed.head; link; link = link->next)
+        samples_forget(discards->samples, discard_at(link)->request.offset,
+                       discard_at(link)->request.length);
+    answer_those_with_room(discards);
 }
 
 void discards_replay(struct discards *discards)
 {
-    assert(discards->stage == DISCARD_WAITING || discards->stage == DISCARD_STORED);
-    struct request *request = requests_first(&discards->waiting);
-    discards->stage = DISCARD_WAITING;
-    if (request && !request->reply)
-        finish_first(discards, -EIO);
-    else if (request)
-        request->started = false;
+    assert(discards->in_flight == 0);
+    for (const GList *link = discards->unflushed.head, *next; link; link = next) {
+        struct discard *discard = discard_at(link);
+        next = link->next;
+        discard->state = PIECE_PENDING;
+        if (discards->are_declined && !discard->is_promised)
+            remove_discard(discards, discard, -EIO);
+    }
 }
 
 uint64_t discards_fail(struct discards *discards, uint64_t limit_us)
 {
-    return requests_fail(&discards->waiting, limit_us);
+    for (const GList *link = discards->unflushed.head; link; link = link->next) {
+        struct request *request = &discard_at(link)->request;
+        if (request->reply && request->arrived_us > limit_us)
+            return request->arrived_us;
+        request_answer(request, -EIO, NULL);
+    }
+    return UINT64_MAX;
+}
+
+void discards_clear(struct discards *discards)
+{
+    g_queue_clear_full(&discards->unflushed, g_free);
 }

@@ -1,7 +1,8 @@
 /*
- * Discards, one at a time, beside other commands. One is sent when all earlier writes are durable,
- * so that no replay can bring them back, and is answered when it is durable itself, so that reads
- * need not be shown it. Later writes to its range wait until then.
+ * Discards. The loop device serves nothing else while it waits for one, so they are answered at
+ * once, as writes are, and take their place among the pieces: one is sent when all earlier pieces
+ * are stored, later pieces in its range wait for it, and it is replayed until a flush has covered
+ * it. The loop device also discards to write zeros, so one that was answered must leave zeros.
  */
 #pragma once
 
@@ -10,23 +11,16 @@
 #include "agent/volume/request.h"
 #include "agent/volume/samples.h"
 
-/* Of the first in the list. */
-enum discard_stage {
-    DISCARD_WAITING,
-    DISCARD_SENT,
-    DISCARD_STORED,
-    DISCARD_FLUSHING,
-};
-
 struct discards {
     struct dispatch *dispatch;
     struct queue *queue;
     struct block_cache *cache;
     struct samples *samples;
+    _Atomic uint64_t *queued_sequence; /* published before a discard is answered */
 
-    GQueue waiting;
-    enum discard_stage stage;
-    struct job job;
+    GQueue unflushed; /* in order of arrival */
+    unsigned in_flight;
+    bool are_declined; /* since the target has failed one for good */
 };
 
 void discards_submit(struct discards *discards, struct request *request);
@@ -34,12 +28,19 @@ void discards_send(struct discards *discards, uint64_t now);
 
 bool discards_let_pass(const struct discards *discards, const struct piece *piece);
 
-/* The last piece that a flush must cover for them to go on; UINT64_MAX if they need none. */
-uint64_t discards_flush_needed(const struct discards *discards);
-void discards_note_flush_sent(struct discards *discards);
-void discards_note_flush_ended(struct discards *discards, bool succeeded);
+/* What must be durable before the range may be read; 0 if no discard touches it. */
+uint64_t discards_last_in_range(const struct discards *discards, uint64_t offset, uint64_t length);
+
+/* The sequence of the oldest, and of the oldest that is not stored; UINT64_MAX if there is none. */
+uint64_t discards_first(const struct discards *discards);
+uint64_t discards_first_unstored(const struct discards *discards);
+
+/* Call it after the pieces that the flush has covered have left the queue. */
+void discards_note_durable(struct discards *discards, uint64_t sequence);
 
 void discards_replay(struct discards *discards);
 
-/* As requests_fail(). */
+/* Fails those that wait for their answer since `limit_us`. Returns when the next arrived. */
 uint64_t discards_fail(struct discards *discards, uint64_t limit_us);
+
+void discards_clear(struct discards *discards);

@@ -10,7 +10,7 @@
 
 void flushes_submit(struct flushes *flushes, struct request *request)
 {
-    if (queue_is_empty(flushes->queue))
+    if (queue_is_flushed(flushes->queue))
         request_answer(request, 0, NULL);
     else
         requests_add(&flushes->waiting, request)->sequence = flushes->queue->last_sequence;
@@ -18,7 +18,7 @@ void flushes_submit(struct flushes *flushes, struct request *request)
 
 void flushes_note_write(struct flushes *flushes, uint64_t now)
 {
-    if (!queue_is_empty(flushes->queue))
+    if (!queue_is_flushed(flushes->queue))
         return;
     health_note(flushes->health, EVENT_QUEUE_FILLED, NULL, now);
     flushes->due_us = now + flushes->interval_us;
@@ -38,23 +38,24 @@ void flushes_end(struct flushes *flushes)
 static uint64_t worthwhile_sequence(const struct flushes *flushes, uint64_t now)
 {
     const struct queue *queue = flushes->queue;
-    uint64_t sequence = discards_flush_needed(flushes->discards);
+    if (queue_is_flushed(queue))
+        return UINT64_MAX;
+    /* Reads of a discarded range wait for the flush, and so does the room for more discards. */
+    uint64_t sequence = discards_first(flushes->discards);
     if (flushes->waiting.head)
         sequence = MIN(sequence, requests_first(&flushes->waiting)->sequence);
-    if (queue_is_empty(queue))
-        return sequence;
 
     uint64_t enough = flushes->memory_limit / 4;
     if (flushes->under_pressure)
         enough = MIN(enough, MIN_FLUSH_UNDER_PRESSURE);
     if (queue->stored_memory >= enough || now >= flushes->due_us)
-        return MIN(sequence, queue->oldest->sequence);
+        return queue->durable_sequence + 1;
     return flushes->ending ? MIN(sequence, queue->last_sequence) : sequence;
 }
 
 bool flush_is_wanted(const struct flushes *flushes, uint64_t now, uint64_t *deadline_us)
 {
-    if (!queue_is_empty(flushes->queue) && now < flushes->due_us)
+    if (!queue_is_flushed(flushes->queue) && now < flushes->due_us)
         *deadline_us = MIN(*deadline_us, flushes->due_us);
     return worthwhile_sequence(flushes, now) != UINT64_MAX;
 }
@@ -65,11 +66,11 @@ bool flush_begin(struct flushes *flushes, uint64_t now)
     if (flushes->in_flight || wanted == UINT64_MAX)
         return false;
     uint64_t sequence = queue_flushable(flushes->queue);
+    sequence = MIN(sequence, discards_first_unstored(flushes->discards) - 1);
     if (sequence < wanted)
         return false;
     flushes->in_flight = true;
     flushes->covered_sequence = sequence;
-    discards_note_flush_sent(flushes->discards);
     return true;
 }
 
@@ -100,9 +101,7 @@ void flush_end(struct flushes *flushes, bool succeeded, uint64_t now)
     assert(flushes->in_flight);
     flushes->in_flight = false;
     /* After a failed write, a reset or a change of LUNs, what a flush says is in doubt. */
-    bool counts = succeeded && health_trusts_flush(flushes->health);
-    discards_note_flush_ended(flushes->discards, counts);
-    if (!counts)
+    if (!succeeded || !health_trusts_flush(flushes->health))
         return;
 
     log_debug("volume: pieces up to %" PRIu64 " are durable", flushes->covered_sequence);
@@ -111,6 +110,7 @@ void flush_end(struct flushes *flushes, bool succeeded, uint64_t now)
     flushes->due_us = now + flushes->interval_us;
     answer_waiters(flushes, flushes->covered_sequence, now);
     free_durable_pieces(flushes, flushes->covered_sequence);
+    discards_note_durable(flushes->discards, flushes->covered_sequence);
 }
 
 static void end_job(struct job *job, uint64_t now)

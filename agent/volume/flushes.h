@@ -24,7 +24,7 @@ struct flushes {
 
 void flushes_submit(struct flushes *flushes, struct request *request);
 
-/* Call it before a write goes into the queue. */
+/* Call it before a write or a discard goes into the queue. */
 void flushes_note_write(struct flushes *flushes, uint64_t now);
 
 /* Whether writers wait for memory. */

@@ -66,7 +66,7 @@ void queue_clear(struct queue *queue)
 
 uint64_t queue_seal(struct queue *queue)
 {
-    return queue->sealed_sequence = queue->last_sequence;
+    return queue->sealed_sequence = ++queue->last_sequence;
 }
 
 uint64_t queue_bytes(const struct queue *queue)

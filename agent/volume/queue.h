@@ -80,12 +80,18 @@ void queue_clear(struct queue *queue);
 
 void queue_add(struct queue *queue, const struct block_write *write);
 
-/* Keeps later writes from being merged into the present pieces. Returns the last of those. */
+/* Takes the next sequence, for a discard. No later write is merged into a piece from before it. */
 uint64_t queue_seal(struct queue *queue);
 
-static inline bool queue_is_empty(const struct queue *queue)
+/* Whether a flush has covered every sequence that was taken. */
+static inline bool queue_is_flushed(const struct queue *queue)
 {
-    return !queue->oldest;
+    return queue->durable_sequence == queue->last_sequence;
+}
+
+static inline bool queue_is_stored_up_to(const struct queue *queue, uint64_t sequence)
+{
+    return !queue->first_unstored || queue->first_unstored->sequence > sequence;
 }
 
 uint64_t queue_bytes(const struct queue *queue);

@@ -20,7 +20,8 @@ void reads_submit(struct reads *reads, struct request *request)
 {
     uint64_t size = dispatch_lun(reads->dispatch)->size;
     request->length = request->offset < size ? MIN(request->length, size - request->offset) : 0;
-    if (!queue_covers(reads->queue, request->offset, request->length)) {
+    request->sequence = discards_last_in_range(reads->discards, request->offset, request->length);
+    if (request->sequence || !queue_covers(reads->queue, request->offset, request->length)) {
         requests_add(&reads->waiting, request);
         return;
     }
@@ -47,7 +48,7 @@ static void deliver(struct reads *reads, struct read_job *read)
 {
     const struct command *command = &read->job.command;
     /* Where the queue has nothing to add, the reader need not wait for the copy. */
-    bool untouched = queue_is_empty(reads->queue);
+    bool untouched = queue_is_flushed(reads->queue);
     if (!untouched) {
         remember(reads, read);
         queue_show(reads->queue, command->offset, read->data, command->length);
@@ -99,12 +100,18 @@ static void start_read(struct reads *reads, struct request *request, uint64_t no
     dispatch_start(reads->dispatch, &read->job, now);
 }
 
+static bool waits_for_discard(const struct reads *reads, const struct request *request)
+{
+    return request->sequence > reads->queue->durable_sequence;
+}
+
 void reads_send(struct reads *reads, uint64_t now)
 {
     for (GList *link = reads->waiting.head; link && reads->in_flight < MAX_READS_IN_FLIGHT;
          link = link->next) {
         struct request *request = link->data;
-        if (!request->started && !queue_blocks_read(reads->queue, request->offset, request->length))
+        if (!request->started && !waits_for_discard(reads, request) &&
+            !queue_blocks_read(reads->queue, request->offset, request->length))
             start_read(reads, request, now);
     }
 }
@@ -121,7 +128,7 @@ bool reads_let_pass(const struct reads *reads, struct piece *piece)
             piece->wanted = true;
             return false;
         }
-        read_waits = true;
+        read_waits |= !waits_for_discard(reads, read);
     }
     return !read_waits || piece->wanted;
 }

@@ -1,15 +1,14 @@
 /* Reads: from the queue, or from the target with the queue on top. */
 #pragma once
 
-#include "agent/volume/block_cache.h"
-#include "agent/volume/dispatch.h"
-#include "agent/volume/request.h"
+#include "agent/volume/discards.h"
 #include "agent/volume/streak.h"
 
 struct reads {
     struct dispatch *dispatch;
     struct queue *queue;
     struct block_cache *cache;
+    const struct discards *discards;
     struct stats *stats;
 
     GQueue waiting; /* in order of arrival, also while they are in flight */

@@ -29,9 +29,9 @@ struct volume {
     struct health_report report;
     struct dispatch dispatch;
 
+    struct discards discards;
     struct reads reads;
     struct writes writes;
-    struct discards discards;
     struct flushes flushes;
     struct growth growth;
     struct polls polls;
@@ -51,6 +51,7 @@ static void wire_requests(struct volume *volume)
     volume->reads = (struct reads){.dispatch = &volume->dispatch,
                                    .queue = &volume->queue,
                                    .cache = &volume->cache,
+                                   .discards = &volume->discards,
                                    .stats = stats};
     volume->writes = (struct writes){.queue = &volume->queue,
                                      .cache = &volume->cache,
@@ -63,7 +64,8 @@ static void wire_requests(struct volume *volume)
     volume->discards = (struct discards){.dispatch = &volume->dispatch,
                                          .queue = &volume->queue,
                                          .cache = &volume->cache,
-                                         .samples = &volume->samples};
+                                         .samples = &volume->samples,
+                                         .queued_sequence = &channel->queued_sequence};
     volume->flushes = (struct flushes){
         .dispatch = &volume->dispatch,
         .health = &volume->health,
@@ -162,9 +164,8 @@ static void fail_writers(struct volume *volume)
 void volume_free(struct volume *volume)
 {
     assert(dispatch_load(&volume->dispatch).commands == 0);
-    batch_lane_replay(&volume->batch_lane);
-    discards_replay(&volume->discards);
     fail_writers(volume);
+    discards_clear(&volume->discards);
     reads_fail(&volume->reads, UINT64_MAX);
     batch_lane_clear(&volume->batch_lane);
     block_cache_clear(&volume->cache);
@@ -182,7 +183,7 @@ static int refusal(const struct volume *volume, enum request_kind kind)
 {
     const struct health *health = &volume->health;
     bool is_write = kind == REQUEST_WRITE || kind == REQUEST_PATCH;
-    if (kind == REQUEST_FLUSH && queue_is_empty(&volume->queue))
+    if (kind == REQUEST_FLUSH && queue_is_flushed(&volume->queue))
         return 0;
     if ((is_write || kind == REQUEST_DISCARD) &&
         (volume->config.inspecting || volume->config.options->read_only))
@@ -216,6 +217,7 @@ void volume_submit(struct volume *volume, struct request request, uint64_t now)
         flushes_submit(&volume->flushes, &request);
         break;
     case REQUEST_DISCARD:
+        flushes_note_write(&volume->flushes, now);
         discards_submit(&volume->discards, &request);
         break;
     case REQUEST_GROW:
@@ -235,7 +237,7 @@ static void replay(struct volume *volume)
     block_cache_forget_all(&volume->cache);
     batch_lane_replay(&volume->batch_lane);
     discards_replay(&volume->discards);
-    stats_add(&volume->config.stats->replays, !queue_is_empty(&volume->queue));
+    stats_add(&volume->config.stats->replays, !queue_is_flushed(&volume->queue));
     queue_set_mailbox(&volume->queue, volume->mailbox.state == MAILBOX_READY);
     queue_replay(&volume->queue);
 }
@@ -271,7 +273,7 @@ static void act(struct volume *volume, enum health_action action, uint64_t now)
 static struct health_load load_of(const struct volume *volume)
 {
     struct health_load load = dispatch_load(&volume->dispatch);
-    load.has_unflushed = !queue_is_empty(&volume->queue);
+    load.has_unflushed = !queue_is_flushed(&volume->queue);
     load.oldest_writer_us =
         MIN(writes_oldest_us(&volume->writes), flushes_oldest_us(&volume->flushes));
     return load;
@@ -398,13 +400,13 @@ bool volume_has_ended(const struct volume *volume)
         return false;
     if (health_fails_writes(health) || health_is_failing(health))
         return true;
-    return queue_is_empty(&volume->queue) && (dispatch_load(&volume->dispatch).commands == 0 ||
-                                              health_verdict(health) == VERDICT_RECONNECTING);
+    return queue_is_flushed(&volume->queue) && (dispatch_load(&volume->dispatch).commands == 0 ||
+                                                health_verdict(health) == VERDICT_RECONNECTING);
 }
 
 int volume_release(struct volume *volume, struct error *error)
 {
-    if (!queue_is_empty(&volume->queue)) {
+    if (!queue_is_flushed(&volume->queue)) {
         const struct stats *stats = volume->config.stats;
         char reason[FEATURE_REASON_SIZE];
         bool explained = feature_get(&stats->features.target, reason) == FEATURE_FAILED ||

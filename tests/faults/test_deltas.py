@@ -17,6 +17,7 @@ def test_a_block_cached_before_a_discard_is_not_relied_on(rig, mailbox):
         device.write(AT, marked(b"cache"))
         device.sync()
         device.discard(AT, BLOCK)
+        device.sync()
         assert stored(host.image, AT) == bytes(BLOCK)
         device.write(AT, changed(marked(b"cache")))
         device.sync()

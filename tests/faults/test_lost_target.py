@@ -71,7 +71,9 @@ def test_a_silent_connection_is_noticed_and_replaced(rig, volume):
     with rig.mount(volume) as mount:
         with volume.network.stalled():
             writer = background(write_synced, mount, "file", marked(b"file"))
-            wait_for(lambda: "reconnecting" in mount.status()["reason"], "the silence to be noticed")
+            wait_for(
+                lambda: "reconnecting" in mount.status()["reason"], "the silence to be noticed"
+            )
             assert not writer.done()
         writer.result(PATIENCE)
         assert mount.stats()["reconnects"] > 0
@@ -175,13 +177,16 @@ def test_a_discard_is_not_sent_to_a_lun_that_came_back_without_discards(rig):
     """With no limit left it would go out for zero blocks, which can mean all the rest."""
     volume = rig.volume(rig.image(None, 16 * MIB), mailbox=False, thin_provisioning=1)
     proxy = ScsiProxy(rig, volume)
-    with attached(rig, proxy.url, detach=False) as device:
+    with attached(rig, proxy.url) as device:
+        device.write(MIB, marked(b"to be zeroed"))
+        device.sync()
         with volume.network.stalled():
-            discard = background(device.discard, MIB, BLOCK)
+            device.discard(MIB, BLOCK)
             wait_for(lambda: proxy.commands[-1].opcode == scsi_proxy.WRITE_SAME, "the discard")
             volume.target.update_lun(DATA_LUN, thin_provisioning=0)
             volume.network.cut()
-        assert isinstance(discard.exception(PATIENCE), OSError)
+        device.sync()
+        assert stored(volume.image, MIB) == bytes(BLOCK)
     assert [len(c.sectors) for c in proxy.commands if c.opcode == scsi_proxy.WRITE_SAME] == [8]
 
 

@@ -11,7 +11,7 @@ from tests.lab.rig import DATA_LUN, MAILBOX_LUN, Rig, Volume
 
 HEADER_SIZE = 48
 SCSI_COMMAND, SCSI_RESPONSE, DATA_IN = 0x01, 0x21, 0x25
-HAS_STATUS, FINAL = 0x01, 0x80
+HAS_STATUS, FINAL, FROM_TARGET = 0x01, 0x80, 0x20
 MISSING_LUN = 0xFE
 INQUIRY, READ, WRITE_SAME, SERVICE_ACTION_IN, REPORT_LUNS = 0x12, 0x88, 0x93, 0x9E, 0xA0
 RESERVE_IN = 0x5E
@@ -42,6 +42,7 @@ TASK_SET_FULL = Refusal(0x28)
 POWER_ON_RESET = Refusal(0x02, 0x06, 0x2900)
 PARAMETERS_CHANGED = Refusal(0x02, 0x06, 0x2A01)
 LUNS_CHANGED = Refusal(0x02, 0x06, 0x3F0E)
+THIN_POOL_LOW = Refusal(0x02, 0x06, 0x3807)
 BECOMING_READY = Refusal(0x02, 0x02, 0x0401)
 ABORTED_COMMAND = Refusal(0x02, 0x0B, 0x0000)
 MEDIUM_ERROR = Refusal(0x02, 0x03, 0x0C00)
@@ -108,7 +109,9 @@ class ScsiProxy:
     does nothing and the session's sequence numbers stay right.
     """
 
-    def __init__(self, rig: Rig, volume: Volume) -> None:
+    def __init__(self, rig: Rig, volume: Volume, window: int | None = None) -> None:
+        """With `window`, the target takes only so many commands at a time, as LIO does."""
+        self._window = window
         self.rule: Callable[[Command], Refusal | None] = lambda _: None
         self.commands: list[Command] = []
         self._upstream = (volume.network.port.address, volume.network.port.number)
@@ -157,6 +160,11 @@ class ScsiProxy:
         self, header: bytearray, data: bytearray, unanswered: dict[bytes, Command]
     ) -> bytes:
         opcode, tag = header[0] & 0x3F, bytes(header[16:20])
+        is_status = opcode == SCSI_RESPONSE or (opcode == DATA_IN and header[1] & HAS_STATUS)
+        if self._window and opcode & FROM_TARGET:
+            free = self._window - len(unanswered) + bool(is_status)
+            expected = int.from_bytes(header[28:32], "big")
+            header[32:36] = ((expected - 1 + free) % 2**32).to_bytes(4, "big")
         if opcode == SCSI_COMMAND:
             command = _parse_command(header, data)
             command.in_flight = list(unanswered.values())
@@ -165,7 +173,7 @@ class ScsiProxy:
                 header[9] = MISSING_LUN
             unanswered[tag] = command
             self.commands.append(command)
-        elif opcode == SCSI_RESPONSE or (opcode == DATA_IN and header[1] & HAS_STATUS):
+        elif is_status:
             if refusal := unanswered.pop(tag).refusal:
                 return _rewrite_answer(header, data, refusal)
         elif opcode == DATA_IN and (refusal := unanswered[tag].refusal):

@@ -42,11 +42,8 @@ static void check_success(struct pending *pending, const void *data, size_t leng
                          pending->changes_before, pending->since_us);
     if (pending->kind == REQUEST_FLUSH)
         model_acknowledge(model, pending->changes_before);
-    /* It is answered once durable, with all before it. */
-    if (pending->kind == REQUEST_DISCARD) {
+    if (pending->kind == REQUEST_DISCARD && !pending->refusal)
         model_set_doubt(model, pending->changes_before, false);
-        model_acknowledge(model, pending->changes_before + 1);
-    }
 }
 
 static void reply(void *cookie, int result, const void *data, size_t length)
@@ -214,10 +211,20 @@ static void submit_discard(struct workload *workload)
 {
     static uint8_t zeros[LUN_SIZE];
     struct extent extent = random_extent(write_unit(workload), 8 * BLOCK, zeros);
-    if (submit(workload, (struct request){.kind = REQUEST_DISCARD,
-                                          .offset = extent.offset,
-                                          .length = extent.length}))
-        model_add(&workload->model, (struct change){.extent = extent, .is_in_doubt = true});
+    unsigned unanswered = workload->unanswered;
+    struct request request = {
+        .kind = REQUEST_DISCARD, .offset = extent.offset, .length = extent.length};
+    if (submit(workload, request))
+        model_add(
+            &workload->model,
+            (struct change){.extent = extent, .is_in_doubt = workload->unanswered > unanswered});
+}
+
+/* Now and then so many that some must wait for their answers, as from fstrim. */
+static void submit_discards(struct workload *workload)
+{
+    for (uint32_t count = one_in(20) ? 80 : 1; count > 0; count--)
+        submit_discard(workload);
 }
 
 void workload_submit_flush(struct workload *workload)
@@ -244,7 +251,7 @@ void workload_submit_any(struct workload *workload)
         submit(workload, (struct request){
                              .kind = REQUEST_READ, .offset = read.offset, .length = read.length});
     else if (choice < 85 && workload->lun->discards)
-        submit_discard(workload);
+        submit_discards(workload);
     else if (choice < 86)
         submit(workload, (struct request){.kind = REQUEST_GROW});
     else

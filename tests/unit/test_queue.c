@@ -189,7 +189,7 @@ static void a_rewrite_keeps_a_hint_only_if_both_have_one(void **state)
     queue_clear(&queue);
 }
 
-static void known_content_follows_writes_and_stays_in_its_bound(void **state)
+static void the_block_cache_follows_writes_and_stays_in_its_bound(void **state)
 {
     (void)state;
     static const uint8_t block[VOLUME_BLOCK];
@@ -251,7 +251,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_histories_lose_nothing),
         cmocka_unit_test(a_rewrite_keeps_a_hint_only_if_both_have_one),
-        cmocka_unit_test(known_content_follows_writes_and_stays_in_its_bound),
+        cmocka_unit_test(the_block_cache_follows_writes_and_stays_in_its_bound),
         cmocka_unit_test(our_own_writes_never_make_the_lun_look_foreign),
     };
     return cmocka_run_group_tests_name("queue", tests, NULL, NULL);

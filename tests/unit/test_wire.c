@@ -1,4 +1,4 @@
-/* Trimming, packing and receiving, against a plain array of bytes. */
+/* Deltas, packing and receiving, against a plain array of bytes. */
 #include "tests/unit/unit.h"
 
 #include <errno.h>
