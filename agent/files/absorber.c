@@ -18,8 +18,6 @@
 /* A run of whole pages this long is a stream, and is written back in steps of this much. */
 #define STREAM_STEP (4 * MIB)
 
-static_assert(ABSORBER_MAX_WRITE <= BUDGET_MAX_WRITE, "the budget must have room for any write");
-
 struct absorber {
     struct flusher *flusher;
     struct backlog *backlog;

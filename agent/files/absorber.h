@@ -8,10 +8,11 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
+#include "agent/files/budget.h"
 #include "agent/files/flusher.h"
 #include "agent/files/identity.h"
 
-#define ABSORBER_MAX_WRITE ((size_t)256 * 1024)
+#define ABSORBER_MAX_WRITE BUDGET_MAX_WRITE
 
 /* No system call's error: the write has changed nothing, and is to be made again when there is
  * room. */
