@@ -61,6 +61,11 @@ static void amend_init_reply(const struct kernel *kernel, struct fuse_init_out *
 {
     reply->flags |= (uint32_t)kernel->extra_flags;
     reply->flags2 |= kernel->extra_flags >> 32;
+    /*
+     * While it counts as congested, a mount's syncfs passes over files with stores to mappings, and
+     * still succeeds. libfuse would cut this down to max_background.
+     */
+    reply->congestion_threshold = UINT16_MAX;
     /* max_stack_depth is the next word. With 1, overlayfs can still be mounted on top of us. */
     uint32_t depth = 1;
     if (kernel->extra_flags & INIT_PASSTHROUGH)

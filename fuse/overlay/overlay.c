@@ -45,7 +45,6 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
          FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_CACHE_SYMLINKS);
     connection->max_write = KERNEL_MAX_TRANSFER;
     connection->max_background = MAX_BACKGROUND;
-    connection->congestion_threshold = MAX_BACKGROUND / 4 * 3;
 }
 
 static int on_syncfs(void *userdata, pid_t caller)

@@ -93,6 +93,23 @@ def test_a_freeze_has_the_stores_before_it(rig, stack):
             rig.bassctl("thaw", stack.root)
 
 
+def test_a_freeze_has_the_stores_to_many_files(rig):
+    """Each page is a request of its own, and together they are far more than the kernel sends."""
+    lower = rig.disk()
+    names, offsets = [str(number) for number in range(200)], range(0, 64 * PAGE, 2 * PAGE)
+    with rig.mount(lower, "absorb=always") as mount, contextlib.ExitStack() as files:
+        for name in names:
+            _, mapping = files.enter_context(sparse_mapping(mount.path / name, offsets.stop))
+            for offset in offsets:
+                mapping.store(offset, b"x")
+        rig.bassctl("freeze", mount.path)
+        try:
+            found = sum((lower / name).read_bytes().count(b"x") for name in names)
+        finally:
+            rig.bassctl("thaw", mount.path)
+    assert found == len(names) * len(offsets)
+
+
 def test_a_daemon_that_is_killed_while_it_collects_ends(rig, stack):
     """The collector waits for a store, which only the daemon could write."""
     with sparse_mapping(stack.root / "file", PAGE) as (descriptor, mapping):
