@@ -168,7 +168,7 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, voi
     if (command == CHANNEL_BIND && input_size == sizeof binding) {
         memcpy(&binding, input, sizeof binding);
         volume_set_superblock(files->volume, &binding);
-        features_start_hints(&files->features, &binding);
+        delta_features_start_hints(&files->features, &binding);
     } else if (command == CHANNEL_STOP) {
         files->stop_asked = true;
     } else {

@@ -3,7 +3,7 @@
 
 #include <fuse_lowlevel.h>
 
-#include "agent/volume/features.h"
+#include "agent/volume/delta_features.h"
 #include "agent/volume/volume.h"
 
 /* The session's user data. The operations set the flags, for the event loop to act on. */

@@ -176,9 +176,9 @@ static int open_volume(struct volume_process *process, struct error *error)
 
     files->lun = &config->transport->capabilities;
     files->features = (struct delta_features){.options = config->options, .stats = config->stats};
-    config->hints = (struct hint_source){features_take_hint, &files->features};
+    config->hints = (struct hint_source){delta_features_take_hint, &files->features};
     files->volume = volume_new(config, &mailbox, now_us());
-    features_describe(&files->features, config->inspecting);
+    delta_features_describe(&files->features, config->inspecting);
     return 0;
 }
 

@@ -20,6 +20,8 @@ class Case:
     runs: int = 3
     rtt_us: int = USUAL_RTT_US
     bytes_per_second: int = 0
+    disk_read_us: int = 0  # with this, the LUN is a block device whose reads take so long
+    disk_depth: int = 0  # and which works on so many at once
     options: tuple[str, ...] = ()  # for every BASS contender
 
 

@@ -13,6 +13,7 @@ from tests.bench.results import Sample
 from tests.bench.workload import Site, Work
 from tests.lab import GIB, Image, Network, Rig, run
 from tests.lab.bass import kill_all
+from tests.lab.slow_store import SlowStore
 
 LUN_BYTES = 2 * GIB
 HUNG_SECONDS = 180
@@ -47,11 +48,15 @@ class Bench:
         count = math.ceil((shortened or workload.count) * self._scale)
         with Rig(huge_pages=True) as rig, watchdog(rig):
             image = self._image_for(contender).copy(rig.directory("image") / "lun.img")
-            volume = rig.volume(image, mailbox=contender.mailbox)
+            store = SlowStore(rig, image, device=True) if case.disk_read_us else None
+            mailbox = contender.mailbox
+            volume = store.export(mailbox) if store else rig.volume(image, mailbox=mailbox)
             with contenders.mount(rig, volume, contender, case.options) as mounted:
                 site = Site(rig, mounted.root, count, contender.direct_depth, mounted.pids)
                 with workload.session(site):
                     mounted.flush()
+                    if store:
+                        store.delay(case.disk_read_us / 1e6, case.disk_depth)
                     work, sample = self._measure(site, mounted, volume.network)
             image.fsck()
             with image.mounted() as root:

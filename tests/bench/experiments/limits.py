@@ -5,7 +5,13 @@ from tests.bench.experiments.writes import SHORT_COUNT
 from tests.bench.workload import Workload
 from tests.bench.workloads.blocks import Load
 from tests.bench.workloads.files import MboxAppends
-from tests.bench.workloads.limits import BlockedWriters, Idle, LoadBesideReader, Soak
+from tests.bench.workloads.limits import (
+    BlockedWriters,
+    Idle,
+    LoadBesideReader,
+    LoadBesideSyncs,
+    Soak,
+)
 from tests.lab import GIB, KIB, MIB
 
 SMALL_MEMORY = ("memory=32M",)
@@ -100,4 +106,21 @@ STEADY = Experiment(
     figures=("seconds", "descriptor_growth", "memory_growth_mib", "idle_cpu_percent"),
 )
 
-EXPERIMENTS = (MEMORY, GROWTH, STEADY)
+SLOW_DISK = Experiment(
+    "slow-disk",
+    [
+        Case(
+            f"depth-{depth}",
+            f"Cold writes of 12 bytes; the disk does {reads}",
+            LoadBesideSyncs(count=count, size=12, file_bytes=256 * MIB, short_count=600),
+            contenders=("legacy", "bass", "bass-stock"),
+            runs=1,
+            disk_read_us=5000,
+            disk_depth=depth,
+        )
+        for depth, count, reads in ((1, 2000, "one read at a time"), (32, 40_000, "32 at once"))
+    ],
+    figures=("rate", "sync_slowest_ms", "held_seconds"),
+)
+
+EXPERIMENTS = (SLOW_DISK, MEMORY, GROWTH, STEADY)

@@ -1,6 +1,7 @@
 """Work that shows whether the agent stays within bounds."""
 
 import contextlib
+import json
 import os
 import random
 import resource
@@ -55,6 +56,47 @@ class LoadBesideReader(Load):
                 stop.set()
         site.notes["read_median_ms"] = statistics.median(reader.result())
         site.notes["read_slowest_ms"] = max(reader.result())
+        return work
+
+
+def sync_now_and_then(path: Path, stop: threading.Event) -> list[float]:
+    """Rewrites and syncs a page twice a second until told to stop; returns the milliseconds."""
+    latencies_ms = []
+    with opened(path) as file:
+        while True:
+            started = time.perf_counter()
+            os.pwrite(file, bytes(PAGE), 0)
+            os.fsync(file)
+            latencies_ms.append((time.perf_counter() - started) * 1000)
+            if stop.wait(0.5):
+                return latencies_ms
+
+
+def watch_held_writes(site: Site, stop: threading.Event) -> None:
+    """Notes the greatest age that one reaches, where BASS serves the site."""
+    while not stop.wait(0.25):
+        if stats := site.rig.bassctl("stats", site.root, "--json", check=False).stdout:
+            age = json.loads(stats)["oldest_held_seconds"]
+            site.notes["held_seconds"] = max(site.notes.get("held_seconds", 0), age)
+
+
+@dataclass(kw_only=True)
+class LoadBesideSyncs(Load):
+    def prepare(self, rig: Rig, root: Path) -> None:
+        super().prepare(rig, root)
+        make_random_file(root / BYSTANDER, MIB)
+
+    def run(self, site: Site) -> Work:
+        stop = threading.Event()
+        with ThreadPoolExecutor() as pool:
+            syncer = pool.submit(sync_now_and_then, site.root / BYSTANDER, stop)
+            watcher = pool.submit(watch_held_writes, site, stop)
+            try:
+                work = super().run(site)
+            finally:
+                stop.set()
+        watcher.result()
+        site.notes["sync_slowest_ms"] = max(syncer.result())
         return work
 
 

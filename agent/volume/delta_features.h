@@ -16,10 +16,10 @@ struct delta_features {
 };
 
 /* Sets the features diff, compress and bpf. Call it once the mailbox's is set. */
-void features_describe(const struct delta_features *features, bool inspecting);
+void delta_features_describe(const struct delta_features *features, bool inspecting);
 
 /* Starts logging dirty bytes, if that is wanted and can be done. */
-void features_start_hints(struct delta_features *features, const struct binding *binding);
+void delta_features_start_hints(struct delta_features *features, const struct binding *binding);
 
 /* For struct hint_source, with the features as its context. */
-bool features_take_hint(void *context, uint64_t offset, struct hint *hint);
+bool delta_features_take_hint(void *context, uint64_t offset, struct hint *hint);

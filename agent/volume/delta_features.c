@@ -1,6 +1,6 @@
-#include "agent/volume/features.h"
+#include "agent/volume/delta_features.h"
 
-void features_describe(const struct delta_features *features, bool inspecting)
+void delta_features_describe(const struct delta_features *features, bool inspecting)
 {
     const struct options *options = features->options;
     struct stats *stats = features->stats;
@@ -28,7 +28,7 @@ void features_describe(const struct delta_features *features, bool inspecting)
         feature_set(&stats->features.bpf, FEATURE_ON, "%s", idle ?: "available");
 }
 
-void features_start_hints(struct delta_features *features, const struct binding *binding)
+void delta_features_start_hints(struct delta_features *features, const struct binding *binding)
 {
     const struct options *options = features->options;
     if (!options->bpf || options->mailbox == MAILBOX_OFF || options->read_only || features->hints)
@@ -44,7 +44,7 @@ void features_start_hints(struct delta_features *features, const struct binding 
         feature_set(bpf, FEATURE_ON, "logging dirty bytes");
 }
 
-bool features_take_hint(void *context, uint64_t offset, struct hint *hint)
+bool delta_features_take_hint(void *context, uint64_t offset, struct hint *hint)
 {
     const struct delta_features *features = context;
     return features->hints && hints_take(features->hints, offset - features->start_offset, hint);
