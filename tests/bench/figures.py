@@ -18,7 +18,7 @@ TITLES = {
     "read_median_ms": "Median cold read, ms",
     "read_slowest_ms": "Slowest cold read, ms",
     "sync_slowest_ms": "Slowest sync of another file, ms",
-    "held_seconds": "Oldest held write, seconds",
+    "drain_seconds": "The writer's last sync, seconds",
     "descriptor_growth": "Descriptors gained",
     "memory_growth_mib": "Memory gained, MiB",
     "idle_cpu_percent": "Idle CPU, % of a core",

@@ -1,5 +1,6 @@
 #include "tests/sim/host.h"
 
+#include <assert.h>
 #include <stddef.h>
 #include <string.h>
 
@@ -126,9 +127,29 @@ static enum command_result write_lun(struct host *host, const struct extent *ext
     return result_of(code);
 }
 
+/* Only commands that change the disk outlive their connection. */
+static enum command_result search_for_mailbox(struct host *host, const struct command *command)
+{
+    assert(command);
+    struct mailbox_search *search = command->data;
+    if (command->kind == COMMAND_FENCE && !search->history.opened)
+        search->finding.presence = MAILBOX_NOT_SOUGHT;
+    else
+        search->finding = find_mailbox(host, &search->history);
+    return RESULT_DONE;
+}
+
+static enum command_result read_status(const struct host *host, const struct command *command)
+{
+    assert(command);
+    if (!host->receiver)
+        return RESULT_FAILED;
+    *(struct wire_status *)command->data = receiver_status(host->receiver);
+    return RESULT_DONE;
+}
+
 static enum command_result carry_out(struct host *host, struct flight *flight)
 {
-    struct mailbox_search *search = flight->command ? flight->command->data : NULL;
     switch (flight->kind) {
     case COMMAND_CONNECT:
         if (world_now_us < host->unreachable_until_us)
@@ -138,11 +159,7 @@ static enum command_result carry_out(struct host *host, struct flight *flight)
         return host->is_taken_over ? RESULT_OUSTED : RESULT_DONE;
     case COMMAND_FENCE:
     case COMMAND_FIND_MAILBOX:
-        if (flight->kind == COMMAND_FENCE && !search->history.opened)
-            search->finding.presence = MAILBOX_NOT_SOUGHT;
-        else
-            search->finding = find_mailbox(host, &search->history);
-        return RESULT_DONE;
+        return search_for_mailbox(host, flight->command);
     case COMMAND_READ:
         return result_of(disk_read(host->under_lun, &flight->extent));
     case COMMAND_WRITE:
@@ -153,10 +170,7 @@ static enum command_result carry_out(struct host *host, struct flight *flight)
     case COMMAND_MESSAGE:
         return deliver_message(host, &flight->extent);
     case COMMAND_MAILBOX_STATUS:
-        if (!host->receiver)
-            return RESULT_FAILED;
-        *(struct wire_status *)flight->command->data = receiver_status(host->receiver);
-        return RESULT_DONE;
+        return read_status(host, flight->command);
     default:
         return RESULT_DONE;
     }

@@ -120,7 +120,7 @@ SLOW_DISK = Experiment(
         )
         for depth, count, reads in ((1, 2000, "one read at a time"), (32, 40_000, "32 at once"))
     ],
-    figures=("rate", "sync_slowest_ms", "held_seconds"),
+    figures=("rate", "sync_slowest_ms", "drain_seconds"),
 )
 
 EXPERIMENTS = (SLOW_DISK, MEMORY, GROWTH, STEADY)

@@ -1,7 +1,6 @@
 """Work that shows whether the agent stays within bounds."""
 
 import contextlib
-import json
 import os
 import random
 import resource
@@ -72,14 +71,6 @@ def sync_now_and_then(path: Path, stop: threading.Event) -> list[float]:
                 return latencies_ms
 
 
-def watch_held_writes(site: Site, stop: threading.Event) -> None:
-    """Notes the greatest age that one reaches, where BASS serves the site."""
-    while not stop.wait(0.25):
-        if stats := site.rig.bassctl("stats", site.root, "--json", check=False).stdout:
-            age = json.loads(stats)["oldest_held_seconds"]
-            site.notes["held_seconds"] = max(site.notes.get("held_seconds", 0), age)
-
-
 @dataclass(kw_only=True)
 class LoadBesideSyncs(Load):
     def prepare(self, rig: Rig, root: Path) -> None:
@@ -90,12 +81,11 @@ class LoadBesideSyncs(Load):
         stop = threading.Event()
         with ThreadPoolExecutor() as pool:
             syncer = pool.submit(sync_now_and_then, site.root / BYSTANDER, stop)
-            watcher = pool.submit(watch_held_writes, site, stop)
             try:
                 work = super().run(site)
             finally:
                 stop.set()
-        watcher.result()
+        site.notes["drain_seconds"] = work.seconds - work.operations * (work.mean_us or 0) / 1e6
         site.notes["sync_slowest_ms"] = max(syncer.result())
         return work
 
