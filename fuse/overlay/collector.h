@@ -23,12 +23,19 @@ void collector_free(struct collector *collector);
 int collector_collect(struct collector *collector);
 
 /*
+ * The same by an fsync of each of these nodes, for a mount whose syncfs the kernel does not
+ * forward, and therefore does not wait for. It breaks a write lease on them, as any reader does.
+ */
+int collector_collect_each(struct collector *collector, const fuse_ino_t *ids, size_t count,
+                           uint32_t generation);
+
+/*
  * The same for a worker whose request is about this node. Returns false if stores may be missing.
  * Not for use while serving a truncation or an fsync, which hold writeback up.
  */
 bool collector_collect_for(struct collector *collector, const struct node *node);
 
-/* Whether a syncfs is only the collector's, which needs nothing to be durable. */
+/* Whether a sync is only the collector's, which needs nothing to be durable. */
 bool collector_owns_thread(pid_t thread);
 
 /* Ends collecting by workers for good. Call it while they still answer what the collector asks. */

@@ -134,6 +134,12 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
 static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *info)
 {
     (void)id;
+    /* The collector has what it came for, and must not take an error that is meant for a program.
+     */
+    if (collector_owns_thread(fuse_req_ctx(request)->pid)) {
+        reply_result(request, 0);
+        return;
+    }
     struct open_file *file = open_file_of(request, info);
     uint64_t started_us = now_us();
     int result = absorber_sync(file->absorber, data_only, &file->errors_seen);

@@ -270,6 +270,22 @@ static bool may_lack_stores(struct overlay *overlay)
     return found && !overlay->is_unmounted;
 }
 
+static void add_mappable(struct open_file *file, void *ids)
+{
+    if (file->mappable)
+        g_array_append_val(ids, file->node->id);
+}
+
+static int run_collector(struct overlay *overlay)
+{
+    if (overlay->kernel.forwards_syncfs && overlay->config.block_device)
+        return collector_collect(overlay->collector);
+    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(fuse_ino_t));
+    open_files_visit(overlay->open_files, add_mappable, ids);
+    return collector_collect_each(overlay->collector, (fuse_ino_t *)ids->data, ids->len,
+                                  overlay->nodes.generation);
+}
+
 static int collect_stores(struct overlay *overlay)
 {
     if (!may_lack_stores(overlay))
@@ -279,7 +295,7 @@ static int collect_stores(struct overlay *overlay)
      * may wait for us: neither one that begins from now on, nor one that has begun since we looked.
      */
     bool deferred = atomic_exchange(&overlay->defers_unmount, false);
-    int result = overlay->is_unmounted ? 0 : collector_collect(overlay->collector);
+    int result = overlay->is_unmounted ? 0 : run_collector(overlay);
     overlay->defers_unmount = deferred;
     return result == -OVERLAY_MOUNT_IS_HIDDEN && overlay->is_unmounted ? 0 : result;
 }

@@ -93,11 +93,14 @@ def test_a_freeze_has_the_stores_before_it(rig, stack):
             rig.bassctl("thaw", stack.root)
 
 
-def test_a_freeze_has_the_stores_to_many_files(rig):
+@pytest.mark.parametrize("without", ["", "fuseblk"], ids=["fuseblk", "fuse"])
+def test_a_freeze_has_the_stores_to_many_files(rig, without):
     """Each page is a request of its own, and together they are far more than the kernel sends."""
     lower = rig.disk()
     names, offsets = [str(number) for number in range(200)], range(0, 64 * PAGE, 2 * PAGE)
-    with rig.mount(lower, "absorb=always") as mount, contextlib.ExitStack() as files:
+    mount = rig.mount(lower, "absorb=always", without=without)
+    assert mount.feature("syncfs") == ("off" if without else "on")
+    with mount, contextlib.ExitStack() as files:
         for name in names:
             _, mapping = files.enter_context(sparse_mapping(mount.path / name, offsets.stop))
             for offset in offsets:

@@ -1,8 +1,8 @@
 /*
  * without FEATURE[,FEATURE] COMMAND...
  * Runs the command, and all that it starts, on a kernel that seems to lack the features: the
- * system calls fail as they do on an old one. The features are passthrough, cachestat, aio and
- * fadvise.
+ * system calls fail as they do on an old one. The features are passthrough, cachestat, aio,
+ * fadvise and fuseblk.
  */
 #include <errno.h>
 #include <linux/filter.h>
@@ -43,6 +43,9 @@ static int take_away(const char *feature)
         return refuse(SYS_io_setup, 0, ENOSYS);
     if (strcmp(feature, "fadvise") == 0)
         return refuse(SYS_fadvise64, 0, ENOSYS);
+    /* Memory is what backs the loop device that the overlay names. */
+    if (strcmp(feature, "fuseblk") == 0)
+        return refuse(SYS_memfd_create, 0, ENOSYS);
     errno = EINVAL;
     return -1;
 }
@@ -50,7 +53,8 @@ static int take_away(const char *feature)
 int main(int argc, char **argv)
 {
     if (argc < 3) {
-        fputs("usage: without passthrough|cachestat|aio|fadvise[,...] COMMAND...\n", stderr);
+        fputs("usage: without passthrough|cachestat|aio|fadvise|fuseblk[,...] COMMAND...\n",
+              stderr);
         return 2;
     }
     for (const char *feature; (feature = strsep(&argv[1], ","));) {
