@@ -7,7 +7,7 @@
 /* A typical record's offset, hash and one range, on the wire. */
 #define RECORD_BYTES 18
 
-/* Content is not visible, so these shares of it are assumed to be trimmed away. */
+/* Content is not visible, so these shares of it are assumed to be left out of deltas. */
 #define METADATA_SAVED_AS_BYTES 0.85
 #define METADATA_SAVED_AS_SECTORS 0.25
 #define REWRITES_SAVED_AS_BYTES 0.9

@@ -131,6 +131,7 @@ struct transport_operations {
     /* Tells a would-be successor on this host that waiting is worth it. */
     void (*announce_end)(const struct transport *transport);
 
-    /* Gives up the LUN. Everything is durable, and no command is in flight. */
+    /* Gives up the LUN. Everything is durable, and no command but COMMAND_MAILBOX_STATUS is in
+     * flight. */
     void (*release)(struct transport *transport);
 };

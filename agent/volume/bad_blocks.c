@@ -13,89 +13,122 @@ struct probe {
     uint8_t data[VOLUME_BLOCK];
 };
 
-static void start_probe(struct bad_blocks *bad_blocks, uint64_t offset, job_end *end, uint64_t now)
+static job_end end_probe;
+
+static void start_probe(struct bad_blocks *bad_blocks, uint64_t offset, uint64_t now)
 {
-    uint64_t length = MIN(VOLUME_BLOCK, dispatch_lun(bad_blocks->dispatch)->size - offset);
     struct probe *probe = g_new(struct probe, 1);
-    probe->job = job_new(
-        (struct command){
-            .kind = COMMAND_READ, .offset = offset, .length = length, .data = probe->data},
-        ROLE_WRITE, end, bad_blocks);
+    struct command read = {
+        .kind = COMMAND_READ,
+        .offset = offset,
+        .length = MIN(VOLUME_BLOCK, dispatch_lun(bad_blocks->dispatch)->size - offset),
+        .data = probe->data,
+    };
+    probe->job = job_new(read, ROLE_WRITE, end_probe, bad_blocks);
     probe->job.retries = RETRIES;
     bad_blocks->in_flight++;
     dispatch_start(bad_blocks->dispatch, &probe->job, now);
 }
 
-static void give_up_patches(struct bad_blocks *bad_blocks, uint64_t block)
+static bool was_found_before(const struct bad_blocks *bad_blocks, uint64_t block)
+{
+    for (uint64_t i = 0; i < MIN(bad_blocks->found_count, BAD_BLOCKS_REMEMBERED); i++)
+        if (bad_blocks->found[i] == block)
+            return true;
+    return false;
+}
+
+static void give_up(struct bad_blocks *bad_blocks, struct piece *patch)
 {
     struct channel *channel = bad_blocks->channel;
-    for (struct piece *piece = queue_find(bad_blocks->queue, block); piece; piece = piece->older) {
-        if (!piece->is_patch)
-            continue;
-        log_error("the target cannot read the block at byte %" PRIu64 " of the LUN, so %u bytes "
-                  "written to it are lost; the file's next fsync fails",
-                  block, piece->length);
-        piece->is_lost = true;
-        samples_forget(bad_blocks->samples, piece->offset, piece->length);
-        channel->lost_patch_owners[channel->lost_patch_count % CHANNEL_LOST_PATCHES] = piece->owner;
-        channel->lost_patch_count++;
+    log_error("the target cannot read the block at byte %" PRIu64 " of the LUN, so %u bytes "
+              "written to it are lost; the file's next fsync fails",
+              round_down(patch->offset, VOLUME_BLOCK), patch->length);
+    patch->is_lost = true;
+    samples_forget(bad_blocks->samples, patch->offset, patch->length);
+    channel->lost_patch_owners[channel->lost_patch_count % CHANNEL_LOST_PATCHES] = patch->owner;
+    channel->lost_patch_count++;
+}
+
+/* Only up to a write of the whole block, which mends it. Returns whether there were any. */
+static bool give_up_patches(struct bad_blocks *bad_blocks, uint64_t block)
+{
+    if (!was_found_before(bad_blocks, block))
+        bad_blocks->found[bad_blocks->found_count++ % BAD_BLOCKS_REMEMBERED] = block;
+    struct piece *piece = queue_find(bad_blocks->queue, block);
+    while (piece->older)
+        piece = piece->older;
+    bool any = false;
+    for (; piece && piece->length < VOLUME_BLOCK; piece = piece->newer) {
+        if (piece->is_patch)
+            give_up(bad_blocks, piece);
+        any |= piece->is_patch;
     }
+    return any;
 }
 
 static void end_search(struct bad_blocks *bad_blocks)
 {
+    bad_blocks->stage = SEARCH_NONE;
     g_clear_pointer(&bad_blocks->suspects, g_array_unref);
     g_clear_pointer(&bad_blocks->unreadable, g_array_unref);
 }
 
-/* If nothing can be read, the trouble is the whole disk's, and may pass with no loss. */
-static void end_control(struct job *job, uint64_t now)
+static void conclude(struct bad_blocks *bad_blocks, uint64_t now)
 {
-    struct bad_blocks *bad_blocks = job->owner;
     const GArray *unreadable = bad_blocks->unreadable;
-    if (job->command.result == RESULT_FAILED) {
-        health_note(bad_blocks->health, EVENT_CAUSE_REMAINS, NULL, now);
-    } else if (job_is_done(job) && health_trusts_lun(bad_blocks->health)) {
+    bool has_removed = false;
+    if (bad_blocks->stage == SEARCH_CONFIRM && health_trusts_lun(bad_blocks->health))
         for (unsigned i = 0; i < unreadable->len; i++)
-            give_up_patches(bad_blocks, g_array_index(unreadable, uint64_t, i));
+            has_removed |= give_up_patches(bad_blocks, g_array_index(unreadable, uint64_t, i));
+    if (has_removed)
         queue_remove_lost(bad_blocks->queue);
-        health_note(bad_blocks->health, EVENT_CAUSE_REMOVED, NULL, now);
-    }
-    bad_blocks->in_flight--;
-    g_free(job);
+    if (bad_blocks->stage != SEARCH_CUT_SHORT)
+        health_note(bad_blocks->health, has_removed ? EVENT_CAUSE_REMOVED : EVENT_CAUSE_REMAINS,
+                    NULL, now);
     end_search(bad_blocks);
 }
-
-static job_end end_probe;
 
 static void go_on(struct bad_blocks *bad_blocks, uint64_t now)
 {
     GArray *suspects = bad_blocks->suspects;
     while (suspects->len > 0 && bad_blocks->in_flight < MAX_IN_FLIGHT &&
-           !bad_blocks->is_cut_short) {
-        start_probe(bad_blocks, g_array_index(suspects, uint64_t, suspects->len - 1), end_probe,
-                    now);
+           bad_blocks->stage != SEARCH_CUT_SHORT) {
+        start_probe(bad_blocks, g_array_index(suspects, uint64_t, suspects->len - 1), now);
         g_array_set_size(suspects, suspects->len - 1);
     }
     if (bad_blocks->in_flight > 0)
         return;
-    if (bad_blocks->unreadable->len > 0 && !bad_blocks->is_cut_short) {
-        start_probe(bad_blocks, 0, end_control, now);
+    if (bad_blocks->stage != SEARCH_SUSPECTS || bad_blocks->unreadable->len == 0) {
+        conclude(bad_blocks, now);
         return;
     }
-    if (!bad_blocks->is_cut_short)
-        health_note(bad_blocks->health, EVENT_CAUSE_REMAINS, NULL, now);
-    end_search(bad_blocks);
+    /* Far away, and not the first block, which the target is sure to have in its cache. */
+    uint64_t size = dispatch_lun(bad_blocks->dispatch)->size;
+    uint64_t control = (g_array_index(bad_blocks->unreadable, uint64_t, 0) + size / 2) % size;
+    bad_blocks->stage = SEARCH_CONTROL;
+    start_probe(bad_blocks, round_down(control, VOLUME_BLOCK), now);
 }
 
 static void end_probe(struct job *job, uint64_t now)
 {
     struct bad_blocks *bad_blocks = job->owner;
+    uint64_t block = job->command.offset;
+    enum command_result result = job->command.result;
     bad_blocks->in_flight--;
-    bad_blocks->is_cut_short |= job->command.result == RESULT_LOST;
-    if (job->command.result == RESULT_FAILED)
-        g_array_append_val(bad_blocks->unreadable, job->command.offset);
     g_free(job);
+
+    if (result == RESULT_LOST) {
+        bad_blocks->stage = SEARCH_CUT_SHORT;
+    } else if (bad_blocks->stage == SEARCH_CONTROL && result == RESULT_DONE) {
+        bad_blocks->stage = SEARCH_CONFIRM;
+        GArray *empty = bad_blocks->suspects;
+        bad_blocks->suspects = bad_blocks->unreadable;
+        bad_blocks->unreadable = empty;
+    } else if (bad_blocks->stage != SEARCH_CONTROL && result == RESULT_FAILED) {
+        bool may_pass = now < bad_blocks->patient_until_us && !was_found_before(bad_blocks, block);
+        g_array_append_val(may_pass ? bad_blocks->suspects : bad_blocks->unreadable, block);
+    }
     go_on(bad_blocks, now);
 }
 
@@ -114,10 +147,11 @@ static bool is_first_in_its_block(const struct piece *piece)
 
 void bad_blocks_search(struct bad_blocks *bad_blocks, uint64_t now)
 {
-    assert(!bad_blocks->suspects);
+    assert(bad_blocks->stage == SEARCH_NONE);
+    bad_blocks->stage = SEARCH_SUSPECTS;
     bad_blocks->suspects = g_array_new(false, false, sizeof(uint64_t));
     bad_blocks->unreadable = g_array_new(false, false, sizeof(uint64_t));
-    bad_blocks->is_cut_short = false;
+    bad_blocks->patient_until_us = now + bad_blocks->patience_us;
     for (const struct piece *piece = bad_blocks->queue->oldest; piece; piece = piece->next) {
         uint64_t block = round_down(piece->offset, VOLUME_BLOCK);
         if (was_in_flight(piece) && is_first_in_its_block(piece))

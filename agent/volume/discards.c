@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <string.h>
 
 #include "common/log.h"
 
@@ -10,20 +11,27 @@
 
 /*
  * How much is answered ahead. The next flush waits for all of it, and if the target will not
- * discard after all, it has to be written as zeros.
+ * discard after all, it has to be written as zeros, into a pool that may be nearly full.
  */
 #define MAX_PROMISED 64
 #define MAX_PROMISED_BYTES (256 * MIB)
+#define MAX_PROMISED_BYTES_AT_FIRST (16 * MIB)
 
-#define FAILURES_BEFORE_ZEROS 2
+/* A promised discard is written as zeros after so many failures, or connections that it has cost.
+ */
+#define MAX_FAILURES 12
+#define FAILURE_PAUSE_US (250 * US_PER_MS)
+#define MAX_LOSSES 3
 
 struct discard {
     struct job job; /* first, so that an ended job leads here */
     struct request request;
     enum piece_state state;
     bool is_promised; /* it was answered with success */
-    unsigned failures;
-    uint64_t zeroed;
+    bool writes_zeros;
+    unsigned failures, losses;
+    uint64_t retry_us;
+    uint64_t done; /* bytes */
 };
 
 static struct discard *discard_at(const GList *link)
@@ -33,10 +41,11 @@ static struct discard *discard_at(const GList *link)
 
 static void answer_those_with_room(struct discards *discards)
 {
+    uint64_t max_bytes = discards->have_worked ? MAX_PROMISED_BYTES : MAX_PROMISED_BYTES_AT_FIRST;
     uint64_t count = 0, bytes = 0;
     for (const GList *link = discards->unflushed.head; link; link = link->next) {
         struct discard *discard = discard_at(link);
-        if (++count > MAX_PROMISED || (bytes += discard->request.length) > MAX_PROMISED_BYTES)
+        if (++count > MAX_PROMISED || (bytes += discard->request.length) > max_bytes)
             return;
         discard->is_promised |= discard->request.reply != NULL;
         request_answer(&discard->request, 0, NULL);
@@ -76,49 +85,68 @@ static job_end end_job;
 static void start_job(struct discards *discards, struct discard *discard, uint64_t now)
 {
     static uint8_t zeros[256 * KIB];
-    const struct request *request = &discard->request;
     struct command command = {
-        .kind = COMMAND_DISCARD, .offset = request->offset, .length = request->length};
-    if (discards->are_declined)
-        command = (struct command){.kind = COMMAND_WRITE,
-                                   .offset = request->offset + discard->zeroed,
-                                   .length = MIN(request->length - discard->zeroed, sizeof zeros),
-                                   .data = zeros};
+        .kind = discard->writes_zeros ? COMMAND_WRITE : COMMAND_DISCARD,
+        .offset = discard->request.offset + discard->done,
+        .length = discard->request.length - discard->done,
+    };
+    if (discard->writes_zeros) {
+        command.length = MIN(command.length, sizeof zeros);
+        command.data = zeros;
+    }
     discard->job = job_new(command, ROLE_WRITE, end_job, discards);
     discards->in_flight++;
     dispatch_start(discards->dispatch, &discard->job, now);
 }
 
+static void give_up_discarding(struct discards *discards, struct discard *discard)
+{
+    if (!discard->is_promised) {
+        remove_discard(discards, discard, -EIO);
+        return;
+    }
+    if (!discards->are_declined)
+        log_warning("the target fails discards (%s); no more are taken until the next mount",
+                    discard->job.command.problem.text);
+    discards->are_declined = discard->writes_zeros = true;
+}
+
 static void note_failure(struct discards *discards, struct discard *discard, uint64_t now)
 {
-    dispatch_note_write_failure(discards->dispatch, &discard->job, now);
-    /* Before the failure that writers would see. */
-    if (++discard->failures < FAILURES_BEFORE_ZEROS || discards->are_declined)
-        return;
-    log_warning("the target fails discards (%s); no more are taken until the next mount",
-                discard->job.command.problem.text);
-    discards->are_declined = true;
+    discard->state = PIECE_PENDING;
+    if (discard->job.command.result == RESULT_LOST) {
+        if (++discard->losses >= MAX_LOSSES)
+            give_up_discarding(discards, discard);
+    } else if (discard->writes_zeros) {
+        /* Perhaps for want of space, which a discard that works again would free. */
+        discard->writes_zeros = false;
+        dispatch_note_write_failure(discards->dispatch, &discard->job, now);
+    } else if (!discard->is_promised || discards->are_declined ||
+               ++discard->failures >= MAX_FAILURES) {
+        give_up_discarding(discards, discard);
+    } else {
+        discard->retry_us = now + FAILURE_PAUSE_US;
+    }
 }
 
 static void end_job(struct job *job, uint64_t now)
 {
     struct discards *discards = job->owner;
     struct discard *discard = (struct discard *)job;
-    const struct request *request = &discard->request;
     discards->in_flight--;
     /* Again, for what a read has brought in meanwhile. */
     block_cache_forget(discards->cache, job->command.offset, job->command.length);
-    if (job->command.result == RESULT_FAILED)
+    if (!job_is_done(job)) {
         note_failure(discards, discard, now);
-    else if (!job_is_done(job))
-        return; /* a replay follows */
-    else if ((discard->zeroed += job->command.length) < request->length)
+    } else if ((discard->done += job->command.length) < discard->request.length) {
         start_job(discards, discard, now);
-    else
+    } else {
         discard->state = PIECE_STORED;
+        discards->have_worked |= !discard->writes_zeros;
+    }
 }
 
-void discards_send(struct discards *discards, uint64_t now)
+void discards_send(struct discards *discards, uint64_t now, uint64_t *deadline_us)
 {
     for (const GList *link = discards->unflushed.head; link; link = link->next) {
         struct discard *discard = discard_at(link);
@@ -128,10 +156,14 @@ void discards_send(struct discards *discards, uint64_t now)
             return;
         if (discard->state != PIECE_PENDING)
             continue;
+        if (now < discard->retry_us) {
+            *deadline_us = MIN(*deadline_us, discard->retry_us);
+            continue;
+        }
         block_cache_forget(discards->cache, request->offset, request->length);
         samples_forget(discards->samples, request->offset, request->length);
         discard->state = PIECE_SENT;
-        discard->zeroed = 0;
+        discard->done = 0;
         start_job(discards, discard, now);
     }
 }
@@ -155,18 +187,31 @@ bool discards_let_pass(const struct discards *discards, const struct piece *piec
     return true;
 }
 
-uint64_t discards_last_in_range(const struct discards *discards, uint64_t offset, uint64_t length)
+void discards_show(const struct discards *discards, uint64_t offset, uint8_t *content,
+                   uint64_t length)
 {
-    for (const GList *link = discards->unflushed.tail; link; link = link->prev)
+    for (const GList *link = discards->unflushed.head; link; link = link->next) {
+        const struct request *request = &discard_at(link)->request;
+        uint64_t from = MAX(offset, request->offset);
+        uint64_t to = MIN(offset + length, request->offset + request->length);
+        if (from >= to || !discard_at(link)->is_promised)
+            continue;
+        memset(content + (from - offset), 0, to - from);
+        queue_show(discards->queue, request->sequence, from, content + (from - offset), to - from);
+    }
+}
+
+uint64_t discards_first_in_range(const struct discards *discards, uint64_t offset, uint64_t length)
+{
+    for (const GList *link = discards->unflushed.head; link; link = link->next)
         if (overlaps(discard_at(link), offset, length))
             return discard_at(link)->request.sequence;
-    return 0;
+    return UINT64_MAX;
 }
 
 uint64_t discards_first(const struct discards *discards)
 {
-    const GList *first = discards->unflushed.head;
-    return first ? discard_at(first)->request.sequence : UINT64_MAX;
+    return discards_first_in_range(discards, 0, UINT64_MAX);
 }
 
 uint64_t discards_first_unstored(const struct discards *discards)
@@ -193,22 +238,23 @@ void discards_note_durable(struct discards *discards, uint64_t sequence)
 void discards_replay(struct discards *discards)
 {
     assert(discards->in_flight == 0);
-    for (const GList *link = discards->unflushed.head, *next; link; link = next) {
-        struct discard *discard = discard_at(link);
-        next = link->next;
-        discard->state = PIECE_PENDING;
-        if (discards->are_declined && !discard->is_promised)
-            remove_discard(discards, discard, -EIO);
-    }
+    for (const GList *link = discards->unflushed.head; link; link = link->next)
+        discard_at(link)->state = PIECE_PENDING;
 }
 
 uint64_t discards_fail(struct discards *discards, uint64_t limit_us)
 {
-    for (const GList *link = discards->unflushed.head; link; link = link->next) {
-        struct request *request = &discard_at(link)->request;
-        if (request->reply && request->arrived_us > limit_us)
-            return request->arrived_us;
-        request_answer(request, -EIO, NULL);
+    for (const GList *link = discards->unflushed.head, *next; link; link = next) {
+        struct discard *discard = discard_at(link);
+        next = link->next;
+        if (discard->is_promised)
+            continue;
+        if (discard->request.reply && discard->request.arrived_us > limit_us)
+            return discard->request.arrived_us;
+        if (discard->state == PIECE_SENT)
+            request_answer(&discard->request, -EIO, NULL);
+        else
+            remove_discard(discards, discard, -EIO);
     }
     return UINT64_MAX;
 }

@@ -20,18 +20,21 @@ struct discards {
 
     GQueue unflushed; /* in order of arrival */
     unsigned in_flight;
+    bool have_worked;
     bool are_declined; /* since the target has failed one for good */
 };
 
 void discards_submit(struct discards *discards, struct request *request);
-void discards_send(struct discards *discards, uint64_t now);
+void discards_send(struct discards *discards, uint64_t now, uint64_t *deadline_us);
 
 bool discards_let_pass(const struct discards *discards, const struct piece *piece);
 
-/* What must be durable before the range may be read; 0 if no discard touches it. */
-uint64_t discards_last_in_range(const struct discards *discards, uint64_t offset, uint64_t length);
+/* Lays them over `content`, which already has the queue's pieces on it. */
+void discards_show(const struct discards *discards, uint64_t offset, uint8_t *content,
+                   uint64_t length);
 
-/* The sequence of the oldest, and of the oldest that is not stored; UINT64_MAX if there is none. */
+/* The sequence of the oldest that meets the condition; UINT64_MAX if there is none. */
+uint64_t discards_first_in_range(const struct discards *discards, uint64_t offset, uint64_t length);
 uint64_t discards_first(const struct discards *discards);
 uint64_t discards_first_unstored(const struct discards *discards);
 

@@ -106,6 +106,17 @@ void dispatch_resume(struct dispatch *dispatch, uint64_t now, uint64_t *deadline
     }
 }
 
+/* Each part has a deadline of its own: a discard of many gigabytes is slow, and not stuck. */
+static void go_on(struct dispatch *dispatch, struct job *job, uint64_t now)
+{
+    job->started_us = now;
+    g_queue_unlink(&dispatch->in_flight, &job->in_flight_link);
+    g_queue_push_tail_link(&dispatch->in_flight, &job->in_flight_link);
+    if (job->command.kind == COMMAND_DISCARD)
+        health_note(dispatch->health, EVENT_PROGRESS, NULL, now);
+    send(dispatch, job);
+}
+
 static bool goes_again(struct job *job)
 {
     switch (job->command.result) {
@@ -135,7 +146,7 @@ struct transport_news dispatch_service(struct dispatch *dispatch,
 
     for (struct job *job; (job = (struct job *)transport->operations->next_ended(transport));) {
         if (job->command.result == RESULT_PARTLY_DONE) {
-            send(dispatch, job);
+            go_on(dispatch, job, now);
         } else if (goes_again(job)) {
             job->retry_us = now + RETRY_PAUSE_US;
             g_queue_push_tail_link(&dispatch->retrying, &job->waiting_link);

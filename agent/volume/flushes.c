@@ -20,7 +20,7 @@ void flushes_note_write(struct flushes *flushes, uint64_t now)
 {
     if (!queue_is_flushed(flushes->queue))
         return;
-    health_note(flushes->health, EVENT_QUEUE_FILLED, NULL, now);
+    health_note(flushes->health, EVENT_PROGRESS, NULL, now);
     flushes->due_us = now + flushes->interval_us;
 }
 
@@ -40,7 +40,7 @@ static uint64_t worthwhile_sequence(const struct flushes *flushes, uint64_t now)
     const struct queue *queue = flushes->queue;
     if (queue_is_flushed(queue))
         return UINT64_MAX;
-    /* Reads of a discarded range wait for the flush, and so does the room for more discards. */
+    /* Only a flush makes room for more discards. */
     uint64_t sequence = discards_first(flushes->discards);
     if (flushes->waiting.head)
         sequence = MIN(sequence, requests_first(&flushes->waiting)->sequence);

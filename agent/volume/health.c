@@ -162,7 +162,7 @@ void health_note(struct health *health, enum health_event event, const char *rea
         health->failures++;
         health->errors_due = health_is_failing(health);
         break;
-    case EVENT_QUEUE_FILLED:
+    case EVENT_PROGRESS:
         health->progress_us = now;
         break;
     case EVENT_FLUSHED:

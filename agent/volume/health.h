@@ -44,7 +44,7 @@ enum health_event {
     /* A failure counts only once its cause has been looked for.  */
     EVENT_CAUSE_REMOVED, /* and the earlier ones count no more */
     EVENT_CAUSE_REMAINS,
-    EVENT_QUEUE_FILLED, /* it was empty, so the target has owed us nothing until now */
+    EVENT_PROGRESS, /* short of a flush; also when the target has owed us nothing until now */
     EVENT_FLUSHED,
 };
 

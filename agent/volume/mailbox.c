@@ -69,6 +69,9 @@ void mailbox_adopt(struct volume_mailbox *mailbox, const struct mailbox_finding 
         return;
     }
     if (finding->presence == MAILBOX_NOT_SOUGHT) {
+        /* Writes to the first block, beside the search, can make it miss its own mailbox. */
+        if (mailbox_is_found(mailbox))
+            mailbox->searches_left = SEARCHES_AFTER_CHANGE;
         mailbox->search_due_us = now;
         set_state(mailbox, mailbox_is_found(mailbox) ? MAILBOX_SOUGHT : mailbox->state);
         return;

@@ -49,6 +49,11 @@ static inline bool mailbox_is_found(const struct volume_mailbox *mailbox)
     return mailbox->state >= MAILBOX_UNPROVEN;
 }
 
+static inline bool mailbox_ping_is_in_flight(const struct volume_mailbox *mailbox)
+{
+    return mailbox->ping_job.in_flight;
+}
+
 /* Whether a job that read the status page got it from the bass-target that was found. */
 bool mailbox_is_in_place(const struct volume_mailbox *mailbox, const struct job *job,
                          struct error *why_not);

@@ -5,10 +5,11 @@
 /* Less than it takes to remove a LUN and add another. A batch in between would fail. */
 #define INTERVAL_WITH_BATCHES_US (10 * US_PER_MS)
 
-/* Any answer but yes is a lost connection, which health has heard of. */
 static void end_poll(struct job *job, uint64_t now)
 {
-    (void)job, (void)now;
+    const struct polls *polls = job->owner;
+    if (!job_is_done(job))
+        health_note(polls->dispatch->health, EVENT_CONNECTION_LOST, job->command.problem.text, now);
 }
 
 static void send_if_older(struct polls *polls, uint64_t now, uint64_t interval_us)

@@ -173,14 +173,15 @@ bool queue_covers(const struct queue *queue, uint64_t offset, uint64_t length)
     return true;
 }
 
-void queue_show(const struct queue *queue, uint64_t offset, uint8_t *content, uint64_t length)
+void queue_show(const struct queue *queue, uint64_t since, uint64_t offset, uint8_t *content,
+                uint64_t length)
 {
     for (uint64_t at = offset, end; at < offset + length; at = end) {
         end = end_in_block(at, offset + length);
         for (const struct piece *piece = bottom_layer(queue, at, end); piece;
              piece = piece->newer) {
             uint64_t from = MAX(at, piece->offset), to = MIN(end, piece->offset + piece->length);
-            if (from < to)
+            if (from < to && piece->sequence > since)
                 memcpy(content + (from - offset), piece->data + (from - piece->offset), to - from);
         }
     }

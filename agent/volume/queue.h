@@ -104,8 +104,10 @@ struct piece *queue_find(const struct queue *queue, uint64_t offset);
 /* Whether queue_show() would set every byte. */
 bool queue_covers(const struct queue *queue, uint64_t offset, uint64_t length);
 
-/* Lays the queued writes over `content`, which is what the target has in that range. */
-void queue_show(const struct queue *queue, uint64_t offset, uint8_t *content, uint64_t length);
+/* Lays the pieces after sequence `since` over `content`, which is what the target has in that
+ * range. */
+void queue_show(const struct queue *queue, uint64_t since, uint64_t offset, uint8_t *content,
+                uint64_t length);
 
 /* Whether a read must wait, because a write to one of its blocks is in flight or due. */
 bool queue_blocks_read(const struct queue *queue, uint64_t offset, uint64_t length);

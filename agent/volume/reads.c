@@ -13,20 +13,27 @@ struct read_job {
     struct job job;
     struct request *request;
     uint64_t cache_generation;
+    uint64_t discard_sequence; /* of the first in its range when it was sent */
     uint8_t data[];
 };
+
+static void show_unflushed(const struct reads *reads, uint64_t offset, uint8_t *content,
+                           uint64_t length)
+{
+    queue_show(reads->queue, 0, offset, content, length);
+    discards_show(reads->discards, offset, content, length);
+}
 
 void reads_submit(struct reads *reads, struct request *request)
 {
     uint64_t size = dispatch_lun(reads->dispatch)->size;
     request->length = request->offset < size ? MIN(request->length, size - request->offset) : 0;
-    request->sequence = discards_last_in_range(reads->discards, request->offset, request->length);
-    if (request->sequence || !queue_covers(reads->queue, request->offset, request->length)) {
+    if (!queue_covers(reads->queue, request->offset, request->length)) {
         requests_add(&reads->waiting, request);
         return;
     }
     g_autofree uint8_t *content = g_malloc(request->length);
-    queue_show(reads->queue, request->offset, content, request->length);
+    show_unflushed(reads, request->offset, content, request->length);
     request_answer(request, 0, content);
 }
 
@@ -51,7 +58,7 @@ static void deliver(struct reads *reads, struct read_job *read)
     bool untouched = queue_is_flushed(reads->queue);
     if (!untouched) {
         remember(reads, read);
-        queue_show(reads->queue, command->offset, read->data, command->length);
+        show_unflushed(reads, command->offset, read->data, command->length);
     }
     request_answer(read->request, 0, read->data + (read->request->offset - command->offset));
     if (untouched)
@@ -63,15 +70,18 @@ static void end_read(struct job *job, uint64_t now)
     struct reads *reads = job->owner;
     struct read_job *read = (struct read_job *)job;
     const struct command *command = &job->command;
-    if (job_is_done(job)) {
+    /* It may have fetched the old bytes, and that discard is no longer there to hide them. */
+    bool is_outdated = job_is_done(job) && read->discard_sequence <= reads->queue->durable_sequence;
+    bool goes_again = is_outdated || command->result == RESULT_LOST;
+    if (job_is_done(job) && !goes_again) {
         latency_record(&reads->stats->read_latency, now - read->request->arrived_us);
         deliver(reads, read);
-    } else if (command->result != RESULT_LOST) {
+    } else if (!goes_again) {
         stats_add(&reads->stats->target_errors, 1);
         log_error("cannot read byte %" PRIu64 " of the LUN: %s", command->offset + command->done,
                   command->problem.text);
     }
-    if (command->result == RESULT_LOST && read->request->reply)
+    if (goes_again && read->request->reply)
         read->request->started = false;
     else
         requests_finish(&reads->waiting, read->request, -EIO);
@@ -92,6 +102,7 @@ static void start_read(struct reads *reads, struct request *request, uint64_t no
             ROLE_READ, end_read, reads),
         .request = request,
         .cache_generation = reads->cache->generation,
+        .discard_sequence = discards_first_in_range(reads->discards, offset, length),
     };
     request->started = true;
     reads->in_flight++;
@@ -100,18 +111,12 @@ static void start_read(struct reads *reads, struct request *request, uint64_t no
     dispatch_start(reads->dispatch, &read->job, now);
 }
 
-static bool waits_for_discard(const struct reads *reads, const struct request *request)
-{
-    return request->sequence > reads->queue->durable_sequence;
-}
-
 void reads_send(struct reads *reads, uint64_t now)
 {
     for (GList *link = reads->waiting.head; link && reads->in_flight < MAX_READS_IN_FLIGHT;
          link = link->next) {
         struct request *request = link->data;
-        if (!request->started && !waits_for_discard(reads, request) &&
-            !queue_blocks_read(reads->queue, request->offset, request->length))
+        if (!request->started && !queue_blocks_read(reads->queue, request->offset, request->length))
             start_read(reads, request, now);
     }
 }
@@ -128,7 +133,7 @@ bool reads_let_pass(const struct reads *reads, struct piece *piece)
             piece->wanted = true;
             return false;
         }
-        read_waits |= !waits_for_discard(reads, read);
+        read_waits = true;
     }
     return !read_waits || piece->wanted;
 }

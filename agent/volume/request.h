@@ -27,7 +27,7 @@ struct request {
     /* The volume's own. */
     GList link;
     uint64_t arrived_us;
-    uint64_t sequence; /* what must be durable first; of a discard, its own place */
+    uint64_t sequence; /* flushes: what must be durable first; discards: their own place */
     uint64_t memory;   /* writes: what it added to the queue */
     bool started;      /* a command is working on it */
 };

@@ -16,6 +16,10 @@
 
 #define MAX_UNFLUSHED_US US_PER_SECOND
 
+/* Longer than a reset of a bus or a switch of paths; all syncs wait this long for a new bad block.
+ */
+#define BAD_BLOCK_PATIENCE_US (3 * US_PER_SECOND)
+
 /* Each part calls only those above it. */
 struct volume {
     struct volume_config config;
@@ -93,11 +97,13 @@ static void wire_checks(struct volume *volume)
                                      .samples = &volume->samples,
                                      .queue = &volume->queue,
                                      .source = options->source.text};
-    volume->bad_blocks = (struct bad_blocks){.dispatch = &volume->dispatch,
-                                             .health = &volume->health,
-                                             .queue = &volume->queue,
-                                             .samples = &volume->samples,
-                                             .channel = volume->config.channel};
+    volume->bad_blocks =
+        (struct bad_blocks){.dispatch = &volume->dispatch,
+                            .health = &volume->health,
+                            .queue = &volume->queue,
+                            .samples = &volume->samples,
+                            .channel = volume->config.channel,
+                            .patience_us = MIN(BAD_BLOCK_PATIENCE_US, options->timeout_us / 2)};
 }
 
 static void wire_lanes(struct volume *volume)
@@ -297,7 +303,7 @@ static void send_writes(struct volume *volume, uint64_t now, uint64_t *deadline_
     if (bad_blocks_hold_writes(&volume->bad_blocks) || proof_holds_writes(&volume->proof, now))
         return;
     flushes_set_pressure(&volume->flushes, writes_wait_for_memory(&volume->writes));
-    discards_send(&volume->discards, now);
+    discards_send(&volume->discards, now, deadline_us);
     if (!batch_lane_holds_writes(&volume->batch_lane))
         sector_lane_send(&volume->sector_lane, now);
     if (volume->queue.has_mailbox)
@@ -393,6 +399,13 @@ void volume_end(struct volume *volume)
     flushes_end(&volume->flushes);
 }
 
+/* A hung bass-target need not keep us from it. */
+static bool can_release(const struct volume *volume)
+{
+    return health_trusts_lun(&volume->health) &&
+           dispatch_load(&volume->dispatch).commands == mailbox_ping_is_in_flight(&volume->mailbox);
+}
+
 bool volume_has_ended(const struct volume *volume)
 {
     const struct health *health = &volume->health;
@@ -400,8 +413,8 @@ bool volume_has_ended(const struct volume *volume)
         return false;
     if (health_fails_writes(health) || health_is_failing(health))
         return true;
-    return queue_is_flushed(&volume->queue) && (dispatch_load(&volume->dispatch).commands == 0 ||
-                                                health_verdict(health) == VERDICT_RECONNECTING);
+    return queue_is_flushed(&volume->queue) &&
+           (can_release(volume) || health_verdict(health) == VERDICT_RECONNECTING);
 }
 
 int volume_release(struct volume *volume, struct error *error)
@@ -415,7 +428,10 @@ int volume_release(struct volume *volume, struct error *error)
                     queue_bytes(&volume->queue), explained ? reason : "the target was too slow");
     }
     struct transport *transport = volume->config.transport;
-    if (dispatch_load(&volume->dispatch).commands == 0 && health_trusts_lun(&volume->health))
+    if (can_release(volume))
         transport->operations->release(transport);
+    else if (!volume->config.inspecting && volume->health.state != HEALTH_OUSTED)
+        log_warning("everything is durable, but the target does not answer, so the LUN stays "
+                    "reserved; another host will need the option takeover");
     return 0;
 }

@@ -8,11 +8,9 @@ import pytest
 
 from tests.lab import MIB, run
 from tests.lab.commands import abandon
-from tests.lab.contents import BLOCK, blank, marked, small_image, stored
-from tests.lab.device import AT, in_use
+from tests.lab.contents import BLOCK, marked, small_image
 from tests.lab.files import write_synced
 from tests.lab.load import mount_for_workload
-from tests.lab.scsi_proxy import MEDIUM_ERROR, WRITE_SAME, ScsiProxy
 from tests.lab.stack import on_both_targets
 from tests.lab.store import FLUSHES, READS, WRITES, StorageHost
 from tests.lab.workload import Workload
@@ -76,20 +74,3 @@ def test_a_read_error_fails_that_read_alone(rig):
         assert (mount.path / "file").read_bytes() == content
         write_synced(mount, "later", b"fine")
     image.fsck()
-
-
-@on_both_targets
-def test_discards_that_the_target_fails_still_leave_zeros_and_fail_no_sync(rig, mailbox):
-    """They were answered at once, and the loop device also discards to write zeros."""
-    volume = rig.volume(blank(rig), mailbox=mailbox, thin_provisioning=1)
-    proxy = ScsiProxy(rig, volume)
-    with in_use(rig, proxy.url) as device:
-        device.write(AT, marked(b"old", MIB))
-        device.sync()
-        proxy.rule = lambda command: MEDIUM_ERROR if command.opcode == WRITE_SAME else None
-        with volume.network.stalled():
-            for offset in range(AT, AT + MIB, MIB // 16):
-                device.discard(offset, MIB // 16)
-        device.sync()
-        assert stored(volume.image, AT, MIB) == bytes(MIB)
-        assert "fails discards" in rig.logs()

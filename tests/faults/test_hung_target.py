@@ -6,15 +6,14 @@ import signal
 
 import pytest
 
-from tests.lab import MIB, scsi_proxy, wait_for
-from tests.lab.background import PATIENCE, background, still_waits
+from tests.lab import Rig, scsi_proxy, wait_for
+from tests.lab.background import PATIENCE, background
 from tests.lab.contents import BLOCK, blank, marked, small_image, stored
 from tests.lab.device import AT, attached, in_use
 from tests.lab.files import write_synced
 from tests.lab.metrics import metrics_of
 from tests.lab.rig import MAILBOX_LUN
 from tests.lab.scsi_proxy import ScsiProxy
-from tests.lab.stack import on_both_targets
 from tests.lab.store import READS, StorageHost
 
 
@@ -119,26 +118,16 @@ def test_io_goes_on_while_a_search_for_the_mailbox_hangs(rig):
         proxy.rule = lambda _: None
 
 
-@on_both_targets
-def test_io_goes_on_while_a_discard_hangs(rig, mailbox):
-    volume = rig.volume(blank(rig), mailbox=mailbox, thin_provisioning=1)
+def test_a_detach_beside_a_hung_bass_target_gives_the_lun_up(rig):
+    volume = rig.volume(blank(rig))
     proxy = ScsiProxy(rig, volume)
-    with in_use(rig, proxy.url) as device:
-        proxy.rule = lambda c: scsi_proxy.BUSY if c.opcode == scsi_proxy.WRITE_SAME else None
-        discard = background(device.discard, 2 * AT, MIB)
-        wait_for(lambda: any(command.refusal for command in proxy.commands), "the discard")
-        assert not still_waits(discard)
-        assert device.read(4 * AT) == bytes(BLOCK)
-        device.write(AT, marked(b"elsewhere"))
-        wait_for(lambda: stored(volume.image, AT) == marked(b"elsewhere"), "the other write")
-
-        device.write(2 * AT + BLOCK, marked(b"later"))
-        read, sync = background(device.read, 2 * AT), background(device.sync)
-        assert still_waits(read) and still_waits(sync)
-        proxy.rule = lambda _: None
-        assert read.result(PATIENCE) == bytes(BLOCK)
-        sync.result(PATIENCE)
-        assert stored(volume.image, 2 * AT, 2 * BLOCK) == bytes(BLOCK) + marked(b"later")
+    with in_use(rig, proxy.url, detach=False) as device:
+        path = device.path
+    with stopped(volume.mailbox):
+        wait_for(lambda: device.stats()["oldest_command_seconds"] > 1, "a ping to hang")
+        rig.bassctl("detach", path)
+    with Rig() as other_host, attached(other_host, volume.target.url()) as heir:
+        assert heir.read(2 * AT) == marked(b"first")
 
 
 def test_the_debug_log_follows_a_write_to_its_flush(rig):

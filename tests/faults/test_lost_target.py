@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 import time
+from pathlib import Path
 
 import pytest
 
@@ -280,3 +281,16 @@ def test_an_idle_mount_reconnects_by_itself(rig, volume):
         volume.target.start()
         mount.wait_for_feature("target", "on")
         assert mount.feature("reservation") == "on"
+
+
+def test_a_reconnect_starts_no_thread(rig, volume):
+    """Requests that wait for the target may have used up all that the limits allow."""
+    with attached(rig, volume.url) as device:
+        threads = Path(f"/proc/{device.pids()[1]}/task")
+        before = set(os.listdir(threads))
+        with volume.network.stalled():
+            volume.network.cut()
+            wait_for(lambda: "lost the target" in rig.logs(), "the loss")
+            time.sleep(0.5)
+            assert set(os.listdir(threads)) == before
+        wait_for(lambda: device.stats()["reconnects"], "the reconnect")

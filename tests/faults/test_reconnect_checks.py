@@ -8,7 +8,7 @@ from tests.lab.commands import abandon
 from tests.lab.contents import BLOCK, blank, marked, small_image, store_directly, stored
 from tests.lab.device import AT, attached, in_use
 from tests.lab.rig import DATA_LUN
-from tests.lab.scsi_proxy import LUNS_CHANGED, ScsiProxy
+from tests.lab.scsi_proxy import ABORTED_COMMAND, LUNS_CHANGED, RESERVE_IN, ScsiProxy
 from tests.lab.store import READS, StorageHost
 from tests.lab.system import outcome
 
@@ -88,3 +88,13 @@ def test_a_lun_that_another_host_has_had_is_never_written(rig):
         with Rig() as other_host, attached(other_host, volume.target.url(), "takeover") as heir:
             heir.write(3 * AT, marked(b"heir"))
         assert_writes_no_more(volume, device)
+
+
+def test_a_poll_that_is_aborted_again_and_again_is_no_yes(rig):
+    proxy, errors = ScsiProxy(rig, rig.volume(blank(rig))), [ABORTED_COMMAND] * 6
+    with in_use(rig, proxy.url) as device:
+        proxy.rule = lambda c: errors.pop() if errors and c.opcode == RESERVE_IN else None
+        wait_for(lambda: not errors, "the polls")
+        device.write(AT, marked(b"later"))
+        device.sync()
+        assert device.stats()["reconnects"] == 1

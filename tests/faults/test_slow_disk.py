@@ -14,8 +14,11 @@ from tests.lab.background import PATIENCE, background
 from tests.lab.contents import BLOCK, blank, marked, noise
 from tests.lab.device import AT, in_use
 from tests.lab.files import opened, write_synced
+from tests.lab.image import loop_device
 from tests.lab.slow_store import SlowStore
 from tests.lab.stack import on_both_targets
+from tests.lab.store import READS, VolatileStore
+from tests.lab.system import outcome
 
 READ_SECONDS, DEPTH = 0.005, 4
 READS_PER_SECOND = DEPTH / READ_SECONDS
@@ -78,7 +81,7 @@ def test_an_unreadable_block_fails_only_the_sync_of_its_own_file(rig, device, ma
         os.pwrite(damaged, b"kept", 200 * BLOCK + 100)
         os.pwrite(sound, b"kept", 100)
         wait_for(lambda: store.counts().failed_reads, "the patch to be sent")
-        os.fsync(sound)
+        assert outcome(os.fsync, sound) is None
         with pytest.raises(OSError) as failure:
             os.fsync(damaged)
         assert failure.value.errno == errno.EIO
@@ -107,3 +110,29 @@ def test_a_block_that_went_bad_after_its_write_does_not_prevent_a_reconnect(rig)
         device.write(3 * AT, marked(b"later"))
         device.sync()
         assert device.stats()["reconnects"] == 1 and store.counts().failed_reads > 0
+
+
+@on_both_targets
+def test_a_short_outage_of_the_whole_disk_loses_no_patch(rig, mailbox):
+    """The disk is a buffered block device, so what tgt has cached can still be read."""
+    image = rig.image(size=64 * MIB, mkfs=("-b4096",))
+    content = bytearray(marked(b"file", 16 * MIB))
+    image.write_files({"file": bytes(content)})
+    store = VolatileStore(rig, image)
+    with loop_device(store.path, "--direct-io=on") as device:
+        volume = rig.volume(image, mailbox=mailbox, backing=device)
+        rig.defer(store.kill)
+        with device.open("rb") as disk:
+            os.posix_fadvise(disk.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+            os.pread(disk.fileno(), 16 * MIB, offset_in_lun(image, "file") + 32 * MIB)
+    with rig.mount(volume) as mount, opened(mount.path / "file") as file:
+        write_synced(mount, "first", b"its metadata is cached now")
+        store.fail(READS, errno.EIO)
+        for offset in range(2000 * BLOCK + 100, 3000 * BLOCK, 100 * BLOCK):
+            content[offset : offset + 8] = b"precious"
+            os.pwrite(file, b"precious", offset)
+        store.wait_until_caught()
+        time.sleep(0.3)
+        store.release()
+        assert outcome(os.fsync, file) is None
+    assert image.read_file("file") == content

@@ -149,7 +149,7 @@ static void the_timeout_counts_from_the_last_progress(void **state)
     struct subject subject = subject_new();
     subject.load.has_unflushed = true;
     subject.load.oldest_writer_us = subject.now;
-    note(&subject, EVENT_QUEUE_FILLED);
+    note(&subject, EVENT_PROGRESS);
     subject.now += TIMEOUT_US - 1;
     note(&subject, EVENT_FLUSHED);
     next(&subject);

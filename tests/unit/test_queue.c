@@ -133,7 +133,7 @@ static void check_read(struct world *world)
     memcpy(seen, world->cached + offset, length);
     if (queue_covers(&world->queue, offset, length))
         memset(seen, 0xee, length);
-    queue_show(&world->queue, offset, seen, length);
+    queue_show(&world->queue, 0, offset, seen, length);
     assert_int_equal(memcmp(seen, world->written + offset, length), 0);
 }
 

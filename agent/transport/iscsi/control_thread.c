@@ -1,7 +1,21 @@
 #include "agent/transport/iscsi/control_thread.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <sys/eventfd.h>
+
+static void *run(void *context)
+{
+    struct control_thread *control = context;
+    for (;;) {
+        if (sem_wait(&control->started) < 0)
+            continue;
+        control->code = control->procedure(control->context, control->running);
+        control->finished = true;
+        eventfd_write(control->wake_fd, 1);
+    }
+    return NULL;
+}
 
 int control_thread_init(struct control_thread *control, control_procedure *procedure, void *context,
                         struct error *error)
@@ -11,21 +25,12 @@ int control_thread_init(struct control_thread *control, control_procedure *proce
         .context = context,
         .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
     };
-    return control->wake_fd < 0 ? fail_errno(error, "cannot create an eventfd") : 0;
-}
-
-static void finish(struct control_thread *control, int code)
-{
-    control->code = code;
-    control->finished = true;
-    eventfd_write(control->wake_fd, 1);
-}
-
-static void *run(void *context)
-{
-    struct control_thread *control = context;
-    finish(control, control->procedure(control->context, control->running));
-    return NULL;
+    if (control->wake_fd < 0)
+        return fail_errno(error, "cannot create an eventfd");
+    sem_init(&control->started, false, 0);
+    pthread_t thread;
+    errno = pthread_create(&thread, NULL, run, control);
+    return errno ? fail_errno(error, "cannot start a thread") : -pthread_detach(thread);
 }
 
 void control_thread_go_on(struct control_thread *control)
@@ -34,10 +39,7 @@ void control_thread_go_on(struct control_thread *control)
         return;
     control->running = g_queue_pop_head(&control->waiting);
     control->finished = false;
-    errno = pthread_create(&control->thread, NULL, run, control);
-    control->has_thread = errno == 0;
-    if (!control->has_thread)
-        finish(control, fail_errno(&control->running->problem, "cannot start a thread"));
+    sem_post(&control->started);
 }
 
 void control_thread_start(struct control_thread *control, struct command *command)
@@ -57,8 +59,6 @@ struct command *control_thread_collect(struct control_thread *control, int *code
     eventfd_read(control->wake_fd, &count);
     if (!control->running || !control->finished)
         return NULL;
-    if (control->has_thread)
-        pthread_join(control->thread, NULL);
     *code = control->code;
     return g_steal_pointer(&control->running);
 }

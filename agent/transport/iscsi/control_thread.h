@@ -1,7 +1,7 @@
 /* Runs commands that block, one at a time and in order, off the event loop's thread. */
 #pragma once
 
-#include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 
 #include "agent/transport/transport.h"
@@ -16,12 +16,12 @@ struct control_thread {
 
     GQueue waiting;
     struct command *running;
-    pthread_t thread;
-    bool has_thread;
+    sem_t started;
     int code;
-    _Atomic bool finished;
+    _Atomic bool finished; /* until then, the command and the context are the thread's */
 };
 
+/* The thread lasts as long as the process, so that a reconnect needs nothing that may be short. */
 int control_thread_init(struct control_thread *control, control_procedure *procedure, void *context,
                         struct error *error);
 

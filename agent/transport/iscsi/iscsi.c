@@ -332,13 +332,13 @@ static const struct transport_operations operations = {
 int iscsi_transport_open(const struct iscsi_config *config, struct transport **transport,
                          struct mailbox_finding *mailbox, struct error *error)
 {
-    g_autofree struct iscsi_transport *iscsi = g_new0(struct iscsi_transport, 1);
+    struct iscsi_transport *iscsi = g_new0(struct iscsi_transport, 1);
     iscsi->transport.operations = &operations;
     int result = control_thread_init(&iscsi->control, run_procedure, &iscsi->initiator, error)
                      ?: initiator_open(&iscsi->initiator, config, mailbox, error);
     if (result < 0)
         return result;
     adopt_findings(iscsi);
-    *transport = &((struct iscsi_transport *)g_steal_pointer(&iscsi))->transport;
+    *transport = &iscsi->transport;
     return 0;
 }
