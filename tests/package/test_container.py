@@ -103,7 +103,10 @@ def test_serves_programs_outside_and_drains_when_stopped(node: Node) -> None:
 
     data = node.shared / "data"
     scribble(data / "f", seed=1, sync=False)
-    assert container.bassctl("stats", "/mnt/data")["waits_avoided"] == WRITES
+    # They are counted as they drain, which goes on after the file is closed.
+    wait_for(
+        lambda: container.bassctl("stats", "/mnt/data")["waits_avoided"] == WRITES, "the drain"
+    )
 
     # Another user, whom the container's PID namespace does not show.
     (data / "home").mkdir(0o700)
