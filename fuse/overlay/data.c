@@ -118,6 +118,9 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
     /* This open has dropped any stale cache. Another drop could let a read overtake this write. */
     if (!file->direct_io)
         file->node->cache_is_stale = false;
+    /* Writeback of a mapping can zero a part of the pages in which this write lies: see inbox.h. */
+    if (!info->writepage && file->node->mappable_opens > 0 && came_through_cache(file, info))
+        workers_copy_if_parked();
     if (!workers_begin_write(request))
         return;
     ssize_t written = info->writepage ? write_back(overlay_of(request), file, data, size, offset)

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
+#include <linux/fuse.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -15,6 +16,9 @@
 
 /* A pipe takes about this much of the kernel's memory itself. */
 #define MIN_PIPED_BYTES (12 * KIB)
+
+#define HEAD_BYTES (sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in) + 4 * KIB)
+static_assert(HEAD_BYTES <= MIN_PIPED_BYTES, "every piped request has a whole head");
 
 /*
  * A pipe has a slot for each page of its size. A request takes one for each page that it touches
@@ -114,8 +118,19 @@ ssize_t inbox_receive(struct inbox *inbox, void *buffer, struct kept_request *ke
     return length;
 }
 
+void inbox_drop_pipe(struct inbox *inbox, struct kept_request *kept)
+{
+    if (kept->pipe_fd >= 0)
+        inbox->pipes--;
+    close_fd(&kept->pipe_fd);
+    g_free(g_steal_pointer(&kept->head));
+}
+
 void inbox_keep(struct inbox *inbox, void *buffer, struct kept_request *kept)
 {
+    assert(!kept->head);
+    if (kept->pipe_fd >= 0)
+        kept->head = g_memdup2(kernel_request_in(buffer), HEAD_BYTES);
     if (kept->copy || kept->pipe_fd >= 0)
         return;
     kept->copy = g_memdup2(kernel_request_in(buffer), kept->length);
@@ -131,15 +146,15 @@ void inbox_restore(struct inbox *inbox, void *buffer, struct kept_request *kept)
     assert(kept->pipe_fd >= 0);
     AUTO_CLOSE int fd = take_fd(&kept->pipe_fd);
     inbox->pipes--;
+    g_autofree void *head = kept->head;
     *kept = read_pipe(inbox, fd, buffer, kept->length);
+    memcpy(kernel_request_in(buffer), head, HEAD_BYTES);
 }
 
 void inbox_discard(struct inbox *inbox, struct kept_request *kept)
 {
     if (kept->copy)
         inbox->copied_bytes -= kept->length;
-    if (kept->pipe_fd >= 0)
-        inbox->pipes--;
     g_free(g_steal_pointer(&kept->copy));
-    close_fd(&kept->pipe_fd);
+    inbox_drop_pipe(inbox, kept);
 }

@@ -193,6 +193,11 @@ void workers_park(fuse_req_t request, struct condition condition)
     fuse_reply_none(request);
 }
 
+void workers_copy_if_parked(void)
+{
+    inbox_drop_pipe(self->workers->inbox, &self->request.kept);
+}
+
 /* Serves or parks the request in the worker's buffer. */
 static void serve(struct worker *worker)
 {

@@ -42,3 +42,6 @@ bool workers_begin_write(fuse_req_t request);
 
 /* Parks the write that this thread is serving. It arrives again once the condition is met. */
 void workers_park(fuse_req_t request, struct condition condition);
+
+/* If this thread's request is parked, its bytes are copied, and not left in the kernel's cache. */
+void workers_copy_if_parked(void);

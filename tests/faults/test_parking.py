@@ -4,6 +4,7 @@ import contextlib
 import os
 import resource
 from concurrent.futures import wait
+from ctypes import CDLL, c_long
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,8 @@ CROWD = 1100  # more than the overlay may have threads
 FEW_THREADS = 100
 BYSTANDER = noise(8 * PAGE)
 OLD = noise(PAGE - 10, 1)
+START = 2  # SYNC_FILE_RANGE_WRITE
+libc = CDLL(None)
 
 
 @pytest.fixture
@@ -36,8 +39,8 @@ def crowded_volume(rig):
     return rig.volume(image)
 
 
-def open_crowd(files, mount):
-    return [files.enter_context(opened(mount.path / str(number))) for number in range(CROWD)]
+def open_crowd(files, mount, flags=os.O_RDWR, count=CROWD):
+    return [files.enter_context(opened(mount.path / str(n), flags)) for n in range(count)]
 
 
 def wait_until_parked(mount, count):
@@ -83,9 +86,9 @@ def check_crowd(image, offset):
 def test_writers_wait_for_a_thaw_without_threads_or_copies(rig, files):
     volume = crowded_volume(rig)
     with rig.mount(volume, "memory=8M", "absorb=always") as mount, files:
-        crowd = open_crowd(files, mount)
-        for descriptor in crowd:
-            os.pread(descriptor, PAGE, 0)  # or the kernel would send that page's part by itself
+        crowd = open_crowd(files, mount, os.O_WRONLY)
+        for number in range(CROWD):
+            (mount.path / str(number)).read_bytes()  # or its first page would be sent by itself
         rig.bassctl("freeze", mount.path)
         try:
             writes = [background(os.pwrite, fd, data_of(n), 100) for n, fd in enumerate(crowd)]
@@ -100,6 +103,36 @@ def test_writers_wait_for_a_thaw_without_threads_or_copies(rig, files):
         assert results(writes) == [len(data_of(number)) for number in range(CROWD)]
         wait_for(lambda: mount.stats()["parked_requests"] == 0, "nothing to be parked")
     check_crowd(volume.image, 100)
+
+
+@pytest.mark.parametrize("opened_first", [True, False], ids=["mappable", "mappable-later"])
+def test_a_parked_append_keeps_its_bytes_if_its_first_page_is_zeroed(rig, files, opened_first):
+    """Some kernels zero a mapped page beyond the file's end at writeback. Here a store does."""
+    fillers, new = 20, b"N" * (40 * KIB)
+    image = rig.image(size=128 * MIB)
+    image.write_files({"log": OLD} | {str(number): b"" for number in range(fillers)})
+    with rig.mount(rig.volume(image), "absorb=always") as mount, files:
+        crowd = open_crowd(files, mount, os.O_WRONLY, fillers)
+        flags = os.O_RDWR if opened_first else os.O_WRONLY
+        log = files.enter_context(opened(mount.path / "log", flags))
+        assert (mount.path / "log").read_bytes() == OLD
+        rig.bassctl("freeze", mount.path)
+        try:
+            writes = [background(os.pwrite, fd, noise(256 * KIB), 0) for fd in crowd]
+            wait_until_parked(mount, fillers)
+            pipes = pipes_of(mount)
+            writes.append(background(os.pwrite, log, new, len(OLD)))
+            wait_until_parked(mount, fillers + 1)
+            assert pipes_of(mount) - pipes == (0 if opened_first else 1)
+            mapped = files.enter_context(opened(mount.path / "log"))
+            files.enter_context(Mapping(mapped, PAGE)).store(len(OLD), bytes(PAGE - len(OLD)))
+            # Writeback takes the page now, up to the old end, and leaves it clean.
+            writes.append(background(libc.sync_file_range, mapped, c_long(0), c_long(0), START))
+            wait_until_parked(mount, fillers + 2)
+        finally:
+            rig.bassctl("thaw", mount.path)
+        results(writes)
+    assert image.read_file("log") == OLD + new
 
 
 def test_writers_wait_for_memory_without_threads(rig, files):
