@@ -127,7 +127,8 @@ static void hold(struct absorber *absorber, struct span span)
 
 static bool hold_if_there_is_room(struct absorber *absorber, struct span span, uint64_t lower_size)
 {
-    if (!reserve(absorber, length_of(span), span.start < lower_size))
+    bool has_partial_page = length_of(whole_pages_of(span)) < length_of(span);
+    if (!reserve(absorber, length_of(span), has_partial_page && span.start < lower_size))
         return false;
     hold(absorber, span);
     backlog_release(absorber->backlog, length_of(span));

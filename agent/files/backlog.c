@@ -158,7 +158,7 @@ void backlog_update(struct backlog *backlog, struct backlog_entry *entry, struct
     backlog->ranges = all->ranges;
     stats_set(&backlog->config.stats->held_bytes, all->bytes);
 
-    if (load.bytes < old.bytes || load.ranges < old.ranges)
+    if (load.bytes < old.bytes || load.ranges < old.ranges || load.patches < old.patches)
         announce_room(backlog);
     if (load.bytes > old.bytes && !entry->scheduled.due &&
         (budget_is_due(&load) || budget_is_pressed(current_budget(backlog))))

@@ -7,6 +7,9 @@
 /* A file that holds this much fills whole batches. */
 #define FILE_DUE_MEMORY (1 * MIB)
 
+/* Only a drain shows whether overwrites have begun to become patches, and so need pacing. */
+#define FILE_DUE_UNPACED 256
+
 /* The volume's queue takes half a second of patches by itself, so less cannot be kept to. */
 #define MIN_PACING_US US_PER_SECOND
 
@@ -74,7 +77,7 @@ bool budget_is_pressed(const struct budget *budget)
 
 bool budget_is_due(const struct load *file)
 {
-    return memory_of(file) >= FILE_DUE_MEMORY;
+    return memory_of(file) >= FILE_DUE_MEMORY || file->unpaced >= FILE_DUE_UNPACED;
 }
 
 uint64_t budget_portion(const struct budget *budget, const struct load *file, unsigned drains)

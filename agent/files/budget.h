@@ -15,7 +15,8 @@
 /* What one file holds, or all of them. */
 struct load {
     uint64_t bytes, ranges;
-    uint64_t patches; /* the ranges that may become patches: all but appends */
+    uint64_t patches; /* the ranges that are expected to become patches of less than a block */
+    uint64_t unpaced; /* of one file: overwrites that are not, going by its last drain */
 };
 
 struct budget {

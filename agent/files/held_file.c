@@ -35,7 +35,8 @@ struct held_file {
     enum file_state state;
     struct range_store ranges;
     struct load leaving; /* the portion that is on its way down, which still takes memory */
-    uint64_t patches;    /* an estimate of how many of both may become patches */
+    uint64_t overwrites; /* an estimate of how many of both overwrite a part of a page */
+    bool is_paced;       /* unless the last overwrites to go down made no small patch */
     struct file_sizes sizes;
     struct file_times times;
     struct file_errors errors;
@@ -55,6 +56,7 @@ struct held_file *held_file_new(struct backlog *backlog, const struct routes *ro
     file->backlog = backlog;
     file->routes = routes;
     file->fd = fd;
+    file->is_paced = true;
     file->entry = (struct backlog_entry){.file = file, .owner = owner};
     pthread_mutex_init(&file->lock, NULL);
 
@@ -118,7 +120,9 @@ static void report_load(struct held_file *file)
         .bytes = file->ranges.bytes + file->leaving.bytes,
         .ranges = file->ranges.count + file->leaving.ranges,
     };
-    load.patches = file->patches = MIN(file->patches, load.ranges);
+    file->overwrites = MIN(file->overwrites, load.ranges);
+    load.patches = file->is_paced ? file->overwrites : 0;
+    load.unpaced = file->overwrites - load.patches;
     backlog_update(file->backlog, &file->entry, load);
 }
 
@@ -131,16 +135,29 @@ static void note_change(struct held_file *file)
     report_load(file);
 }
 
+/* Called with the lock. */
+static bool covers_page(const struct held_file *file, uint64_t offset)
+{
+    uint64_t page = round_down(offset, RANGE_PAGE_SIZE);
+    return ranges_cover(&file->ranges, page, page + RANGE_PAGE_SIZE);
+}
+
 void held_file_put(struct held_file *file, const void *data, size_t length, uint64_t offset)
 {
     assert(length > 0);
     log_debug("files: inode %ju holds %zu bytes at %ju", lower_inode(*file->fd), length,
               (uintmax_t)offset);
     LOCKED(&file->lock);
-    uint64_t before = file->ranges.count;
+    /* Whole pages need no read, so the patch rate says nothing about them. */
+    uint64_t first_whole = round_up(offset, RANGE_PAGE_SIZE);
+    uint64_t whole_pages = (MAX(offset + length, first_whole) - first_whole) / RANGE_PAGE_SIZE;
+    uint64_t uncounted = file->ranges.count + whole_pages, bytes_before = file->ranges.bytes;
     ranges_put(&file->ranges, offset, data, length);
-    if (offset < file->sizes.lower && file->ranges.count > before)
-        file->patches += file->ranges.count - before;
+    if (offset < file->sizes.lower && file->ranges.count > uncounted)
+        file->overwrites += file->ranges.count - uncounted;
+    else if (offset < file->sizes.lower && whole_pages == 0 && file->overwrites > 0 &&
+             file->ranges.bytes > bytes_before && covers_page(file, offset))
+        file->overwrites--; /* this write has made its page whole */
     file->sizes.held_end = MAX(file->sizes.held_end, offset + length);
     if (file->state == FILE_CLEAN)
         file->state = FILE_DIRTY;
@@ -271,6 +288,15 @@ static bool take_portion(struct held_file *file, uint64_t *cursor, size_t max_ra
     return true;
 }
 
+/* All that is held counts at once, so a file of both kinds is paced before its patches wait. */
+static void note_plan(void *context, bool has_small_patches)
+{
+    struct held_file *file = context;
+    LOCKED(&file->lock);
+    file->is_paced = has_small_patches;
+    report_load(file);
+}
+
 /* Returns whether that left the file clean. */
 static bool finish_portion(struct held_file *file, const struct portion *portion, int result)
 {
@@ -314,7 +340,8 @@ static bool drain_portion(struct held_file *file, uint64_t *cursor, enum urgency
     bool dirty = take_portion(file, cursor, MIN(max_ranges, ROUTES_MAX_RANGES), &portion);
     bool clean = false;
     if (dirty) {
-        int result = routes_write(file->routes, *file->fd, portion.ranges, portion.count);
+        int result =
+            routes_write(file->routes, *file->fd, portion.ranges, portion.count, note_plan, file);
         /* A patch leaves the lower mtime too old, and the other routes leave it too new. */
         futimens(*file->fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, portion.mtime});
         clean = finish_portion(file, &portion, result);

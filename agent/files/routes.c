@@ -200,7 +200,8 @@ static int write_direct(const struct routes *routes, const struct plan *plan)
     return account(routes, &routes->stats->sector_route_bytes, list->bytes, list->count, result);
 }
 
-int routes_write(const struct routes *routes, int fd, struct range *const *ranges, size_t count)
+int routes_write(const struct routes *routes, int fd, struct range *const *ranges, size_t count,
+                 void (*planned)(void *context, bool has_small_patches), void *context)
 {
     assert(count <= ROUTES_MAX_RANGES);
     if (count == 0)
@@ -212,6 +213,9 @@ int routes_write(const struct routes *routes, int fd, struct range *const *range
     if (result < 0)
         return account(routes, NULL, 0, count, result);
     plan_ranges(plan, ranges, count);
+    /* Appends say nothing about the overwrites that may be held elsewhere in the file. */
+    if (ranges[0]->offset < plan->size)
+        planned(context, plan->patched.bytes < plan->patched.count * RANGE_PAGE_SIZE);
     /* A stopped file system still says where the blocks are, but could not refuse a patch. */
     if ((result = stoppage_check_fully(routes->stoppage->type, fd)) < 0)
         return account(routes, NULL, 0, count, result);

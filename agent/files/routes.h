@@ -24,9 +24,11 @@ struct routes {
 
 /*
  * Takes ascending ranges. Until it returns, nothing else may bring the file's pages into the cache
- * or free, move or share its blocks. Tries them all and returns the first error.
+ * or free, move or share its blocks. Tries them all and returns the first error. Before any
+ * overwrites go down, tells `planned` whether some become patches of less than a block.
  */
-int routes_write(const struct routes *routes, int fd, struct range *const *ranges, size_t count);
+int routes_write(const struct routes *routes, int fd, struct range *const *ranges, size_t count,
+                 void (*planned)(void *context, bool has_small_patches), void *context);
 
 /* Makes all patches so far durable, or finds out that they are lost. */
 int routes_flush(const struct routes *routes);
