@@ -121,7 +121,7 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
     /* Writeback of a mapping can zero a part of the pages in which this write lies: see inbox.h. */
     if (!info->writepage && file->node->mappable_opens > 0 && came_through_cache(file, info))
         workers_copy_if_parked();
-    if (!workers_begin_write(request))
+    if (!workers_begin_blocking(request))
         return;
     ssize_t written = info->writepage ? write_back(overlay_of(request), file, data, size, offset)
                                       : write_and_wait(request, data, size, offset, info);

@@ -9,6 +9,7 @@
 #include "common/util.h"
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/callers.h"
+#include "fuse/overlay/workers.h"
 
 #define SMALL_FILE_BYTES (1 * MIB)
 
@@ -84,17 +85,23 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent_id, const char *name
     reply_entry(request, look_up(request, parent_id, name, &entry), &entry);
 }
 
-static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t lookups)
+/* Parks at most one request for each deleted file, and a frozen mount gets no more of those. */
+static void on_forget_multi(fuse_req_t request, size_t count, struct fuse_forget_data *forgets)
 {
-    nodes_forget(&overlay_of(request)->nodes, id, lookups);
+    struct nodes *nodes = &overlay_of(request)->nodes;
+    bool may_block = false;
+    for (size_t i = 0; i < count && !may_block; i++)
+        may_block = nodes_forgetting_may_block(nodes, forgets[i].ino, forgets[i].nlookup);
+    if (may_block && !workers_begin_blocking(request))
+        return;
+    for (size_t i = 0; i < count; i++)
+        nodes_forget(nodes, forgets[i].ino, forgets[i].nlookup);
     fuse_reply_none(request);
 }
 
-static void on_forget_multi(fuse_req_t request, size_t count, struct fuse_forget_data *forgets)
+static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t lookups)
 {
-    for (size_t i = 0; i < count; i++)
-        nodes_forget(&overlay_of(request)->nodes, forgets[i].ino, forgets[i].nlookup);
-    fuse_reply_none(request);
+    on_forget_multi(request, 1, &(struct fuse_forget_data){id, lookups});
 }
 
 /* What a new name is to stand for. */

@@ -286,6 +286,13 @@ void nodes_forget(struct nodes *table, fuse_ino_t id, uint64_t lookups)
         node_release(node);
 }
 
+bool nodes_forgetting_may_block(struct nodes *table, fuse_ino_t id, uint64_t lookups)
+{
+    LOCKED(&table->lock);
+    const struct node *node = nodes_get(table, id);
+    return node && node->kept && node->lookups <= lookups;
+}
+
 void node_keep_until_forgotten(struct node *node)
 {
     LOCKED(&node->table->lock);

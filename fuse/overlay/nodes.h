@@ -109,6 +109,9 @@ int node_find_child(struct node *parent, const char *name, struct node **child);
 void node_place(struct node *node, struct node *parent, const char *name, unsigned lookups);
 void nodes_forget(struct nodes *table, fuse_ino_t id, uint64_t lookups);
 
+/* Whether nodes_forget() would now close a deleted file, which may wait for a thaw. */
+bool nodes_forgetting_may_block(struct nodes *table, fuse_ino_t id, uint64_t lookups);
+
 /* For a node in use that is losing its last name: its handle is about to lead nowhere. */
 void node_keep_until_forgotten(struct node *node);
 

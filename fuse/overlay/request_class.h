@@ -8,7 +8,7 @@ enum request_class {
     REQUEST_CHANGE,      /* of names, attributes or data: whatever a frozen file system holds up */
     REQUEST_LARGE_WRITE, /* the same, and it fills much of its thread's buffer */
     REQUEST_WRITEBACK, /* of a mapping. Other requests wait for it, so it has threads of its own */
-    REQUEST_FORGET,    /* may free a deleted file */
+    REQUEST_FORGET,    /* counts only if it frees a deleted file */
     REQUEST_SYNC,      /* waits for the network, but not for a thaw */
     REQUEST_FREE,      /* reads, lookups, opens and closes, which are never parked */
 };

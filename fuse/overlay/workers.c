@@ -47,7 +47,7 @@ struct workers {
 };
 
 enum request_state {
-    STATE_UNCOUNTED, /* it is of the free class, or a write that has not had to block */
+    STATE_UNCOUNTED, /* it is of the free class, or has not had to block */
     STATE_COUNTED,   /* this thread is one of those that its class may have */
     STATE_PARKED,
 };
@@ -176,7 +176,7 @@ static bool enter_class(struct worker *worker)
 }
 
 /* fuse_reply_none() makes libfuse forget a request, and tells the kernel nothing. */
-bool workers_begin_write(fuse_req_t request)
+bool workers_begin_blocking(fuse_req_t request)
 {
     if (!enter_class(self)) {
         fuse_reply_none(request);
@@ -206,7 +206,8 @@ static void serve(struct worker *worker)
     const struct fuse_in_header *header = kernel_request_in(worker->buffer);
     request->kind = request_class_of(header);
     request->condition = (struct condition){0};
-    if (request->kind == REQUEST_FREE || header->opcode == FUSE_WRITE || enter_class(worker))
+    bool asks_if_it_blocks = header->opcode == FUSE_WRITE || request->kind == REQUEST_FORGET;
+    if (request->kind == REQUEST_FREE || asks_if_it_blocks || enter_class(worker))
         kernel_process(workers->kernel, worker->buffer, request->kept.length);
 
     if (worker->state == STATE_PARKED) {

@@ -35,10 +35,11 @@ void workers_step_aside(void);
 void workers_step_back(void);
 
 /*
- * For a write that may block: steps aside, if it may have a thread now. If not, the request is
- * parked, and the operation must return without an answer. Other requests arrive with their thread.
+ * For a write or a forget that may block: steps aside, if it may have a thread now. If not, the
+ * request is parked, and the operation must return without an answer. Other requests arrive with
+ * their thread.
  */
-bool workers_begin_write(fuse_req_t request);
+bool workers_begin_blocking(fuse_req_t request);
 
 /* Parks the write that this thread is serving. It arrives again once the condition is met. */
 void workers_park(fuse_req_t request, struct condition condition);

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import KIB, MIB, wait_for
+from tests.lab import KIB, MIB, run, wait_for
 from tests.lab.absorbing import KEEP
 from tests.lab.background import PATIENCE, background
 from tests.lab.contents import noise
@@ -215,3 +215,27 @@ def test_every_kind_of_change_is_parked_until_the_thaw(rig, files):
         results(calls)
         assert os.getxattr(descriptors["setxattr"], "user.new") == b"value"
         assert sorted(os.listdir(mount.path / "rename")) == ["empty", "new"]
+
+
+def test_only_the_forgetting_of_a_deleted_file_waits_for_the_thaw(rig, files):
+    with rig.mount(crowded_volume(rig), "absorb=always", "log-level=debug") as mount, files:
+        deleted = files.enter_context(contextlib.ExitStack())
+        deleted.enter_context(opened(mount.path / "0", os.O_PATH))
+        os.unlink(mount.path / "0")
+        for number in range(1, 100):
+            os.stat(mount.path / str(number))
+        rig.bassctl("freeze", mount.path)
+        try:
+            forgets = rig.logs().count("FORGET")
+            run("mount", "-i", "-o", "remount", mount.path)  # drops the unused names
+            wait_for(
+                lambda: rig.logs().count("FORGET") > forgets or mount.stats()["parked_requests"],
+                "the kernel to forget them",
+            )
+            read_bystander(mount)
+            assert mount.stats()["parked_requests"] == 0
+            deleted.close()
+            wait_until_parked(mount, 1)
+        finally:
+            rig.bassctl("thaw", mount.path)
+        wait_for(lambda: mount.stats()["parked_requests"] == 0, "nothing to be parked")
