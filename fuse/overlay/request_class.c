@@ -7,7 +7,7 @@
 #define LARGE_WRITE_BYTES (16 * KIB)
 
 /*
- * These add up to 640, which leaves 384 of WORKERS_MAX_THREADS to the free class. With requests of
+ * These add up to 736, which leaves 288 of WORKERS_MAX_THREADS to the free class. With requests of
  * at most 256 KiB, the buffers of writes that have a thread take 4 + 16 + 8 MiB at most.
  */
 const struct request_limits request_limits[PARKED_CLASSES] = {
@@ -16,6 +16,7 @@ const struct request_limits request_limits[PARKED_CLASSES] = {
     [REQUEST_WRITEBACK] = {"writeback", 32, true},
     [REQUEST_FORGET] = {"forget", 32, true},
     [REQUEST_SYNC] = {"sync", 256, false},
+    [REQUEST_SEEK] = {"seek", 96, false},
 };
 
 static enum request_class class_of_write(const struct fuse_write_in *write)
@@ -67,8 +68,9 @@ enum request_class request_class_of(const struct fuse_in_header *request)
     case FUSE_FSYNC:
     case FUSE_FSYNCDIR:
     case FUSE_SYNCFS:
-    case FUSE_LSEEK: /* drains the file first */
         return REQUEST_SYNC;
+    case FUSE_LSEEK:
+        return REQUEST_SEEK;
     default:
         /*
          * Opening for writing does not wait for a thaw. A close seldom does, and while parked it

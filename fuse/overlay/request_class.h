@@ -10,6 +10,7 @@ enum request_class {
     REQUEST_WRITEBACK, /* of a mapping. Other requests wait for it, so it has threads of its own */
     REQUEST_FORGET,    /* counts only if it frees a deleted file */
     REQUEST_SYNC,      /* waits for the network, but not for a thaw */
+    REQUEST_SEEK,      /* drains its file first, but that is mostly clean, as for cp and grep */
     REQUEST_FREE,      /* reads, lookups, opens and closes, which are never parked */
 };
 

@@ -163,6 +163,9 @@ def test_syncs_that_wait_for_the_target_leave_threads_for_reads(rig, files):
             syncs = [background(os.fsync, descriptor) for descriptor in crowd]
             wait_until_parked(mount, CROWD - 256)
             read_bystander(mount)
+            with opened(mount.path / "bystander", os.O_RDONLY) as clean:
+                seek = background(os.lseek, clean, 0, os.SEEK_HOLE)
+                assert seek.result(PATIENCE) == len(BYSTANDER)
         results(syncs)
     with volume.image.mounted() as root:
         assert {(root / str(n)).read_bytes() for n in range(CROWD)} == {b"held" + OLD[4:]}
