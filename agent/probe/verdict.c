@@ -160,7 +160,7 @@ void verdict_reach(const struct observation *observation, struct probe_verdict *
                 ? "BASS will not help here: almost nothing was written. If that is unusual, probe "
                   "again under load."
                 : "BASS will not help here: writes seldom wait for reads, and there is little to "
-                  "trim from the traffic.";
+                  "save in traffic.";
     }
     suggest_options(observation, verdict);
 }

@@ -8,15 +8,12 @@ import random
 import pytest
 
 from tests.lab import MIB, run
+from tests.lab.contents import noise
 from tests.lab.image import loop_device
 from tests.lab.scsi_proxy import DATA_IN, Refusal, ScsiProxy
 
 PAGE = 4096
 INVALID_FIELD = Refusal(0x02, 0x05, 0x2400)
-
-
-def noise(length, seed=0):
-    return random.Random(seed).randbytes(length)
 
 
 def volume_with(rig, content, fs="ext4", block_size=512, **options):
