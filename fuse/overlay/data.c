@@ -105,6 +105,14 @@ static bool has_room(void *absorber)
     return absorber_has_room(absorber);
 }
 
+/* See inbox.h. The kernel has the file locked until the answer, so its end stays where it is. */
+static void protect_old_end(struct open_file *file, const char *data, size_t size, off_t offset)
+{
+    struct stat status;
+    if (absorber_stat(file->absorber, &status) == 0 && status.st_size < offset + (off_t)size)
+        workers_protect_if_parked(data + MAX(status.st_size - offset, 0));
+}
+
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
                      struct fuse_file_info *info)
 {
@@ -118,9 +126,8 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
     /* This open has dropped any stale cache. Another drop could let a read overtake this write. */
     if (!file->direct_io)
         file->node->cache_is_stale = false;
-    /* Writeback of a mapping can zero a part of the pages in which this write lies: see inbox.h. */
-    if (!info->writepage && file->node->mappable_opens > 0 && came_through_cache(file, info))
-        workers_copy_if_parked();
+    if (!info->writepage && workers_would_park_as_pipe())
+        protect_old_end(file, data, size, offset);
     if (!workers_begin_blocking(request))
         return;
     ssize_t written = info->writepage ? write_back(overlay_of(request), file, data, size, offset)

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
-#include <linux/fuse.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -16,9 +15,6 @@
 
 /* A pipe takes about this much of the kernel's memory itself. */
 #define MIN_PIPED_BYTES (12 * KIB)
-
-#define HEAD_BYTES (sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in) + 4 * KIB)
-static_assert(HEAD_BYTES <= MIN_PIPED_BYTES, "every piped request has a whole head");
 
 /*
  * A pipe has a slot for each page of its size. A request takes one for each page that it touches
@@ -118,19 +114,17 @@ ssize_t inbox_receive(struct inbox *inbox, void *buffer, struct kept_request *ke
     return length;
 }
 
-void inbox_drop_pipe(struct inbox *inbox, struct kept_request *kept)
+static size_t protected_length(const struct kept_request *kept)
 {
-    if (kept->pipe_fd >= 0)
-        inbox->pipes--;
-    close_fd(&kept->pipe_fd);
-    g_free(g_steal_pointer(&kept->head));
+    return MIN(4 * KIB, kept->length - kept->protected_at);
 }
 
 void inbox_keep(struct inbox *inbox, void *buffer, struct kept_request *kept)
 {
-    assert(!kept->head);
-    if (kept->pipe_fd >= 0)
-        kept->head = g_memdup2(kernel_request_in(buffer), HEAD_BYTES);
+    assert(!kept->protected_copy && kept->protected_at < kept->length);
+    if (kept->protected_at)
+        kept->protected_copy = g_memdup2((char *)kernel_request_in(buffer) + kept->protected_at,
+                                         protected_length(kept));
     if (kept->copy || kept->pipe_fd >= 0)
         return;
     kept->copy = g_memdup2(kernel_request_in(buffer), kept->length);
@@ -146,9 +140,12 @@ void inbox_restore(struct inbox *inbox, void *buffer, struct kept_request *kept)
     assert(kept->pipe_fd >= 0);
     AUTO_CLOSE int fd = take_fd(&kept->pipe_fd);
     inbox->pipes--;
-    g_autofree void *head = kept->head;
+    struct kept_request parked = *kept;
     *kept = read_pipe(inbox, fd, buffer, kept->length);
-    memcpy(kernel_request_in(buffer), head, HEAD_BYTES);
+    if (parked.protected_copy)
+        memcpy((char *)kernel_request_in(buffer) + parked.protected_at, parked.protected_copy,
+               protected_length(&parked));
+    g_free(parked.protected_copy);
 }
 
 void inbox_discard(struct inbox *inbox, struct kept_request *kept)
@@ -156,5 +153,8 @@ void inbox_discard(struct inbox *inbox, struct kept_request *kept)
     if (kept->copy)
         inbox->copied_bytes -= kept->length;
     g_free(g_steal_pointer(&kept->copy));
-    inbox_drop_pipe(inbox, kept);
+    if (kept->pipe_fd >= 0)
+        inbox->pipes--;
+    close_fd(&kept->pipe_fd);
+    g_free(g_steal_pointer(&kept->protected_copy));
 }

@@ -8,8 +8,7 @@
  * a direct write are in no cache. The kernel copies those into the pipe.)
  *
  * Those pages are live. From Linux 6.17, writeback of a mapping may zero the file's last page
- * beyond the old end, where a waiting append begins. So a request's first page is always copied
- * too.
+ * beyond the old end, where a waiting write has put its bytes. So those are copied too.
  */
 #pragma once
 
@@ -22,7 +21,8 @@ struct kept_request {
     size_t length;
     void *copy;
     int pipe_fd;
-    void *head; /* with a pipe: a copy of the headers and the first page */
+    size_t protected_at; /* with a pipe: where in the request that page begins, or 0 */
+    void *protected_copy;
 };
 
 struct inbox *inbox_new(struct kernel *kernel);
@@ -32,9 +32,6 @@ void inbox_free(struct inbox *inbox);
 ssize_t inbox_receive(struct inbox *inbox, void *buffer, struct kept_request *kept);
 
 /* The rest are for any thread. */
-
-/* For a request that is in a buffer: if it is kept, then as a copy. */
-void inbox_drop_pipe(struct inbox *inbox, struct kept_request *kept);
 
 /* Makes `kept` independent of the buffer that the request is in. */
 void inbox_keep(struct inbox *inbox, void *buffer, struct kept_request *kept);

@@ -193,9 +193,14 @@ void workers_park(fuse_req_t request, struct condition condition)
     fuse_reply_none(request);
 }
 
-void workers_copy_if_parked(void)
+bool workers_would_park_as_pipe(void)
 {
-    inbox_drop_pipe(self->workers->inbox, &self->request.kept);
+    return self->request.kept.pipe_fd >= 0;
+}
+
+void workers_protect_if_parked(const char *bytes)
+{
+    self->request.kept.protected_at = bytes - (const char *)kernel_request_in(self->buffer);
 }
 
 /* Serves or parks the request in the worker's buffer. */

@@ -44,5 +44,8 @@ bool workers_begin_blocking(fuse_req_t request);
 /* Parks the write that this thread is serving. It arrives again once the condition is met. */
 void workers_park(fuse_req_t request, struct condition condition);
 
-/* If this thread's request is parked, its bytes are copied, and not left in the kernel's cache. */
-void workers_copy_if_parked(void);
+/* Whether this thread's request would leave its bytes in the kernel's cache. */
+bool workers_would_park_as_pipe(void);
+
+/* If it is parked so, a page of its data, from `bytes` on, is copied all the same. */
+void workers_protect_if_parked(const char *bytes);

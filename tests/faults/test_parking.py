@@ -86,9 +86,9 @@ def check_crowd(image, offset):
 def test_writers_wait_for_a_thaw_without_threads_or_copies(rig, files):
     volume = crowded_volume(rig)
     with rig.mount(volume, "memory=8M", "absorb=always") as mount, files:
-        crowd = open_crowd(files, mount, os.O_WRONLY)
-        for number in range(CROWD):
-            (mount.path / str(number)).read_bytes()  # or its first page would be sent by itself
+        crowd = open_crowd(files, mount)
+        for descriptor in crowd:
+            os.pread(descriptor, PAGE, 0)  # or the kernel would send that page's part by itself
         rig.bassctl("freeze", mount.path)
         try:
             writes = [background(os.pwrite, fd, data_of(n), 100) for n, fd in enumerate(crowd)]
@@ -105,34 +105,33 @@ def test_writers_wait_for_a_thaw_without_threads_or_copies(rig, files):
     check_crowd(volume.image, 100)
 
 
-@pytest.mark.parametrize("opened_first", [True, False], ids=["mappable", "mappable-later"])
-def test_a_parked_append_keeps_its_bytes_if_its_first_page_is_zeroed(rig, files, opened_first):
+@pytest.mark.parametrize("overwritten", [0, 3 * PAGE], ids=["append", "overwrite and append"])
+def test_a_parked_write_keeps_its_bytes_if_the_files_last_page_is_zeroed(rig, files, overwritten):
     """Some kernels zero a mapped page beyond the file's end at writeback. Here a store does."""
-    fillers, new = 20, b"N" * (40 * KIB)
+    fillers, old, new = 20, noise(4 * PAGE - 10), b"N" * (40 * KIB)
+    start = len(old) - overwritten
     image = rig.image(size=128 * MIB)
-    image.write_files({"log": OLD} | {str(number): b"" for number in range(fillers)})
+    image.write_files({"log": old} | {str(number): b"" for number in range(fillers)})
     with rig.mount(rig.volume(image), "absorb=always") as mount, files:
         crowd = open_crowd(files, mount, os.O_WRONLY, fillers)
-        flags = os.O_RDWR if opened_first else os.O_WRONLY
-        log = files.enter_context(opened(mount.path / "log", flags))
-        assert (mount.path / "log").read_bytes() == OLD
+        log = files.enter_context(opened(mount.path / "log"))
+        assert (mount.path / "log").read_bytes() == old
         rig.bassctl("freeze", mount.path)
         try:
             writes = [background(os.pwrite, fd, noise(256 * KIB), 0) for fd in crowd]
             wait_until_parked(mount, fillers)
             pipes = pipes_of(mount)
-            writes.append(background(os.pwrite, log, new, len(OLD)))
+            writes.append(background(os.pwrite, log, new, start))
             wait_until_parked(mount, fillers + 1)
-            assert pipes_of(mount) - pipes == (0 if opened_first else 1)
-            mapped = files.enter_context(opened(mount.path / "log"))
-            files.enter_context(Mapping(mapped, PAGE)).store(len(OLD), bytes(PAGE - len(OLD)))
+            assert pipes_of(mount) - pipes == 1
+            files.enter_context(Mapping(log, 4 * PAGE)).store(len(old), bytes(10))
             # Writeback takes the page now, up to the old end, and leaves it clean.
-            writes.append(background(libc.sync_file_range, mapped, c_long(0), c_long(0), START))
+            writes.append(background(libc.sync_file_range, log, c_long(0), c_long(0), START))
             wait_until_parked(mount, fillers + 2)
         finally:
             rig.bassctl("thaw", mount.path)
         results(writes)
-    assert image.read_file("log") == OLD + new
+    assert image.read_file("log") == old[:start] + new
 
 
 def test_writers_wait_for_memory_without_threads(rig, files):
