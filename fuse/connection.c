@@ -2,9 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glib.h>
+#include <linux/fuse.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mount.h>
 #include <unistd.h>
 
@@ -90,10 +93,14 @@ int connection_run_apart(int (*work)(void *argument), void *argument)
     return call.result;
 }
 
+#define MAX_WRITE MIB
+#define PAGE (4 * KIB)
+
 void connection_tune(void *userdata, struct fuse_conn_info *info)
 {
     (void)userdata;
     info->want &= ~(FUSE_CAP_SPLICE_READ | FUSE_CAP_SPLICE_WRITE | FUSE_CAP_AUTO_INVAL_DATA);
+    info->max_write = MIN(info->max_write, MAX_WRITE);
     /* Far above the loop device's depth, or reads would queue in the kernel behind writes. */
     info->max_background = 1024;
     info->congestion_threshold = 1024;
@@ -101,11 +108,25 @@ void connection_tune(void *userdata, struct fuse_conn_info *info)
 
 int connection_serve_one(struct fuse_session *session, struct fuse_buf *buffer)
 {
-    if (!buffer->mem)
-        fcntl(fuse_session_fd(session), F_SETFL, O_NONBLOCK);
-    int length = fuse_session_receive_buf(session, buffer);
-    if (length <= 0)
-        return length == -EAGAIN || length == -EINTR ? 0 : length;
-    fuse_session_process_buf(session, buffer);
+    int fd = fuse_session_fd(session);
+    if (!buffer->mem) {
+        fcntl(fd, F_SETFL, O_NONBLOCK);
+        buffer->mem = aligned_alloc(PAGE, PAGE + MAX_WRITE + PAGE);
+        if (!buffer->mem)
+            return -ENOMEM;
+    }
+    /*
+     * Not libfuse's buffer, which lies wherever malloc() puts it. With a write's data at the start
+     * of a page, the kernel's copy is never one that some processors make five times as slowly.
+     */
+    char *start =
+        (char *)buffer->mem + PAGE - sizeof(struct fuse_in_header) - sizeof(struct fuse_write_in);
+    ssize_t length = read(fd, start, MAX_WRITE + PAGE);
+    if (length < 0 && errno == ENODEV)
+        fuse_session_exit(session);
+    /* ENOENT is a request that was interrupted as we read it. */
+    if (length < 0)
+        return errno == EAGAIN || errno == EINTR || errno == ENOENT || errno == ENODEV ? 0 : -errno;
+    fuse_session_process_buf(session, &(struct fuse_buf){.size = length, .mem = start});
     return 1;
 }
