@@ -72,7 +72,7 @@ static int tear_down(void **state)
 
 static void hold_patches(struct fixture *fixture, uint64_t count)
 {
-    backlog_update(fixture->backlog, &fixture->file, (struct load){12 * count, count, count});
+    backlog_update(fixture->backlog, &fixture->file, (struct load){12 * count, count, count, 0});
 }
 
 static void make_clean(struct fixture *fixture)

@@ -11,7 +11,7 @@ static struct budget slow_budget(uint64_t patches)
         .max_age_us = 5 * US_PER_SECOND,
         .max_files = 100,
         .patch_rate = 200,
-        .held = {12 * patches, patches, patches},
+        .held = {12 * patches, patches, patches, 0},
         .files = 1,
     };
 }
@@ -52,7 +52,7 @@ static void a_steady_writer_is_paced_before_others_are(void **state)
 {
     (void)state;
     struct budget below = slow_budget(499), half = slow_budget(500), full = slow_budget(1000);
-    const struct load little = {12, 1, 1};
+    const struct load little = {12, 1, 1, 0};
     assert_int_equal(budget_admit(&below, &below.held, true), ADMIT_NOW);
     assert_int_equal(budget_admit(&half, &half.held, true), ADMIT_AFTER_PACING);
     assert_int_equal(budget_admit(&half, &little, true), ADMIT_NOW);
@@ -99,7 +99,7 @@ static void drains_share_an_eighth_of_a_second(void **state)
 {
     (void)state;
     struct budget budget = slow_budget(400);
-    const struct load appends = {4000, 40, 0};
+    const struct load appends = {4000, 40, 0, 0};
     assert_int_equal(budget_portion(&budget, &budget.held, 1), 25);
     assert_int_equal(budget_portion(&budget, &budget.held, 5), 5);
     assert_int_equal(budget_portion(&budget, &budget.held, 100), 1);
