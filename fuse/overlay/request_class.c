@@ -7,7 +7,7 @@
 #define LARGE_WRITE_BYTES (16 * KIB)
 
 /*
- * These add up to 736, which leaves 288 of WORKERS_MAX_THREADS to the free class. With requests of
+ * These add up to 672, which leaves 352 of WORKERS_MAX_THREADS to the free class. With requests of
  * at most 256 KiB, the buffers of writes that have a thread take 4 + 16 + 8 MiB at most.
  */
 const struct request_limits request_limits[PARKED_CLASSES] = {
@@ -16,7 +16,7 @@ const struct request_limits request_limits[PARKED_CLASSES] = {
     [REQUEST_WRITEBACK] = {"writeback", 32, true},
     [REQUEST_FORGET] = {"forget", 32, true},
     [REQUEST_SYNC] = {"sync", 256, false},
-    [REQUEST_SEEK] = {"seek", 96, false},
+    [REQUEST_SEEK] = {"seek", 32, false},
 };
 
 static enum request_class class_of_write(const struct fuse_write_in *write)
