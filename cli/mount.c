@@ -43,6 +43,7 @@ const struct command mount_command = {
         "  absorb=GLOB[:GLOB...]       or these always, and the others as with auto\n"
         "  overlay=on|off            off mounts the ext4 or XFS itself: no absorbing\n"
         "  idmap=off|on              allow idmapped mounts of the overlay, for containers\n"
+        "  barriers=on|off           sync in one round trip, with a mailbox and eBPF\n"
         "  bpf=on|off                send only the bytes that eBPF saw written\n"
         "  diff=on|off               send only what differs from the block cache\n"
         "  compress=on|off           compress batches with LZ4\n"

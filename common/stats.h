@@ -51,6 +51,7 @@
     X(target) /* logged in, and the last writes succeeded */ \
     X(reservation)                                           \
     X(mailbox)                                               \
+    X(barriers)                                              \
     X(bpf)                                                   \
     X(diff)                                                  \
     X(compress)                                              \

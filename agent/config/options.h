@@ -58,7 +58,7 @@ struct options {
     int mailbox; /* a LUN, MAILBOX_AUTO or MAILBOX_OFF */
     enum absorb_policy absorb;
     char absorb_globs[1024]; /* separated by colons */
-    bool overlay, idmap, bpf, diff, compress;
+    bool overlay, idmap, barriers, bpf, diff, compress;
     uint64_t memory_bytes;
     uint64_t max_age_us;
     uint64_t timeout_us;

@@ -42,6 +42,10 @@ a unit, as in *500ms* or *2min*.
 	Allow idmapped mounts of the overlay, which container runtimes make for user
 	namespaces. It needs Linux 6.12.
 
+*barriers*=*on*|*off*
+	Send a journal commit and its flushes in one round trip instead of two. It needs
+	a mailbox and eBPF, and is on by default. A sync is as durable either way.
+
 *bpf*=*on*|*off*, *diff*=*on*|*off*, *compress*=*on*|*off*
 	The ways to send less than a whole block: a delta from eBPF's hints, a delta
 	against the block cache, and LZ4. All are on by default.

@@ -114,7 +114,8 @@ static void a_list_sets_each_option(void **state)
     struct error error;
     const char *list = "defaults,_netdev,x-systemd.requires=a.service,nosuid, Mailbox=7,,bpf=NO,"
                        "absorb=*.wsp:mail/*,max_age=0.25,timeout=infinity,memory=1G,takeover,ro,rw,"
-                       "fs-options=noatime,commit=9,partition=2,context=\"a,b\",compress=off";
+                       "fs-options=noatime,commit=9,partition=2,context=\"a,b\",compress=off,"
+                       "barriers=off";
     assert_int_equal(parse_list(URL, list, &options, &error), 0);
     assert_int_equal(options.mailbox, 7);
     assert_int_equal(options.absorb, ABSORB_GLOBS);
@@ -122,7 +123,7 @@ static void a_list_sets_each_option(void **state)
     assert_int_equal(options.max_age_us, 250000);
     assert_true(options.timeout_us == TIMEOUT_INFINITE && options.memory_bytes == 1024 * MIB);
     assert_true(options.takeover && options.diff && options.overlay);
-    assert_false(options.bpf || options.compress || options.read_only);
+    assert_false(options.bpf || options.compress || options.barriers || options.read_only);
     assert_int_equal(options.partition, 2);
     assert_string_equal(options.fs_options, "nosuid,noatime,commit=9,context=\"a,b\"");
 
