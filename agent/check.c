@@ -100,6 +100,10 @@ static int inspect(const struct options *options, struct stats *stats, GPtrArray
         result = lower_check(findings->region.type, &fs, error);
     if (result == 0 && options->overlay)
         overlay_check(options, stats);
+    if (result == 0 && options_have_scope(options))
+        g_ptr_array_add(warnings, g_strdup("only a mount can tell whether the directories of "
+                                           "overlay= exist, as they must unless the file system "
+                                           "is empty"));
     return result;
 }
 

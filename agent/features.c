@@ -2,6 +2,8 @@
 
 #include <glib.h>
 
+#include "agent/config/directories.h"
+
 static void preset_volume(const struct options *options, struct stats *stats)
 {
     if (options->source.kind != SOURCE_DIRECTORY) {
@@ -17,22 +19,28 @@ static void preset_volume(const struct options *options, struct stats *stats)
         feature_set(of_volume[i], FEATURE_OFF, "the source is a directory");
 }
 
-static void preset_overlay(const struct options *options, bool attach, struct stats *stats)
+void features_set_no_overlay(struct stats *stats, const char *reason)
 {
-    if (options->overlay) {
-        feature_set(&stats->features.overlay, FEATURE_ON, "FUSE");
-        return;
-    }
     struct feature *of_overlay[] = {
         &stats->features.overlay,
         &stats->features.absorb,
         &stats->features.passthrough,
         &stats->features.patch,
     };
-    const char *reason = attach ? "attached as a block device" : "overlay=off";
     for (size_t i = 0; i < G_N_ELEMENTS(of_overlay); i++)
         feature_set(of_overlay[i], FEATURE_OFF, "%s", reason);
     feature_set(&stats->features.syncfs, FEATURE_ON, "nothing is held");
+}
+
+static void preset_overlay(const struct options *options, bool attach, struct stats *stats)
+{
+    g_auto(GStrv) directories = overlay_option_directories(options);
+    g_autofree char *list = g_strjoinv(", ", directories);
+    if (options->overlay)
+        feature_set(&stats->features.overlay, FEATURE_ON, "FUSE%s%s", *list ? ", only on " : "",
+                    list);
+    else
+        features_set_no_overlay(stats, attach ? "attached as a block device" : "overlay=off");
 }
 
 void features_preset(const struct options *options, bool attach, struct stats *stats)

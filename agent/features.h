@@ -7,3 +7,6 @@
 
 /* Sets the features that the options alone decide. The parts set the others as they start. */
 void features_preset(const struct options *options, bool attach, struct stats *stats);
+
+/* Sets the overlay's features for a mount that has none. */
+void features_set_no_overlay(struct stats *stats, const char *reason);

@@ -87,6 +87,18 @@ static void note_mounted(struct file_system *fs, const char *type)
     fs->old_errors = count_errors(fs);
 }
 
+/* A source's private mount would show what lies below the overlay on such a directory. */
+static char *find_overlaid_within(const char *source, const struct record *other)
+{
+    g_auto(GStrv) directories = g_strsplit(other->overlay_directories, ":", -1);
+    for (char **directory = directories; *directory; directory++) {
+        g_autofree char *path = g_build_filename(other->mountpoint, *directory, NULL);
+        if (path_is_within(source, other->mountpoint) && path_is_within(path, source))
+            return g_steal_pointer(&path);
+    }
+    return NULL;
+}
+
 /* Two overlays of the same files would each hold writes that the other cannot see. */
 static int refuse_overlap(const char *source, const char *mountpoint, struct error *error)
 {
@@ -100,6 +112,10 @@ static int refuse_overlap(const char *source, const char *mountpoint, struct err
             slot_open(other->mountpoint, &slot, error) == 0 && slot_is_locked(&slot))
             result = fail(error, -EBUSY, "%s overlaps %s, which is already mounted at %s", source,
                           other->source, other->mountpoint);
+        g_autofree char *overlaid = find_overlaid_within(source, other);
+        if (overlaid)
+            result = fail(error, -EBUSY, "%s contains %s, which BASS already overlays", source,
+                          overlaid);
     }
     return result;
 }
@@ -182,6 +198,19 @@ int file_system_hand_over(struct file_system *fs, struct error *error)
         return fail_errno(error, "cannot mount at %s", path);
     close_private_mount(fs, HANDED_OVER);
     return 0;
+}
+
+int file_system_mount_again(const struct file_system *fs, struct lower *lower, struct error *error)
+{
+    assert(fs->state == PRIVATE && fs->device);
+    const struct fs_options same = {.attributes = fs->lower.attributes};
+    return lower_mount(device_loop(fs->device)->path, fs->type, &same, lower, error);
+}
+
+void file_system_let_go(struct file_system *fs)
+{
+    assert(fs->state == PRIVATE && fs->device);
+    close_private_mount(fs, HANDED_OVER);
 }
 
 static int join(const struct file_system *fs, struct lower *lower, struct error *error)

@@ -29,6 +29,12 @@ const struct lower *file_system_lower(const struct file_system *fs);
 /* Moves the private mount to the mount point and keeps no hold on it, so that umount(8) works. */
 int file_system_hand_over(struct file_system *fs, struct error *error);
 
+/* A second mount with the same flags, attached nowhere, for the caller to close. */
+int file_system_mount_again(const struct file_system *fs, struct lower *lower, struct error *error);
+
+/* Closes the private mount, since a second one is at the mount point. */
+void file_system_let_go(struct file_system *fs);
+
 /* A mount of it for the caller to close, handed over or not. -ENOENT if it is mounted nowhere. */
 int file_system_reach(const struct file_system *fs, struct lower *lower, struct error *error);
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "agent/check.h"
+#include "agent/config/directories.h"
 #include "agent/control/stale_mount.h"
 #include "agent/mount/xfs_uuid.h"
 #include "agent/serve.h"
@@ -33,6 +34,11 @@ static int publish(struct instance *instance, struct error *error)
     struct record *record = &instance->record;
     g_strlcpy(record->mountpoint, parts->options->mountpoint, sizeof record->mountpoint);
     g_strlcpy(record->source, parts->options->source.text, sizeof record->source);
+    if (options_have_scope(parts->options)) {
+        g_auto(GStrv) directories = overlay_option_directories(parts->options);
+        g_autofree char *list = g_strjoinv(":", directories);
+        g_strlcpy(record->overlay_directories, list, sizeof record->overlay_directories);
+    }
     record->main = process_identify(getpid());
     if (parts->device) {
         record->volume = process_identify(volume_pid(device_volume(parts->device)));
@@ -158,7 +164,8 @@ static int start_mount(struct instance *instance, struct error *error)
     if (result < 0)
         return result;
     const struct parts *parts = &instance->parts;
-    return visible_show(parts->visible, remount_prepare_change, parts->remount, error);
+    return visible_show(parts->visible, remount_prepare_change, parts->remount,
+                        instance->config.warnings, error);
 }
 
 /* The device's name stands in for a mount point, so its slot can be locked only afterwards. */

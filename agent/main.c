@@ -10,11 +10,13 @@
 #include <unistd.h>
 
 #include "agent/check.h"
+#include "agent/config/directories.h"
 #include "agent/config/load.h"
 #include "agent/config/values.h"
 #include "agent/control/report.h"
 #include "agent/discover.h"
 #include "agent/features.h"
+#include "agent/files/lease.h"
 #include "agent/freezer.h"
 #include "agent/instance.h"
 #include "agent/mount/memory_limit.h"
@@ -140,6 +142,7 @@ static int open_signals(struct error *error)
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGHUP);
     sigprocmask(SIG_SETMASK, &signals, NULL);
+    leases_prepare();
     int fd = signalfd(-1, &signals, SFD_CLOEXEC);
     return fd < 0 ? fail_errno(error, "cannot watch for signals") : fd;
 }
@@ -152,6 +155,19 @@ static int resolve_in_place(char path[PATH_MAX], struct error *error)
     return 0;
 }
 
+/* An overlaid directory may begin with the mount point, as that was typed or as it really is. */
+static int resolve_mountpoint(struct options *options, struct error *error)
+{
+    if (*options->mountpoint == '/') {
+        g_autofree char *typed = g_canonicalize_filename(options->mountpoint, "/");
+        overlay_option_strip(options, typed);
+    }
+    int result = resolve_in_place(options->mountpoint, error);
+    if (result == 0)
+        overlay_option_strip(options, options->mountpoint);
+    return result;
+}
+
 static int prepare(const struct instance_config *config, struct error *error)
 {
     struct options *options = config->options;
@@ -160,12 +176,12 @@ static int prepare(const struct instance_config *config, struct error *error)
     if (!config->stats)
         return fail(error, -ENOMEM, "out of memory");
     prepare_process();
-    features_preset(options, config->attach, config->stats);
     int result = page_size_check(error) ?: options_complete(options, error);
     if (result == 0 && *options->mountpoint)
-        result = resolve_in_place(options->mountpoint, error);
+        result = resolve_mountpoint(options, error);
     if (result == 0 && options->source.kind == SOURCE_DIRECTORY)
         result = resolve_in_place(options->source.text, error);
+    features_preset(options, config->attach, config->stats);
     return result < 0 ? result : leave_directory(error);
 }
 

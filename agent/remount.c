@@ -111,7 +111,11 @@ static int follow(struct remount *remount, bool frozen, struct error *error)
 
 int remount_follow(struct remount *remount, bool frozen, struct error *error)
 {
-    int result = visible_overlay(remount->visible) ? follow(remount, frozen, error) : 0;
+    int result = 0;
+    if (options_have_scope(remount->options))
+        result = visible_follow_flags(remount->visible, error);
+    else if (visible_overlay(remount->visible))
+        result = follow(remount, frozen, error);
     if (result < 0 && !remount->is_partial)
         log_warning("%s", error->text);
     remount->is_partial = result < 0;

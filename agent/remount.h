@@ -1,7 +1,8 @@
 /*
  * The kernel remounts the overlay read-only, or writable again, without a word to us. We see it in
  * the mount table, and do the same to the lower file system, which closes or opens its journal.
- * A change that arrives before we have looked opens the journal itself.
+ * A change that arrives before we have looked opens the journal itself. With overlay=DIR it is the
+ * file system that is remounted, and the overlay's mounts that follow.
  */
 #pragma once
 

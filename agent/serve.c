@@ -57,24 +57,31 @@ struct ending serve_until_end(const struct parts *parts, struct server *server, 
         MOUNTS,
         COUNT
     };
-    struct overlay *overlay = visible_overlay(parts->visible);
+    bool scoped = options_have_scope(parts->options);
     AUTO_CLOSE int table_fd = parts->attached ? -1 : open(MOUNT_TABLE_PATH, O_RDONLY | O_CLOEXEC);
     struct pollfd watched[COUNT] = {
         [SIGNAL] = {.fd = signal_fd, .events = POLLIN},
         [JOB] = {.fd = server_job_fd(server), .events = POLLIN},
-        [OVERLAY] = {.fd = overlay ? overlay_exit_fd(overlay) : -1, .events = POLLIN},
+        [OVERLAY] = {.events = POLLIN},
         [MOUNTS] = {.fd = table_fd, .events = POLLPRI},
     };
     for (;;) {
         uint64_t wake_us = freeze_enforce_limit(parts->freeze);
         struct error logged;
-        remount_follow(parts->remount, freeze_state(parts->freeze) == FREEZE_ON, &logged);
+        bool frozen = freeze_state(parts->freeze) == FREEZE_ON;
+        remount_follow(parts->remount, frozen, &logged);
+        visible_watch(parts->visible);
+        struct overlay *overlay = visible_overlay(parts->visible);
+        /* Ending the overlay alone closes files, which could wait for the thaw that we owe. */
+        watched[OVERLAY].fd = overlay && !(scoped && frozen) ? overlay_exit_fd(overlay) : -1;
         if (!overlay && !parts->attached && !visible_is_mounted(parts->visible)) {
             if (device_becomes_idle(parts->device, 0))
                 return (struct ending){END_UNUSED, -1};
             wake_us = MIN(wake_us, now_us() + LINGER_CHECK_US);
         }
         if (poll_until(watched, COUNT, wake_us) <= 0)
+            continue;
+        if (watched[OVERLAY].revents && visible_outlive_overlay(parts->visible))
             continue;
         if (watched[OVERLAY].revents)
             return (struct ending){visible_is_mounted(parts->visible) ? END_ABORTED : END_UNMOUNTED,

@@ -41,7 +41,7 @@ static char *find_trouble(const struct status_config *config)
             "after a remount with nobarrier, fsync is not durable: remount with barrier");
     if (remount_is_partial(config->remount))
         return g_strdup("the file system below has not followed a remount: see the log");
-    return NULL;
+    return visible_find_exposure(config->visible);
 }
 
 static json_object *report_state(const struct status *status)

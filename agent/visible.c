@@ -8,7 +8,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/features.h"
 #include "agent/mount/table.h"
+#include "agent/scope.h"
 #include "common/log.h"
 #include "common/util.h"
 #include "fuse/connection.h"
@@ -26,6 +28,9 @@ struct visible {
     struct loop placeholder; /* the block device that a fuseblk mount must name */
     pthread_mutex_t lock;    /* for clearing `overlay`, and for other threads to use it */
     struct overlay *overlay;
+    struct scope *scope; /* with overlay=DIR; otherwise NULL */
+    int lost;            /* the last error of an overlay that has ended, or 0 */
+    bool lost_is_reported;
 };
 
 struct visible *visible_new(const struct options *options, struct stats *stats,
@@ -37,6 +42,7 @@ struct visible *visible_new(const struct options *options, struct stats *stats,
         .stats = stats,
         .device = device,
         .fs = fs,
+        .scope = options_have_scope(options) ? scope_new(options, fs) : NULL,
         .placeholder = LOOP_NONE,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -46,6 +52,8 @@ struct visible *visible_new(const struct options *options, struct stats *stats,
 void visible_free(struct visible *visible)
 {
     assert(!visible || !visible->overlay);
+    if (visible)
+        scope_free(visible->scope);
     g_free(visible);
 }
 
@@ -56,17 +64,14 @@ static void defer_unmount(const struct visible *visible, bool defer)
         overlay_defer_unmount(visible->overlay, defer);
 }
 
-int visible_show(struct visible *visible, void (*prepare_change)(void *context), void *context,
-                 struct error *error)
+static bool shows_file_system(const struct visible *visible)
 {
-    assert(!visible->number);
-    if (!visible->options->overlay) {
-        int result = file_system_hand_over(visible->fs, error);
-        if (result == 0)
-            visible->number = device_loop(visible->device)->device;
-        return result;
-    }
+    return !visible->options->overlay || visible->scope;
+}
 
+static int start_overlay(struct visible *visible, void (*prepare_change)(void *context),
+                         void *context, struct error *error)
+{
     /* Without a block device the overlay mounts as plain FUSE, and `syncfs` says so. */
     bool have_device = loop_attach_placeholder(&visible->placeholder, error) == 0;
     const struct lower *lower = file_system_lower(visible->fs);
@@ -80,16 +85,97 @@ int visible_show(struct visible *visible, void (*prepare_change)(void *context),
         .prepare_change = prepare_change,
         .context = context,
     };
-    int result = overlay_start(&config, &visible->overlay, error);
-    if (result < 0)
-        return result;
+    return overlay_start(&config, &visible->overlay, error);
+}
+
+static int show_file_system(struct visible *visible, struct error *error)
+{
+    dev_t number = device_loop(visible->device)->device;
+    int result = visible->scope ? scope_show(visible->scope, number, visible->overlay, error)
+                                : file_system_hand_over(visible->fs, error);
+    if (result == 0)
+        visible->number = number;
+    return result;
+}
+
+static int find_overlay(struct visible *visible, struct error *error)
+{
     g_autoptr(GPtrArray) table = mount_table_read();
     const struct mount_entry *mount = mount_table_at(table, visible->options->mountpoint);
     if (!mount_is_overlay(mount))
         return fail(error, -ENOENT, "the new mount is missing from " MOUNT_TABLE_PATH);
     visible->number = mount->device;
-    defer_unmount(visible, true);
     return 0;
+}
+
+int visible_show(struct visible *visible, void (*prepare_change)(void *context), void *context,
+                 GPtrArray *warnings, struct error *error)
+{
+    assert(!visible->number);
+    int result = visible->scope ? scope_prepare(visible->scope, warnings, error) : 0;
+    if (result == 0 && visible->options->overlay)
+        result = start_overlay(visible, prepare_change, context, error);
+    if (result == 0)
+        result = (shows_file_system(visible) ? show_file_system : find_overlay)(visible, error);
+    if (result == 0)
+        defer_unmount(visible, true);
+    return result;
+}
+
+static void stop_overlay(struct visible *visible)
+{
+    pthread_mutex_lock(&visible->lock);
+    struct overlay *overlay = g_steal_pointer(&visible->overlay);
+    pthread_mutex_unlock(&visible->lock);
+    if (overlay)
+        visible->lost = overlay_stop(overlay);
+}
+
+/* Afterwards nothing of ours keeps the file system, so its own unmount leaves it clean. */
+static void go_on_without_overlay(struct visible *visible)
+{
+    /* umount(2) of the last directory returns when this closes. */
+    AUTO_CLOSE int connection_fd = overlay_hold_connection(visible->overlay);
+    scope_forget_overlay(visible->scope);
+    stop_overlay(visible);
+    file_system_let_go(visible->fs);
+    features_set_no_overlay(visible->stats, "its directories have been unmounted");
+}
+
+bool visible_outlive_overlay(struct visible *visible)
+{
+    if (!visible->scope || scope_has_overlay(visible->scope))
+        return false;
+    go_on_without_overlay(visible);
+    return true;
+}
+
+void visible_watch(struct visible *visible)
+{
+    if (visible->scope)
+        scope_watch(visible->scope);
+}
+
+/* For what uses the overlay's mounts: an unmount that waited for this thread could be its own. */
+static int run_undeferred(struct visible *visible, int (*work)(struct scope *, struct error *),
+                          struct error *error)
+{
+    defer_unmount(visible, false);
+    int result = work(visible->scope, error);
+    defer_unmount(visible, true);
+    return result;
+}
+
+int visible_follow_flags(struct visible *visible, struct error *error)
+{
+    return scope_flags_have_changed(visible->scope)
+               ? run_undeferred(visible, scope_follow_flags, error)
+               : 0;
+}
+
+char *visible_find_exposure(const struct visible *visible)
+{
+    return visible->scope ? scope_find_exposure(visible->scope) : NULL;
 }
 
 struct overlay *visible_overlay(const struct visible *visible)
@@ -121,7 +207,7 @@ bool visible_has_shut_down(const struct visible *visible)
 {
     /* Only XFS shows it this way. An overlay would have to answer the stat() itself. */
     struct stat root;
-    return !visible->options->overlay && strcmp(file_system_type(visible->fs), "xfs") == 0 &&
+    return shows_file_system(visible) && strcmp(file_system_type(visible->fs), "xfs") == 0 &&
            is_on_top(visible) && stat(visible->options->mountpoint, &root) < 0 && errno == EIO;
 }
 
@@ -138,6 +224,10 @@ void visible_list_files(struct visible *visible,
 int visible_flush(struct visible *visible, struct error *error)
 {
     int result = visible->overlay ? overlay_sync(visible->overlay) : file_system_flush(visible->fs);
+    if (result == 0 && visible->lost && !visible->lost_is_reported) {
+        result = visible->lost;
+        visible->lost_is_reported = true;
+    }
     if (result < 0)
         return fail(error, result, "not everything written to %s could be made durable (%s)",
                     visible->options->mountpoint, overlay_strerror(result));
@@ -212,8 +302,10 @@ static int unmount_only_mount(struct visible *visible, struct error *error)
     if (other)
         return fail(error, -EBUSY, "%s is busy: it is also mounted at %s", path, other->path);
 
-    int result = unmount_now(visible, 0);
-    if (result == 0)
+    int result = visible->scope ? run_undeferred(visible, scope_unmount, error) : 0;
+    if (result < 0)
+        return result;
+    if ((result = unmount_now(visible, 0)) == 0)
         return 0;
     if (result != -EBUSY)
         return fail(error, result, "cannot unmount %s: %s", path, strerror(-result));
@@ -238,6 +330,8 @@ static bool has_writer_elsewhere(struct visible *visible)
 int visible_unmount(struct visible *visible, struct error *error)
 {
     int result = refuse_open_files(visible, error) ?: unmount_only_mount(visible, error);
+    if (result == 0 && visible->scope && visible->overlay)
+        go_on_without_overlay(visible);
     if (result == 0 && !visible->overlay && has_writer_elsewhere(visible))
         return fail(error, -EBUSY,
                     "%s is busy: it is unmounted here, but a program in another mount namespace "
@@ -252,10 +346,7 @@ int visible_stop(struct visible *visible)
     if (result < 0)
         log_warning("cannot unmount %s: %s", visible->options->mountpoint, strerror(-result));
 
-    pthread_mutex_lock(&visible->lock);
-    struct overlay *overlay = g_steal_pointer(&visible->overlay);
-    pthread_mutex_unlock(&visible->lock);
-    result = overlay ? overlay_stop(overlay) : 0;
+    stop_overlay(visible);
     loop_release(&visible->placeholder, 0);
-    return result;
+    return visible->lost;
 }

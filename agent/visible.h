@@ -1,6 +1,7 @@
 /*
- * The mount that programs see: the overlay, or with overlay=off the file system itself. An attached
- * LUN has one that is never shown. For the main thread, except where a call says otherwise.
+ * The mount that programs see: the overlay, or else the file system itself, which with overlay=DIR
+ * has the overlay on some directories. An attached LUN has one that is never shown. For the main
+ * thread, except where a call says otherwise.
  */
 #pragma once
 
@@ -15,15 +16,26 @@ void visible_free(struct visible *visible);
 
 /* Mounts. An overlay calls `prepare_change` as struct overlay_config says. */
 int visible_show(struct visible *visible, void (*prepare_change)(void *context), void *context,
-                 struct error *error);
+                 GPtrArray *warnings, struct error *error);
 
-/* NULL with overlay=off, and after visible_stop(). */
+/* NULL with overlay=off, and once the overlay has ended. */
 struct overlay *visible_overlay(const struct visible *visible);
 
-/* These four may come from any thread, and wait for no I/O. */
+/*
+ * For an overlay whose connection has ended. If that is because the last overlaid directory has
+ * been unmounted, it ends the overlay and returns true: the mount goes on as with overlay=off.
+ */
+bool visible_outlive_overlay(struct visible *visible);
+
+/* As scope_watch() and scope_follow_flags(). Call them when the mount table has changed. */
+void visible_watch(struct visible *visible);
+int visible_follow_flags(struct visible *visible, struct error *error);
+
+/* These five may come from any thread, and wait for no I/O. */
 bool visible_is_mounted(const struct visible *visible);
 bool visible_has_super_option(const struct visible *visible, const char *word);
-bool visible_has_shut_down(const struct visible *visible); /* if it is the file system itself */
+bool visible_has_shut_down(const struct visible *visible);  /* if it is the file system itself */
+char *visible_find_exposure(const struct visible *visible); /* see scope_find_exposure() */
 void visible_list_files(struct visible *visible,
                         void (*visit)(const struct overlay_file *file, void *context),
                         void *context);

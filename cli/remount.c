@@ -9,11 +9,15 @@
 #include "agent/config/parse.h"
 #include "agent/config/words.h"
 #include "agent/control/client.h"
+#include "agent/control/report.h"
 #include "agent/mount/fs_options.h"
 #include "agent/mount/table.h"
 #include "cli/arguments.h"
+#include "common/util.h"
 
 #define CHANGEABLE "ro,rw,nosuid,suid,nodev,dev,noexec,exec,nosymfollow,symfollow"
+#define SETTLE_US US_PER_SECOND
+#define RETRY_US (10 * US_PER_MS)
 #define ATIME_ATTRIBUTES (MOUNT_ATTR__ATIME | MOUNT_ATTR_NODIRATIME)
 
 static bool has_word(const char *list, const char *word)
@@ -77,6 +81,23 @@ static int find_flags(const struct mount_entry *mount, const char *list, const c
     return result;
 }
 
+/*
+ * With overlay=DIR this remounts the file system itself, on which bassd has each file open until it
+ * is drained, and until a moment after the program has closed it.
+ */
+static int apply_flags(const char *path, unsigned long flags, bool scoped, struct error *error)
+{
+    int result = scoped && flags & MS_RDONLY
+                     ? control_call(path, REQUEST_FLUSH, UINT64_MAX, NULL, error)
+                     : 0;
+    uint64_t deadline_us = now_us() + (scoped ? SETTLE_US : 0);
+    for (; result == 0 && mount(NULL, path, NULL, flags, NULL) < 0; g_usleep(RETRY_US))
+        if (errno != EBUSY || now_us() >= deadline_us)
+            return fail_errno(error, "cannot remount %s%s", path,
+                              errno == EBUSY ? ", which has a file open for writing" : "");
+    return result;
+}
+
 static int change(const char *path, const char *list, struct error *error)
 {
     g_autoptr(json_object) status = NULL;
@@ -93,11 +114,9 @@ static int change(const char *path, const char *list, struct error *error)
     unsigned long before = 0, after = 0;
     result = find_flags(entry, "", "", &before, error)
                  ?: find_flags(entry, list, json_get_text(status, "options"), &after, error);
-    if (result < 0)
+    bool scoped = json_count(json_object_object_get(status, "overlay_directories")) > 0;
+    if (result < 0 || (result = apply_flags(path, after, scoped, error)) < 0)
         return result;
-    if (mount(NULL, path, NULL, after, NULL) < 0)
-        return fail_errno(error, "cannot remount %s%s", path,
-                          errno == EBUSY ? ", which has a file open for writing" : "");
     result = control_call(path, REQUEST_REMOUNT, UINT64_MAX, NULL, error);
     if (result < 0)
         mount(NULL, path, NULL, before | (after & MS_BIND), NULL);

@@ -4,6 +4,7 @@
 #include <glib.h>
 #include <string.h>
 
+#include "agent/config/directories.h"
 #include "agent/config/source.h"
 #include "agent/config/values.h"
 #include "agent/mount/fs_options.h"
@@ -184,7 +185,7 @@ static const struct key {
     {"uuid", "a file system's UUID, as blkid prints it", set_uuid, 0},
     {"fs-options", "mount options such as noatime,discard, 1023 bytes at most", add_fs_options, 0},
     {"log-level", "info or debug", set_log_level, 0},
-    SWITCH("overlay", overlay),
+    {"overlay", "on, off or directories", NULL, offsetof(struct options, overlay)},
     SWITCH("idmap", idmap),
     SWITCH("barriers", barriers),
     SWITCH("bpf", bpf),
@@ -256,6 +257,8 @@ int options_set(struct options *options, const char *key, const char *value, str
         return fail(error, -EINVAL, "%s needs a value: %s", key, known->expected);
     if (!known->set && !known->switch_offset)
         return source_parse(value, &options->source, error);
+    if (strcmp(key, "overlay") == 0)
+        return overlay_option_set(options, value, error);
 
     if (known->set ? known->set(options, value)
                    : parse_switch(value, (bool *)((char *)options + known->switch_offset)))

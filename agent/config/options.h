@@ -59,6 +59,7 @@ struct options {
     enum absorb_policy absorb;
     char absorb_globs[1024]; /* separated by colons */
     bool overlay, idmap, barriers, bpf, diff, compress;
+    char overlay_directories[1024]; /* empty for the whole tree; see directories.h */
     uint64_t memory_bytes;
     uint64_t max_age_us;
     uint64_t timeout_us;
@@ -73,6 +74,12 @@ struct options {
     bool read_only, takeover;
     enum log_level log_level;
 };
+
+/* Whether the mount point is the file system itself, with the overlay on some directories. */
+static inline bool options_have_scope(const struct options *options)
+{
+    return options->overlay && *options->overlay_directories;
+}
 
 /* How `memory` is shared out. The overlay holds ranges; the volume has the rest. */
 static inline uint64_t options_held_bytes(const struct options *options)

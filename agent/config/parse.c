@@ -66,6 +66,10 @@ static const char *option_for_lun_only(const struct options *options)
 static int validate_directory(const struct options *options, const struct fs_options *fs,
                               struct error *error)
 {
+    if (options_have_scope(options))
+        return fail(error, -EINVAL,
+                    "overlay=DIR applies to an iscsi:// source: to overlay only a part of a "
+                    "directory, give that part as both the source and the mount point");
     const char *misplaced = option_for_lun_only(options);
     if (misplaced)
         return fail(error, -EINVAL, "%s applies to an iscsi:// source, not to a directory",

@@ -47,6 +47,15 @@ static json_object *status_of_silent(const struct record *record, int cause)
     return report_status(record, "starting", reason ?: "bassd is not ready yet");
 }
 
+static bool has_overlaid_directories(const char *mountpoint)
+{
+    AUTO_SLOT struct slot slot = SLOT_NONE;
+    struct record record;
+    struct error ignored;
+    return slot_open(mountpoint, &slot, &ignored) == 0 && slot_read(&slot, &record) &&
+           *record.overlay_directories;
+}
+
 static int status_without_daemon(const char *mountpoint, const struct slot *slot, int cause,
                                  json_object **status, struct error *error)
 {
@@ -54,8 +63,13 @@ static int status_without_daemon(const char *mountpoint, const struct slot *slot
     bool recorded = slot_read(slot, &record);
     if (!recorded) {
         g_autoptr(GPtrArray) table = mount_table_read();
-        if (!mount_is_overlay(mount_table_at(table, mountpoint)))
+        const struct mount_entry *mount = mount_table_at(table, mountpoint);
+        if (!mount_is_overlay(mount))
             return fail(error, -ENOENT, "%s is not a BASS mount", mountpoint);
+        const struct mount_entry *parent = mount_table_parent(table, mount);
+        if (parent && has_overlaid_directories(parent->path))
+            return fail(error, -ENOENT, "%s is a directory of the BASS mount at %s: give that",
+                        mountpoint, parent->path);
         if (!overlay_is_dead(mountpoint))
             return fail(error, -EREMOTE,
                         "the bassd of %s has no socket in %s: run bassctl in its container, or "

@@ -108,7 +108,7 @@ struct sockaddr_un slot_address(const struct slot *slot)
     return address;
 }
 
-#define RECORD_TEXTS(X) X(mountpoint) X(source) X(fs_type)
+#define RECORD_TEXTS(X) X(mountpoint) X(source) X(fs_type) X(overlay_directories)
 #define RECORD_NUMBERS(X)   \
     X(main.pid)             \
     X(main.start_ticks)     \

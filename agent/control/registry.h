@@ -17,6 +17,7 @@ struct record {
     char mountpoint[PATH_MAX]; /* or the device, for an attached LUN */
     char source[PATH_MAX];
     char fs_type[32];
+    char overlay_directories[1024]; /* with colons between them; empty without overlay=DIR */
     struct process main, volume;
     struct loop_id loop;
     unsigned usual_request_kib;

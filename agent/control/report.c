@@ -35,6 +35,15 @@ static json_object *report_identity(const struct record *record)
     return object;
 }
 
+static json_object *report_directories(const struct record *record)
+{
+    json_object *array = json_object_new_array();
+    g_auto(GStrv) directories = g_strsplit(record->overlay_directories, ":", -1);
+    for (char **directory = directories; *directory; directory++)
+        json_object_array_add(array, json_text(*directory));
+    return array;
+}
+
 json_object *report_status(const struct record *record, const char *state, const char *reason)
 {
     json_object *status = report_identity(record), *pids = json_object_new_array();
@@ -50,6 +59,7 @@ json_object *report_status(const struct record *record, const char *state, const
     json_object_object_add(status, "pids", pids);
     json_object_object_add(status, "device", record->loop.sequence ? json_text(device) : NULL);
     json_object_object_add(status, "fs_type", *record->fs_type ? json_text(record->fs_type) : NULL);
+    json_object_object_add(status, "overlay_directories", report_directories(record));
     json_object_object_add(status, "features", json_object_new_object());
     json_object_object_add(status, "warnings", json_object_new_array());
     return status;

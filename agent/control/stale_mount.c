@@ -105,6 +105,21 @@ static int clear_lower(const struct record *record, struct error *error)
     return 0;
 }
 
+/* Ends the connection that all overlaid directories share, and leaves them covered. */
+static void abort_overlaid_directories(const struct record *record, const GPtrArray *table)
+{
+    const struct mount_entry *top = mount_table_at(table, record->mountpoint);
+    for (unsigned i = 0; top && *record->overlay_directories && i < table->len; i++) {
+        const struct mount_entry *mount = table->pdata[i];
+        if (mount->parent_id != top->id || !mount_is_overlay(mount) || !mount->root[1])
+            continue;
+        /* The descriptor makes the unmount fail, but only after the abort. */
+        AUTO_CLOSE int fd = open(mount->path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+        if (fd >= 0)
+            umount2(mount->path, MNT_FORCE | UMOUNT_NOFOLLOW);
+    }
+}
+
 /* Threads of a killed bassd may wait for a page of its own mount, or for a frozen file system. */
 static void free_stuck_threads(const struct record *record)
 {
@@ -112,6 +127,8 @@ static void free_stuck_threads(const struct record *record)
     g_autoptr(GPtrArray) table = mount_table_read();
     if (mount_is_overlay(mount_table_at(table, record->mountpoint)))
         umount2(record->mountpoint, MNT_FORCE | MNT_DETACH | UMOUNT_NOFOLLOW);
+    else
+        abort_overlaid_directories(record, table);
     if (record->frozen)
         clear_lower(record, &ignored);
 }

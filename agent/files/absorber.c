@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "agent/files/held_file.h"
@@ -143,8 +144,11 @@ bool absorber_try_hold(struct absorber *absorber, const void *data, size_t lengt
         !has_ample_space(absorber, span, now) || !lower_allows_delay(absorber, now))
         return false;
     uint64_t lower_size = held_file_sizes(absorber->held).lower;
-    return span.end <= MAX(lower_size, SAFE_FILE_SIZE) &&
-           hold_if_there_is_room(absorber, span, lower_size);
+    if (span.end > MAX(lower_size, SAFE_FILE_SIZE) || !held_file_claim(absorber->held))
+        return false;
+    bool held = hold_if_there_is_room(absorber, span, lower_size);
+    held_file_unclaim(absorber->held);
+    return held;
 }
 
 /* Whether the lower file is all but certain to take the write later. */
@@ -241,10 +245,18 @@ static ssize_t absorb(struct absorber *absorber, struct span span, struct identi
     return written;
 }
 
+/* Drains first, or the open would wait for the recall of our own lease to be noticed. */
+static int open_direct(struct absorber *absorber, int access)
+{
+    if (absorber->routes->needs_leases)
+        absorber_drain(absorber);
+    return lower_reopen(*absorber->fd, access | O_DIRECT);
+}
+
 static ssize_t write_at_once(struct absorber *absorber, struct span span, struct identity writer,
                              bool direct)
 {
-    AUTO_CLOSE int direct_fd = direct ? lower_reopen(*absorber->fd, O_WRONLY | O_DIRECT) : -1;
+    AUTO_CLOSE int direct_fd = direct ? open_direct(absorber, O_WRONLY) : -1;
     if (direct && direct_fd < 0)
         return direct_fd;
     flusher_make_way(absorber->flusher, length_of(span));
@@ -259,15 +271,29 @@ ssize_t absorber_write(struct absorber *absorber, const void *data, size_t lengt
 {
     assert(length <= ABSORBER_MAX_WRITE);
     struct span span = {data, offset, offset + length};
-    if (length == 0 || direct || !can_promise(absorber, span))
+    if (length == 0 || direct || !can_promise(absorber, span) || !held_file_claim(absorber->held))
         return write_at_once(absorber, span, writer, direct);
 
     ssize_t written = absorb(absorber, span, writer);
+    held_file_unclaim(absorber->held);
     if (written == -ABSORBER_NO_ROOM) {
         log_debug("files: inode %ju has no room for %zu bytes at %ju", lower_inode(*absorber->fd),
                   length, (uintmax_t)offset);
         backlog_note_wait(absorber->backlog, held_file_entry(absorber->held));
     }
+    return written;
+}
+
+ssize_t absorber_append(struct absorber *absorber, const void *data, size_t length,
+                        struct identity writer)
+{
+    flusher_make_way(absorber->flusher, length);
+    absorber_begin(absorber);
+    struct iovec bytes = {(void *)data, length};
+    ssize_t written = identity_assume(writer);
+    if (written == 0 && (written = pwritev2(*absorber->fd, &bytes, 1, 0, RWF_APPEND)) < 0)
+        written = -errno;
+    absorber_end(absorber);
     return written;
 }
 
@@ -278,7 +304,7 @@ bool absorber_has_room(struct absorber *absorber)
 
 static ssize_t read_direct(struct absorber *absorber, void *buffer, size_t length, uint64_t offset)
 {
-    AUTO_CLOSE int fd = lower_reopen(*absorber->fd, O_RDONLY | O_DIRECT);
+    AUTO_CLOSE int fd = open_direct(absorber, O_RDONLY);
     if (fd < 0)
         return fd;
     absorber_begin(absorber);

@@ -42,6 +42,10 @@ ssize_t absorber_write(struct absorber *absorber, const void *data, size_t lengt
 ssize_t absorber_read(struct absorber *absorber, void *buffer, size_t length, uint64_t offset,
                       bool direct);
 
+/* Writes at the lower file's end, wherever that is, and holds nothing. */
+ssize_t absorber_append(struct absorber *absorber, const void *data, size_t length,
+                        struct identity writer);
+
 /* Whether a write is likely to find room now. Is quick, and takes only the backlog's lock. */
 bool absorber_has_room(struct absorber *absorber);
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "agent/files/held_file.h"
+#include "agent/files/lease.h"
 #include "common/log.h"
 #include "common/util.h"
 
@@ -21,6 +22,17 @@ struct flusher {
     pthread_t threads[FLUSHER_THREADS];
     unsigned thread_count;
 };
+
+/* The signal does not say which file it is for. */
+static void heed_recalls(struct flusher *flusher)
+{
+    g_autoptr(GPtrArray) entries = backlog_pin_all(flusher->backlog);
+    for (unsigned i = 0; i < entries->len; i++) {
+        const struct backlog_entry *entry = entries->pdata[i];
+        held_file_heed_recall(entry->file);
+        backlog_unpin(flusher->backlog, entry);
+    }
+}
 
 static void *run_thread(void *argument)
 {
@@ -41,6 +53,9 @@ static void *run_thread(void *argument)
         case WORK_STOP:
             return NULL;
         }
+        /* Not only at ticks, which a busy flusher may go without. */
+        if (flusher->routes.needs_leases && leases_poll())
+            heed_recalls(flusher);
     }
 }
 
@@ -56,6 +71,7 @@ int flusher_start(const struct flusher_config *config, struct flusher **started)
         .space = &flusher->space,
         .stoppage = &flusher->stoppage,
         .stats = config->stats,
+        .needs_leases = config->needs_leases,
     };
     flusher->sync_priority = sync_priority_new();
     flusher->backlog = backlog_new(&(struct backlog_config){

@@ -6,7 +6,7 @@
  *
  *     absorber -> flusher -> held_file -> backlog -> budget, schedule, sync_priority
  *                                      -> routes  -> losses, sectors, space, stoppage, lower
- *                                      -> ranges, times
+ *                                      -> lease, ranges, times
  */
 #pragma once
 
@@ -28,6 +28,7 @@ struct flusher_config {
     uint64_t memory_bytes;
     uint64_t max_age_us;
     unsigned max_files; /* with held bytes; each keeps a descriptor open */
+    bool needs_leases;  /* others can open the lower files: see lease.h */
 
     /*
      * Keep an absorber and its descriptor alive, for its owner, while it holds bytes. `pin` is only

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "agent/files/lease.h"
 #include "agent/files/lock.h"
 #include "agent/files/times.h"
 #include "common/log.h"
@@ -40,6 +41,7 @@ struct held_file {
     struct file_sizes sizes;
     struct file_times times;
     struct file_errors errors;
+    struct lease lease; /* if the routes need one: taken unless the file is clean */
 };
 
 /* As much as goes down under one hold of the I/O lock. */
@@ -140,6 +142,38 @@ static bool covers_page(const struct held_file *file, uint64_t offset)
 {
     uint64_t page = round_down(offset, RANGE_PAGE_SIZE);
     return ranges_cover(&file->ranges, page, page + RANGE_PAGE_SIZE);
+}
+
+bool held_file_claim(struct held_file *file)
+{
+    if (!file->routes->needs_leases)
+        return true;
+    LOCKED(&file->lock);
+    return lease_claim(&file->lease, *file->fd);
+}
+
+/* Called with the lock. */
+static void settle_lease(struct held_file *file)
+{
+    if (file->state == FILE_CLEAN)
+        lease_release(&file->lease, *file->fd);
+    else if (lease_is_recalled(&file->lease, *file->fd))
+        backlog_note_closed(file->backlog, &file->entry);
+}
+
+void held_file_unclaim(struct held_file *file)
+{
+    if (!file->routes->needs_leases)
+        return;
+    LOCKED(&file->lock);
+    lease_unclaim(&file->lease);
+    settle_lease(file);
+}
+
+void held_file_heed_recall(struct held_file *file)
+{
+    LOCKED(&file->lock);
+    settle_lease(file);
 }
 
 void held_file_put(struct held_file *file, const void *data, size_t length, uint64_t offset)
@@ -325,6 +359,7 @@ static bool finish_portion(struct held_file *file, const struct portion *portion
         return false;
     file->state = FILE_CLEAN;
     file->sizes.held_end = 0;
+    settle_lease(file);
     backlog_note_clean(file->backlog, &file->entry);
     log_debug("files: inode %ju is clean", (uintmax_t)status.st_ino);
     return true;

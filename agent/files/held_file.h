@@ -40,6 +40,13 @@ struct file_sizes held_file_sizes(struct held_file *file);
 /* Looks at the lower file's size again. Returns false if that file refuses writes, or times. */
 bool held_file_examine(struct held_file *file);
 
+/* These bracket held_file_put(). The first fails if the file is in use around the overlay. */
+bool held_file_claim(struct held_file *file);
+void held_file_unclaim(struct held_file *file);
+
+/* Has the file drained soon, if somebody around the overlay is waiting for it. */
+void held_file_heed_recall(struct held_file *file);
+
 /* Needs room from backlog_reserve(), and not the I/O lock. */
 void held_file_put(struct held_file *file, const void *data, size_t length, uint64_t offset);
 

@@ -9,6 +9,7 @@
 #include <sys/uio.h>
 
 #include "agent/files/identity.h"
+#include "agent/files/lease.h"
 #include "agent/files/lower.h"
 #include "common/log.h"
 #include "common/util.h"
@@ -61,6 +62,17 @@ static int examine_file(struct plan *plan, bool have_volume)
     return 0;
 }
 
+/*
+ * Without the lease, others may be caching pages or freeing blocks. With it, the file must not be
+ * opened again, as direct I/O and mincore() would do. The page cache is safe either way.
+ */
+static void limit_to_lease(struct plan *plan)
+{
+    if (!plan->may_patch || !lease_is_intact(plan->fd))
+        plan->sector_size = 0;
+    plan->none_cached = !lower_residency_is_exact();
+}
+
 static bool may_be_cached(const struct plan *plan, uint64_t page)
 {
     return !plan->none_cached && lower_cached_pages(plan->fd, page, RANGE_PAGE_SIZE) != 0;
@@ -106,7 +118,7 @@ static void plan_page(struct plan *plan, struct range *const *ranges, size_t cou
 static void plan_ranges(struct plan *plan, struct range *const *ranges, size_t count)
 {
     uint64_t start = ranges[0]->offset, end = range_end(ranges[count - 1]);
-    plan->none_cached = lower_cached_pages(plan->fd, start, end - start) == 0;
+    plan->none_cached = plan->none_cached || lower_cached_pages(plan->fd, start, end - start) == 0;
     plan->extents.fd = plan->fd;
     plan->extents.limit = end;
 
@@ -212,6 +224,8 @@ int routes_write(const struct routes *routes, int fd, struct range *const *range
     int result = identity_assume(IDENTITY_ROOT) ?: examine_file(plan, routes->volume != NULL);
     if (result < 0)
         return account(routes, NULL, 0, count, result);
+    if (routes->needs_leases)
+        limit_to_lease(plan);
     plan_ranges(plan, ranges, count);
     /* Appends say nothing about the overwrites that may be held elsewhere in the file. */
     if (ranges[0]->offset < plan->size)

@@ -20,6 +20,7 @@ struct routes {
     struct space *space;
     struct stoppage *stoppage;
     struct stats *stats;
+    bool needs_leases; /* see lease.h */
 };
 
 /*

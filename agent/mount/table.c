@@ -114,7 +114,8 @@ const struct mount_entry *mount_table_of(const GPtrArray *table, dev_t device)
     return NULL;
 }
 
-static const struct mount_entry *parent_of(const GPtrArray *table, const struct mount_entry *mount)
+const struct mount_entry *mount_table_parent(const GPtrArray *table,
+                                             const struct mount_entry *mount)
 {
     for (unsigned i = 0; i < table->len; i++) {
         const struct mount_entry *entry = table->pdata[i];
@@ -128,7 +129,8 @@ static const struct mount_entry *parent_of(const GPtrArray *table, const struct 
 static bool is_propagated(const GPtrArray *table, const struct mount_entry *copy,
                           const struct mount_entry *original)
 {
-    const struct mount_entry *to = parent_of(table, copy), *from = parent_of(table, original);
+    const struct mount_entry *to = mount_table_parent(table, copy);
+    const struct mount_entry *from = mount_table_parent(table, original);
     if (!to || !from || to == from || !from->peer_group)
         return false;
     if (to->peer_group != from->peer_group && to->master_group != from->peer_group)

@@ -30,6 +30,10 @@ const struct mount_entry *mount_table_at(const GPtrArray *table, const char *pat
 /* Any mount of the device, or NULL. */
 const struct mount_entry *mount_table_of(const GPtrArray *table, dev_t device);
 
+/* The mount that this one lies on, or NULL. */
+const struct mount_entry *mount_table_parent(const GPtrArray *table,
+                                             const struct mount_entry *mount);
+
 /* Another mount of the same file system that unmounting `mount` would leave, or NULL. */
 const struct mount_entry *mount_table_bind_of(const GPtrArray *table,
                                               const struct mount_entry *mount);
@@ -39,7 +43,7 @@ bool mount_has_super_option(const struct mount_entry *mount, const char *word);
 
 bool mount_is_overlay(const struct mount_entry *mount);
 
-/* Whether `path` is `directory` or lies below it. Both are absolute and normalized. */
+/* Whether `path` is `directory` or lies below it. Both are normalized, from the same start. */
 bool path_is_within(const char *path, const char *directory);
 
 /*

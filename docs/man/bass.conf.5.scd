@@ -34,9 +34,14 @@ a unit, as in *500ms* or *2min*.
 	The files whose partial writes are held and answered at once. The default,
 	*auto*, picks files that are not cached when they are opened for writing.
 
-*overlay*=*on*|*off*
+*overlay*=*on*|*off*|_DIR_[*:*_DIR_...]
 	*off* mounts ext4 or XFS itself at the mount point. Metadata then runs at
 	native speed and writes are still sent as deltas, but nothing is absorbed.
+	A list does the same, and overlays only these directories, given from the file
+	system's root. They must exist, unless the file system is empty. Each is a
+	mount: renames and links across its edge fail with EXDEV, locks do not cross
+	it, bind mounts must be recursive, and *sync -f* or *fsfreeze* outside of it
+	does not cover its held writes.
 
 *idmap*=*off*|*on*
 	Allow idmapped mounts of the overlay, which container runtimes make for user

@@ -19,6 +19,9 @@ any other option that is not in effect already. After *remount,ro* the file
 system on the LUN is clean. *mount*(8) finds the helper for a remount under the
 names *mount.fuseblk.bass* and *mount.fuse.bass*.
 
+With *overlay*=_DIR_, each directory is a mount of its own. Unmount with
+*umount --recursive* or *bassctl umount*.
+
 Nothing restarts a mount from fstab that dies;
 *bass@.service* does, and is described in *bassd*(8).
 

@@ -18,6 +18,8 @@
 
 double attributes_timeout(const struct overlay *overlay, const struct node *node)
 {
+    if (node && may_change_outside(overlay, node))
+        return 0;
     if (node && node->may_be_mapped)
         return MAPPED_TIMEOUT;
     return overlay->exclusive ? CONNECTION_FOREVER_SECONDS : SHARED_TIMEOUT;
@@ -83,8 +85,9 @@ static int read_attributes(struct overlay *overlay, fuse_ino_t id, struct stat *
     if (birth && statx(node->fd, "", AT_EMPTY_PATH, STATX_BTIME, &extended) == 0 &&
         extended.stx_mask & STATX_BTIME)
         *birth = (struct timespec){extended.stx_btime.tv_sec, extended.stx_btime.tv_nsec};
+    result = node_stat(node, status);
     *timeout = attributes_timeout(overlay, node);
-    return node_stat(node, status);
+    return result;
 }
 
 int attributes_with_birth_time(void *userdata, fuse_ino_t id, struct stat *status, double *timeout,
@@ -196,8 +199,9 @@ static int change_attributes(fuse_req_t request, fuse_ino_t id, const struct sta
         result = change_metadata(request, node, wanted, fields);
         absorber_end(absorber);
     }
+    result = result ?: node_stat(node, status);
     *timeout = attributes_timeout(overlay, node);
-    return result ?: node_stat(node, status);
+    return result;
 }
 
 static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, int fields,

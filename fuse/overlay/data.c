@@ -56,8 +56,12 @@ static ssize_t write_and_wait(fuse_req_t request, const char *data, size_t size,
     if (result < 0)
         return result;
 
+    /* The kernel's offset is the end that it last heard of, which an append outside has moved. */
+    bool appends = info->flags & O_APPEND && file->node->mode != MODE_ABSORBING &&
+                   may_change_outside(overlay_of(request), file->node);
     ssize_t written =
-        absorber_write(file->absorber, data, size, offset, caller_of(request), direct);
+        appends ? absorber_append(file->absorber, data, size, caller_of(request))
+                : absorber_write(file->absorber, data, size, offset, caller_of(request), direct);
     if (written > 0 && uncached && info->flags & O_DSYNC)
         result =
             absorber_sync(file->absorber, (info->flags & O_SYNC) != O_SYNC, &file->errors_seen);

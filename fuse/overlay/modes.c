@@ -42,6 +42,26 @@ static bool needs_reserve(struct overlay *overlay, const struct open_file *file)
     return file->writing && file->opener.uid == 0 && flusher_space_is_short(overlay->flusher);
 }
 
+/* At a first open, a file that is down to one link and has no other user is ours alone again. */
+static bool is_linked_outside(const struct overlay *overlay, struct node *node)
+{
+    struct stat status;
+    if (node->opens == 0 && may_change_outside(overlay, node) && node_stat(node, &status) == 0 &&
+        status.st_nlink <= 1 && lower_is_only_user(node->fd))
+        node->has_had_links = false;
+    return may_change_outside(overlay, node);
+}
+
+static struct verdict judge(const struct overlay *overlay, const struct open_file *file, int flags,
+                            uint64_t size)
+{
+    if (file->append_only)
+        return (struct verdict){false, "append-only"};
+    if (is_linked_outside(overlay, file->node))
+        return (struct verdict){false, "has several links, and one may lie outside of the overlay"};
+    return policy_judge(overlay->policy, file->node, flags, size);
+}
+
 static void choose_mode(struct overlay *overlay, const struct open_file *file, int flags,
                         uint64_t size)
 {
@@ -55,8 +75,7 @@ static void choose_mode(struct overlay *overlay, const struct open_file *file, i
         return;
     }
 
-    struct verdict verdict = file->append_only ? (struct verdict){false, "append-only"}
-                                               : policy_judge(overlay->policy, node, flags, size);
+    struct verdict verdict = judge(overlay, file, flags, size);
     /* A passthrough mapping outlives its open, and would miss whatever we hold. */
     if (verdict.absorb && !lower_is_only_user(node->fd))
         verdict = (struct verdict){false, "still mapped, or open outside of this mount"};
@@ -104,7 +123,8 @@ struct open_reply modes_join(struct overlay *overlay, struct open_file *file, in
 {
     struct node *node = file->node;
     /* As on NFS: what others have changed below us shows at the next first open. */
-    bool cache_is_good = overlay->exclusive || node->opens > 0;
+    bool cache_is_good =
+        (overlay->exclusive && !may_change_outside(overlay, node)) || node->opens > 0;
     count_in_gauges(overlay, node, -1);
     choose_mode(overlay, file, flags, size);
     /* Only a first open: dropping the cache beside a write could let a read overtake that. */

@@ -313,9 +313,12 @@ struct absorber *node_absorber(struct node *node, struct flusher *flusher)
 int node_stat(struct node *node, struct stat *status)
 {
     struct absorber *absorber = node->absorber;
-    if (absorber)
-        return absorber_stat(absorber, status);
-    return fstat(node->fd, status) < 0 ? -errno : 0;
+    int result = absorber                      ? absorber_stat(absorber, status)
+                 : fstat(node->fd, status) < 0 ? -errno
+                                               : 0;
+    if (result == 0 && !S_ISDIR(status->st_mode) && status->st_nlink > 1)
+        node->has_had_links = true;
+    return result;
 }
 
 char *node_path(struct node *node)

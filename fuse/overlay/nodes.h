@@ -35,6 +35,7 @@ struct node {
     _Atomic(struct absorber *) absorber; /* from a regular file's first open on */
     _Atomic bool may_be_mapped;          /* stores can change the lower times unseen */
     _Atomic bool cache_is_stale;         /* the kernel's cache above us missed passthrough writes */
+    _Atomic bool has_had_links;          /* several; one that is gone may still be open */
     struct cookies cookies;              /* of a directory */
 
     /* Under the table's lock. */
@@ -118,7 +119,7 @@ void node_keep_until_forgotten(struct node *node);
 /* For a regular file in use. Makes it if need be. */
 struct absorber *node_absorber(struct node *node, struct flusher *flusher);
 
-/* For a node in use. Includes what is held. */
+/* For a node in use. Includes what is held, and sets `has_had_links`. */
 int node_stat(struct node *node, struct stat *status);
 
 /* From the root, with no leading slash; for the caller to g_free(). */

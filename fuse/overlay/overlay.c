@@ -104,7 +104,10 @@ static void report_features(const struct options *options, struct stats *stats,
     if (!no_patch && options->source.kind == SOURCE_DIRECTORY)
         no_patch = "the source is a directory, so held writes go as sectors";
     if (!no_patch && !lower_residency_is_exact())
-        no_patch = "no cachestat (it came with Linux 6.5), so held writes go as sectors";
+        no_patch =
+            options_have_scope(options)
+                ? "no cachestat (it came with Linux 6.5), so held writes go through the page cache"
+                : "no cachestat (it came with Linux 6.5), so held writes go as sectors";
     const char *no_syncfs = NULL;
     if (!kernel->forwards_syncfs)
         no_syncfs = "kernels before Linux 6.18 do not forward sync and syncfs; use bassctl flush";
@@ -175,6 +178,7 @@ static int prepare(struct overlay *overlay, struct error *error)
         .memory_bytes = options_held_bytes(options),
         .max_age_us = options->max_age_us,
         .max_files = max_held_files(),
+        .needs_leases = overlay->scoped,
         .pin = pin_node,
         .unpin = unpin_node,
         .has_room = wake_parked,
@@ -198,7 +202,8 @@ static int serve(struct overlay *overlay, struct error *error)
         error_set(error, "cannot start the overlay's threads: %s", strerror(-result));
     if (result < 0) {
         kernel_close(&overlay->kernel); /* first, or the unmount would wait for an answer */
-        umount2(overlay->config.options->mountpoint, MNT_DETACH);
+        if (!overlay->scoped)
+            umount2(overlay->config.options->mountpoint, MNT_DETACH);
     }
     return result;
 }
@@ -226,6 +231,7 @@ int overlay_start(const struct overlay_config *config, struct overlay **started,
     overlay->config = *config;
     overlay->lower_fd = -1;
     overlay->exclusive = config->volume || strcmp(options->source.text, options->mountpoint) == 0;
+    overlay->scoped = options_have_scope(options);
     overlay->open_files = open_files_new();
     overlay->directories = directories_new();
     overlay->policy = policy_new(options);
@@ -239,6 +245,21 @@ int overlay_start(const struct overlay_config *config, struct overlay **started,
     report_features(options, config->stats, &overlay->kernel, config->block_device != NULL);
     *started = overlay;
     return 0;
+}
+
+dev_t overlay_device(const struct overlay *overlay)
+{
+    return visible_mount_device(overlay->visible);
+}
+
+int overlay_detached_fd(const struct overlay *overlay)
+{
+    return visible_mount_detached_fd(overlay->visible);
+}
+
+void overlay_close_detached(struct overlay *overlay)
+{
+    visible_mount_close_detached(overlay->visible);
 }
 
 int overlay_exit_fd(const struct overlay *overlay)

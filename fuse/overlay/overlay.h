@@ -28,10 +28,17 @@ struct overlay_config {
 /*
  * Mounts at options->mountpoint with the subtype "bass", and returns once the mount is usable.
  * Sets the features absorb, passthrough, patch and syncfs. What the config points to must outlive
- * the overlay.
+ * the overlay. With overlay=DIR the mount is attached nowhere: see overlay_detached_fd().
  */
 int overlay_start(const struct overlay_config *config, struct overlay **overlay,
                   struct error *error);
+
+/* The device number of the overlay's mounts. */
+dev_t overlay_device(const struct overlay *overlay);
+
+/* The mount that is attached nowhere; borrowed. Close it once other mounts keep the overlay. */
+int overlay_detached_fd(const struct overlay *overlay);
+void overlay_close_detached(struct overlay *overlay);
 
 /* Polls as readable once the kernel has ended the connection: an unmount or an abort. */
 int overlay_exit_fd(const struct overlay *overlay);

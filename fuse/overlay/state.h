@@ -14,7 +14,8 @@ struct overlay {
     /* These do not change while requests are served. */
     struct overlay_config config;
     int lower_fd;   /* the lower root, with no other mount below it */
-    bool exclusive; /* nothing changes the lower file system but through us */
+    bool exclusive; /* nothing changes the files that we show but through us */
+    bool scoped;    /* we show only some directories, and the rest is mounted in public */
 
     struct kernel kernel;
     struct workers *workers;
@@ -37,6 +38,12 @@ struct overlay {
 static inline struct overlay *overlay_of(fuse_req_t request)
 {
     return kernel_userdata(request);
+}
+
+/* The exception to `exclusive`: another of the file's links may lie outside of our directories. */
+static inline bool may_change_outside(const struct overlay *overlay, const struct node *node)
+{
+    return overlay->scoped && node->has_had_links;
 }
 
 /* Starts a use of the node, for an operation that needs no more than O_PATH. */

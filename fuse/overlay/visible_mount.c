@@ -14,9 +14,13 @@
 #include "common/util.h"
 #include "fuse/overlay/kernel.h"
 
+/* The longest string that fsconfig() takes. */
+#define SETTING_MAX 255
+
 struct visible_mount {
     const struct overlay_config *config;
     dev_t device;
+    int detached_fd;
 
     /*
      * When the last process of a mount namespace is killed, the kernel unmounts before it closes
@@ -89,6 +93,29 @@ static bool enter_directory_with(const char *name, const char *device)
            symlink(device, name) == 0;
 }
 
+/* Returns the mount as a descriptor. */
+static int mount_detached(const struct overlay_config *config, const char *source,
+                          const char *settings)
+{
+    AUTO_CLOSE int context = fsopen(config->block_device ? "fuseblk" : "fuse", FSOPEN_CLOEXEC);
+    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "source", source, 0) < 0)
+        return -errno;
+    g_autofree char *list =
+        g_strconcat(settings, ",subtype=bass", config->options->read_only ? ",ro" : "", NULL);
+    g_auto(GStrv) words = g_strsplit(list, ",", -1);
+    for (char **word = words; *word; word++) {
+        char *value = *word;
+        const char *name = strsep(&value, "=");
+        if (fsconfig(context, value ? FSCONFIG_SET_STRING : FSCONFIG_SET_FLAG, name, value, 0) < 0)
+            return -errno;
+    }
+    if (fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -errno;
+    int fd = fsmount(context, FSMOUNT_CLOEXEC, config->mount_attributes);
+    return fd < 0 ? -errno : fd;
+}
+
+/* Returns 0, or with overlay=DIR the mount as a descriptor. */
 static int mount_overlay(const struct overlay_config *config, const char *settings)
 {
     const struct options *options = config->options;
@@ -99,10 +126,12 @@ static int mount_overlay(const struct overlay_config *config, const char *settin
         fs_attributes_as_flags(config->mount_attributes) | (options->read_only ? MS_RDONLY : 0);
 
     const char *source = !device || enter_directory_with(name, device) ? name : device;
-    int result = mount(source, options->mountpoint, device ? "fuseblk.bass" : "fuse.bass", flags,
-                       settings) < 0
-                     ? -errno
-                     : 0;
+    int result = 0;
+    if (options_have_scope(options))
+        result = mount_detached(config, strlen(source) <= SETTING_MAX ? source : device ?: "bass", settings);
+    else if (mount(source, options->mountpoint, device ? "fuseblk.bass" : "fuse.bass", flags,
+                   settings) < 0)
+        result = -errno;
     return chdir("/") < 0 ? -errno : result;
 }
 
@@ -121,18 +150,38 @@ int visible_mount_attach(const struct overlay_config *config, int fuse_fd,
         return fail(error, result, "cannot mount the overlay at %s: %s",
                     config->options->mountpoint, strerror(-result));
 
+    bool detached = options_have_scope(config->options);
     *visible = g_new(struct visible_mount, 1);
     **visible = (struct visible_mount){
         .config = config,
-        .device = device_at(AT_FDCWD, config->options->mountpoint),
+        .device =
+            detached ? device_at(result, "") : device_at(AT_FDCWD, config->options->mountpoint),
+        .detached_fd = detached ? result : -1,
         .namespace_fd = take_fd(&namespace_fd),
     };
     return 0;
 }
 
+dev_t visible_mount_device(const struct visible_mount *visible)
+{
+    return visible->device;
+}
+
+int visible_mount_detached_fd(const struct visible_mount *visible)
+{
+    return visible->detached_fd;
+}
+
+void visible_mount_close_detached(struct visible_mount *visible)
+{
+    close_fd(&visible->detached_fd);
+}
+
 void visible_mount_free(struct visible_mount *visible)
 {
-    if (visible)
-        close_fd(&visible->namespace_fd);
+    if (!visible)
+        return;
+    close_fd(&visible->detached_fd);
+    close_fd(&visible->namespace_fd);
     g_free(visible);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/mount.h>
 
+#include "agent/config/directories.h"
 #include "agent/config/file.h"
 #include "agent/config/keys.h"
 #include "agent/config/parse.h"
@@ -131,6 +132,45 @@ static void a_list_sets_each_option(void **state)
     assert_true(options.read_only);
 }
 
+static void overlaid_directories_are_read_as_meant(void **state)
+{
+    (void)state;
+    static const char *const pairs[][2] = {
+        {"overlay=mail", "mail"},
+        {"overlay= /mail/ : ./var//lib/./rrd/ :", "mail|var/lib/rrd"},
+        {"overlay=mail/new:/mail:mail/:mailbox:mail/cur", "mail|mailbox"},
+        {"overlay=my mail", "my mail"},
+        {"overlay=./on", "on"},
+        {"overlay=off/", "off"},
+        {"overlay=no:se", "no|se"},
+        {"overlay=/srv/data/mail/:srv/data/x:/srv/database", "mail|srv/data/x|srv/database"},
+        {"overlay=off,overlay=a,overlay=b", "b"},
+        {"overlay=mail,overlay", ""},
+        {"overlay=mail,overlay=YES", ""},
+        {"overlay=/", ""},
+        {"overlay=mail:.", ""},
+        {"overlay=mail:/srv/data/", ""},
+    };
+    struct options options;
+    struct error error;
+    for (size_t i = 0; i < G_N_ELEMENTS(pairs); i++) {
+        assert_int_equal(parse_list(URL, pairs[i][0], &options, &error), 0);
+        overlay_option_strip(&options, "/srv/data");
+        g_auto(GStrv) directories = overlay_option_directories(&options);
+        g_autofree char *found = g_strjoinv("|", directories);
+        assert_string_equal(found, pairs[i][1]);
+        assert_true(options.overlay && options_have_scope(&options) == (*found != '\0'));
+    }
+    assert_int_equal(parse_list(URL, "overlay=mail,overlay=off", &options, &error), 0);
+    assert_false(options.overlay || options_have_scope(&options));
+
+    g_autofree char *name = g_strnfill(NAME_MAX, 'n');
+    g_autofree char *long_name = g_strconcat(name, "n", NULL);
+    g_autofree char *long_list = g_strjoin(":", name, name, name, name, "a", NULL);
+    assert_int_not_equal(options_set(&options, "overlay", long_name, &error), 0);
+    assert_int_not_equal(options_set(&options, "overlay", long_list, &error), 0);
+}
+
 static void a_list_from_an_ext4_line_is_taken(void **state)
 {
     (void)state;
@@ -167,6 +207,12 @@ static void bad_lists_are_explained(void **state)
         {"absorb=allways", "'allways' for absorb"},
         {"absorb=\"*.a,*.b\"", "colons"},
         {"bpf=maybe", "on or off"},
+        {"overlay=mail/../etc", "without '..'"},
+        {"overlay=..", "without '..'"},
+        {"overlay= : ", "colons"},
+        {"overlay=\"mail, metrics\"", "colons"},
+        {"overlay=Auto", "put ./ before it"},
+        {"overlay=", "needs a value"},
         {"uuid=1234", "UUID"},
         {"mailbox=1", "names the data LUN"},
         {"password=hunter2", "credentials=FILE"},
@@ -179,6 +225,7 @@ static void bad_lists_are_explained(void **state)
     static const struct refusal of_directory[] = {
         {"partition=1", "not to a directory"},
         {"overlay=off", "not to a directory"},
+        {"overlay=mail", "give that part"},
         {"fs-options=discard", "'discard'"},
     };
     struct options options;
@@ -309,6 +356,7 @@ int main(void)
         cmocka_unit_test(urls_get_one_canonical_form),
         cmocka_unit_test(bad_urls_are_explained_without_their_secrets),
         cmocka_unit_test(a_list_sets_each_option),
+        cmocka_unit_test(overlaid_directories_are_read_as_meant),
         cmocka_unit_test(a_list_from_an_ext4_line_is_taken),
         cmocka_unit_test(bad_lists_are_explained),
         cmocka_unit_test(files_are_read_however_they_were_typed),
