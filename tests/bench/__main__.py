@@ -1,6 +1,7 @@
 """Measures BASS against its rivals. docs/performance.md gives the method."""
 
 import argparse
+import re
 import signal
 import sys
 from dataclasses import replace
@@ -17,11 +18,16 @@ from tests.lab import BUILD, LabError, host
 RESULTS = BUILD / "bench-results.json"
 
 
+def todays_name(contender: str) -> str:
+    """The paper, and the first release, call the baseline "legacy"."""
+    return re.sub("^legacy", "plain", contender)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 -m tests.bench", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("list", help="name the experiments and their cases")
-    commands.add_parser("demo", help="compare BASS and Legacy on two fio jobs")
+    commands.add_parser("demo", help="compare BASS and plain iSCSI on two fio jobs")
     commands.add_parser("publish", help=f"merge {RESULTS.name} into docs/performance.md")
     run = commands.add_parser(
         "run",
@@ -32,6 +38,7 @@ def parse_arguments() -> argparse.Namespace:
     run.add_argument(
         "--on",
         action="append",
+        type=todays_name,
         metavar="STACK[,OPTION...]",
         help=f"a contender, in place of the usual; repeatable. Stacks: {', '.join(STACKS)}",
     )

@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tests.lab import Rig, Volume, run
+from tests.lab.image import mounted
 
 
 @dataclass(frozen=True)
 class Contender:
     title: str
-    disk: str | None = None  # "legacy" or "local", unless BASS is the initiator
+    disk: str | None = None  # "plain" or "local", unless BASS is the initiator
     bass: bool = False
     mailbox: bool = False
     fs: str = "ext4"
@@ -27,18 +28,19 @@ class Contender:
         return not self.bass or bool({"absorb=never", "overlay=off"} & set(self.options))
 
 
+BASELINE = "plain"
 STACKS = {
-    "legacy": Contender("Legacy", disk="legacy"),
-    "legacy-1k": Contender("Legacy, 1 KiB blocks", disk="legacy", mkfs=("-b1024",)),
-    "legacy-xfs": Contender("Legacy on XFS", disk="legacy", fs="xfs"),
-    "direct-1": Contender("O_DIRECT, depth 1", disk="legacy", direct_depth=1),
-    "direct-32": Contender("O_DIRECT, depth 32", disk="legacy", direct_depth=32),
+    "plain": Contender("Plain iSCSI", disk="plain"),
+    "plain-1k": Contender("Plain iSCSI, 1 KiB blocks", disk="plain", mkfs=("-b1024",)),
+    "plain-xfs": Contender("Plain iSCSI on XFS", disk="plain", fs="xfs"),
+    "direct-1": Contender("O_DIRECT, depth 1", disk="plain", direct_depth=1),
+    "direct-32": Contender("O_DIRECT, depth 32", disk="plain", direct_depth=32),
     "local": Contender("Local disk", disk="local"),
     "local-xfs": Contender("Local disk, XFS", disk="local", fs="xfs"),
     "bass": Contender("BASS", bass=True, mailbox=True),
     "bass-xfs": Contender("BASS on XFS", bass=True, mailbox=True, fs="xfs"),
     "bass-stock": Contender("BASS, stock target", bass=True),
-    "bass-directory": Contender("BASS over a directory", disk="legacy", bass=True),
+    "bass-directory": Contender("BASS over a directory", disk="plain", bass=True),
 }
 
 
@@ -67,9 +69,10 @@ def mount(
     """`options` are for BASS, beside the contender's own."""
     with contextlib.ExitStack() as stack:
         root, pids = None, []
-        if contender.disk == "legacy":
-            legacy = stack.enter_context(rig.legacy(volume))
-            root, pids = legacy.path, legacy.pids
+        if contender.disk == "plain":
+            disk = stack.enter_context(rig.plain_disk(volume))
+            root = stack.enter_context(mounted(disk.device, rig.directory("mount")))
+            pids = [disk.pid]
         elif contender.disk == "local":
             root = stack.enter_context(volume.image.mounted())
 

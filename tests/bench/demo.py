@@ -1,4 +1,4 @@
-"""Two fio jobs, on Legacy and on BASS."""
+"""Two fio jobs, on plain iSCSI and on BASS."""
 
 import contextlib
 import itertools
@@ -63,7 +63,7 @@ def compare(case: Case) -> list[list[str]]:
             "" if index else case.title,
             title,
             *(figure(name, sample).text() for name in ("rate", "mean_us", "p99_us", "bytes")),
-            ratio("rate", sample, samples["Legacy"]).text("×"),
+            ratio("rate", sample, samples["Plain iSCSI"]).text("×"),
         ]
         for index, (title, sample) in enumerate(samples.items())
     ]

@@ -14,7 +14,7 @@ class Case:
     name: str
     title: str
     workload: Workload
-    contenders: Sequence[str] = ("legacy", "bass")  # in each run; the first is the baseline
+    contenders: Sequence[str] = ("plain", "bass")  # in each run; the first is the baseline
     once: Sequence[str] = ()  # in the first run only
     paper: str = ""  # what the paper measured for the like
     runs: int = 3

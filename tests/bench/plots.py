@@ -36,7 +36,7 @@ ROUND_TRIP_LINES = {
     "bass": (BLUE, "o-"),
     "bass-stock": (BLUE, "s--"),
     "direct-32": (GREY, "s--"),
-    "legacy": (GREY, "o-"),
+    "plain": (GREY, "o-"),
 }
 
 
@@ -73,22 +73,22 @@ def draw_bars(
 
 
 def headline(results: Results) -> Figure:
-    def against_legacy(name: str) -> dict[str, Spread]:
+    def against_plain(name: str) -> dict[str, Spread]:
         ratios = {
-            label: ratio(name, results.samples(key, "bass"), results.samples(key, "legacy"))
+            label: ratio(name, results.samples(key, "bass"), results.samples(key, "plain"))
             for key, label in HEADLINE.items()
         }
         return {label: spread for label, spread in ratios.items() if spread}
 
     title = f"BASS against plain iSCSI: ext4, {USUAL_RTT_US} µs round trip, final flush included"
     plot, (speed, traffic) = canvas(title, 5.6, panels=2)
-    rates = against_legacy("rate")
+    rates = against_plain("rate")
     speed.set_xscale("log")
     draw_bars(speed, rates, [BLUE if s.median >= 1 else ORANGE for s in rates.values()], "×", 1)
     speed.axvline(1, color=INK, linewidth=0.8)
     speed.set_xlabel("Speed (log scale; more is better)")
 
-    shares = {k: Spread([100 * v for v in s.values]) for k, s in against_legacy("bytes").items()}
+    shares = {k: Spread([100 * v for v in s.values]) for k, s in against_plain("bytes").items()}
     draw_bars(traffic, shares, [BLUE if s.median < 101 else ORANGE for s in shares.values()], "%")
     traffic.set_xlabel("Bytes on the network (less is better)")
     return plot

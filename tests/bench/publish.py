@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from tests.bench import plots, tables
+from tests.bench.contenders import BASELINE
 from tests.bench.experiments import EXPERIMENTS
 from tests.bench.results import Results
 
@@ -14,12 +15,13 @@ GENERATED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOT
 
 
 def merge(published: Results, new: Results) -> Results:
-    """Samples from different machines are never mixed."""
+    """Samples from different machines, or against another baseline, are never mixed."""
     if not new.cases:
-        return published
+        new = published
     cases = (published.cases if published.machine == new.machine else {}) | new.cases
-    keys = [experiment.key(case) for experiment in EXPERIMENTS for case in experiment.cases]
-    return Results(new.machine, {key: cases[key] for key in keys if key in cases})
+    baselines = {each.key(case): case.contenders[0] for each in EXPERIMENTS for case in each.cases}
+    kept = {key: cases[key] for key, name in baselines.items() if name in cases.get(key, {})}
+    return Results(new.machine, kept)
 
 
 def fill_in(page: str, results: Results) -> str:
@@ -32,6 +34,8 @@ def fill_in(page: str, results: Results) -> str:
 
 def publish(new_results: Path) -> None:
     results = merge(Results.load(ASSETS / "results.json"), Results.load(new_results))
+    if not any(BASELINE in samples for samples in results.cases.values()):
+        raise ValueError("nothing has been measured against the baseline; run `make bench` first")
     PAGE.write_text(fill_in(PAGE.read_text(), results))
     results.save(ASSETS / "results.json")
     plots.draw_all(results, ASSETS)

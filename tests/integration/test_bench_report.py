@@ -14,13 +14,13 @@ def samples(*seconds):
 
 
 def test_order_alternates():
-    first, second, third = ["legacy", "bass", "bass-stock"], ["bass", "legacy"], ["legacy", "bass"]
+    first, second, third = ["plain", "bass", "bass-stock"], ["bass", "plain"], ["plain", "bass"]
     assert schedule(CASE) == first + second + third
 
 
 def test_a_ratio_is_the_median_of_paired_runs():
     experiment = Experiment("it", [CASE], figures=("rate", "bytes"))
-    results = Results("", {"it/case": {"legacy": samples(10, 20, 90), "bass": samples(2, 10, 3)}})
+    results = Results("", {"it/case": {"plain": samples(10, 20, 90), "bass": samples(2, 10, 3)}})
     rows = tables.experiment_table(experiment, results).splitlines()[2:]
     assert [[cell.strip() for cell in row.split("|")[3:-1]] for row in rows] == [
         ["5", "600", ""],

@@ -1,5 +1,7 @@
 """The other tests and the benchmark are only as good as the lab's instruments."""
 
+import errno
+import os
 import socket
 import time
 from dataclasses import dataclass
@@ -11,7 +13,12 @@ from tests.bench.experiment import Case
 from tests.bench.measure import Bench
 from tests.bench.workloads.blocks import DATA, Load
 from tests.lab import MIB, LabError, Rig, Traffic, run
+from tests.lab.files import opened
 from tests.lab.host import mounts_under
+from tests.lab.initiator import attach
+from tests.lab.scsi_proxy import ScsiProxy
+from tests.lab.store import FLUSHES, WRITES, StorageHost
+from tests.lab.system import outcome, write_aligned
 
 
 @pytest.fixture
@@ -88,6 +95,44 @@ def test_sanitizer_report_fails_the_rig_and_nothing_is_left():
         mount.kill()
     assert not mounts_under(rig.path)
     assert not rig.path.exists()
+
+
+@pytest.mark.parametrize("block_size", [512, 4096])
+def test_baseline_stores_concurrent_writes(rig, block_size):
+    volume = rig.volume(rig.image(None, 64 * MIB, block_size), mailbox=False, rtt_us=1000)
+    job = ("fio", "--name=job", "--rw=randwrite", f"--bsrange={block_size}-2m", "--size=16m")
+    job += ("--numjobs=4", "--offset_increment=16m", "--verify=crc32c", "--verify_state_save=0")
+    with rig.plain_disk(volume) as disk:
+        in_flight = ("--ioengine=libaio", "--direct=1", "--iodepth=32", "--fsync=16")
+        run(*job, *in_flight, f"--filename={disk.device}")
+    run(*job, "--verify_only", f"--filename={volume.image.path}")
+
+
+def test_baseline_has_many_commands_in_flight_and_caches_nothing(rig):
+    volume = rig.volume(mailbox=False, rtt_us=50_000)
+    proxy = ScsiProxy(rig, volume)
+    with attach(rig.directory(), proxy.url, 512) as disk:
+        job = ("fio", "--name=job", f"--filename={disk.device}", "--ioengine=libaio", "--direct=1")
+        # Far apart, so that the kernel merges none of them.
+        job += ("--iodepth=32", "--iodepth_batch=32", "--bs=4k", "--offset=100m", "--io_size=128k")
+        for pattern in ("write", "read"):
+            run(*job, f"--rw={pattern}:60k")
+    for kind in ("write", "read"):
+        commands = [c for c in proxy.seen(kind) if 100 <= c.sectors.start * 512 / MIB < 102]
+        assert [len(command.sectors) for command in commands] == [8] * 32
+        assert max(len(command.in_flight) for command in commands) >= 16
+
+
+def test_baseline_flushes_and_reports_errors(rig):
+    host = StorageHost(rig, rig.image(None, MIB), mailbox=False)
+    with rig.plain_disk(host.volume) as disk, opened(disk.device, os.O_RDWR | os.O_DIRECT) as fd:
+        write_aligned(fd, b"x" * 4096, 0)
+        assert host.image.path.read_bytes()[:4096] == bytes(4096)
+        os.fsync(fd)
+        assert host.image.path.read_bytes()[:4096] == b"x" * 4096
+        host.store.fail(WRITES + FLUSHES, errno.EIO)
+        assert outcome(write_aligned, fd, b"y" * 4096, 0) == "EIO"
+        assert outcome(os.fsync, fd) == "EIO"
 
 
 def test_benchmark_samples_bass(rig):

@@ -12,7 +12,7 @@ from typing import Any
 from tests.lab.bass import Bassctl, Mount, kill_all
 from tests.lab.host import Port, abort_mounts_under, mounts_under
 from tests.lab.image import MIB, Image, loop_device
-from tests.lab.legacy import Legacy, legacy_mount
+from tests.lab.initiator import PlainDisk, attach
 from tests.lab.network import Network
 from tests.lab.processes import BUILD, Argument, LabError, Process, run, tool, wait_for_exit
 from tests.lab.target import Chap, Mailbox, Target
@@ -162,8 +162,9 @@ class Rig:
             run("mount", "-o", ",".join(options) or "defaults", device, root)
         return root
 
-    def legacy(self, volume: Volume, *options: str) -> contextlib.AbstractContextManager[Legacy]:
-        return legacy_mount(self.directory("legacy"), volume.url, *options)
+    def plain_disk(self, volume: Volume) -> contextlib.AbstractContextManager[PlainDisk]:
+        """The volume as a block device, through an initiator that is not BASS."""
+        return attach(self.directory("initiator"), volume.url, volume.image.block_size)
 
     def mount(
         self,
@@ -183,7 +184,7 @@ class Rig:
     def logs(self) -> str:
         """The end of each log that the rig's programs wrote."""
         paths = list(self.path.glob("*.log"))
-        for kind in ("mailbox", "process", "network", "legacy"):
+        for kind in ("mailbox", "process", "network", "initiator"):
             paths += sorted(self.path.glob(f"{kind}-*/*.log"))
         tails = {path: path.read_text(errors="replace")[-4000:] for path in paths}
         return "".join(f"--- {path}\n{tail}" for path, tail in tails.items() if tail)

@@ -18,7 +18,7 @@ def server(name: str, title: str, workload: Workload, paper: str = "") -> Case:
         name,
         title,
         workload,
-        contenders=("legacy", "bass", NO_OVERLAY),
+        contenders=("plain", "bass", NO_OVERLAY),
         once=("bass,compress=off",),
         paper=paper,
     )
@@ -73,7 +73,7 @@ APPLICATIONS = Experiment(
             "metadata",
             "10,000 small files made and renamed",
             Metadata(count=10_000),
-            contenders=("legacy", "bass", NO_OVERLAY),
+            contenders=("plain", "bass", NO_OVERLAY),
         ),
     ],
 )

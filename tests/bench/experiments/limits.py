@@ -113,7 +113,7 @@ SLOW_DISK = Experiment(
             f"depth-{depth}",
             f"Cold writes of 12 bytes; the disk does {reads}",
             LoadBesideSyncs(count=count, size=12, file_bytes=256 * MIB, short_count=600),
-            contenders=("legacy", "bass", "bass-stock"),
+            contenders=("plain", "bass", "bass-stock"),
             runs=1,
             disk_read_us=5000,
             disk_depth=depth,

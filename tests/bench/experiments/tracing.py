@@ -21,7 +21,7 @@ LOCAL = ("local", "local-xfs")
 
 def predicted(name: str, title: str, workload: Workload) -> Case:
     probed = Predicted(count=workload.count, inner=workload)
-    return Case(name, title, probed, contenders=("legacy", *SOURCES), runs=1)
+    return Case(name, title, probed, contenders=("plain", *SOURCES), runs=1)
 
 
 def percent(share: float) -> str:
@@ -32,9 +32,9 @@ def prediction_table(results: Results) -> str:
     rows = []
     for case in PREDICTION.cases:
         key = PREDICTION.key(case)
-        legacy = results.samples(key, "legacy")
-        for index, (name, source) in enumerate(SOURCES.items() if legacy else ()):
-            said, samples = legacy[0], results.samples(key, name)
+        plain = results.samples(key, "plain")
+        for index, (name, source) in enumerate(SOURCES.items() if plain else ()):
+            said, samples = plain[0], results.samples(key, name)
             least, most = (percent(said[f"{source}_{end}"]) for end in ("bytes", "bytes_at_best"))
             rows.append(
                 [
@@ -42,9 +42,9 @@ def prediction_table(results: Results) -> str:
                     "" if index else ("no", "maybe", "yes")[int(said["answer"])],
                     contender_named(name).title,
                     least if least == most else f"{least} to {most}",
-                    percent(1 - ratio("bytes", samples, legacy).median),
+                    percent(1 - ratio("bytes", samples, plain).median),
                     percent(said["blocked_seconds"] / said["seconds"]),
-                    percent(1 - ratio("seconds", samples, legacy).median),
+                    percent(1 - ratio("seconds", samples, plain).median),
                 ]
             )
     header = ["Work", "Helps?", "Stack", "Bytes saved, predicted", "measured"]
