@@ -108,12 +108,13 @@ def test_over_a_directory_only_partly_covered_sectors_are_read(rig, fs, sector):
         file.write(b"!", 0)
         os.fsync(file.descriptor)
         before = bytes_read()
-        file.scatter(range(1, 101), length=512, within=1024)
-        file.scatter(range(101, 201), length=1000, within=500)  # a part, a whole and a part
-        file.scatter(range(101, 201), length=10, within=1510)  # shares the last of them
+        # Fewer than the 256 overwrites at which a drain may begin, and read a shared sector twice.
+        file.scatter(range(1, 81), length=512, within=1024)
+        file.scatter(range(81, 161), length=1000, within=500)  # a part, a whole and a part
+        file.scatter(range(81, 161), length=10, within=1510)  # shares the last of them
         os.fsync(file.descriptor)
-        assert 0 <= bytes_read() - before - 200 * sector <= METADATA
-        assert routes(mount) == {"sector": 1 + 100 * (512 + 1000 + 10)}
+        assert 0 <= bytes_read() - before - 160 * sector <= METADATA
+        assert routes(mount) == {"sector": 1 + 80 * (512 + 1000 + 10)}
         file.check()
     assert (lower / "file").read_bytes() == file.content
 
