@@ -1,13 +1,15 @@
 #include "common/records.h"
 
 #include <assert.h>
-#include <errno.h>
 
 #include "common/bytes.h"
 
 /* A record's form is the low bits of the varint that holds its span. */
 #define FORM_BITS 2
 #define HASH_SIZE 8
+
+/* An offset and a span of zero, which no record has. */
+#define BARRIER_SIZE 2
 
 /* Seven bits a byte, the lowest first; the top bit says that more follow. */
 static uint8_t *put_varint(uint8_t *at, uint64_t value)
@@ -61,7 +63,7 @@ bool ranges_add(struct ranges *ranges, const uint8_t *content, uint32_t start, u
 
 bool records_have_room(const struct record_writer *writer, uint32_t span)
 {
-    return writer->length + RECORD_MAX_OVERHEAD + span <= writer->capacity &&
+    return writer->length + BARRIER_SIZE + RECORD_MAX_OVERHEAD + span <= writer->capacity &&
            writer->spans + span <= RECORDS_MAX_SPANS && writer->count < RECORDS_MAX_COUNT;
 }
 
@@ -107,6 +109,13 @@ void records_put(struct record_writer *writer, const struct record *record)
     writer->count++;
     /* The caller has asked records_have_room(). */
     assert(writer->length <= writer->capacity);
+}
+
+void records_put_barrier(struct record_writer *writer)
+{
+    assert(writer->length + BARRIER_SIZE <= writer->capacity);
+    memset(writer->body + writer->length, 0, BARRIER_SIZE);
+    writer->length += BARRIER_SIZE;
 }
 
 /* With no `content`, only checks. One walk serves both, so that they cannot disagree. */
@@ -156,43 +165,47 @@ static bool get_copies(struct record_reader *reader, struct record *record)
     return true;
 }
 
-int records_next(struct record_reader *reader, struct record *record)
+enum record_found records_next(struct record_reader *reader, struct record *record)
 {
     if (reader->next == reader->end)
-        return 0;
+        return FOUND_END;
 
     uint64_t step, shape;
     if (!get_varint(&reader->next, reader->end, &step) ||
         !get_varint(&reader->next, reader->end, &shape))
-        return -EBADMSG;
+        return FOUND_MALFORMED;
+    if (step == 0 && shape == 0 && reader->takes_barrier) {
+        reader->takes_barrier = false;
+        return FOUND_BARRIER;
+    }
     uint64_t form = shape & ((1 << FORM_BITS) - 1), span = shape >> FORM_BITS;
     uint64_t offset = reader->previous_end + unzigzag(step);
     if (!admit(reader, offset, span))
-        return -EBADMSG;
+        return FOUND_MALFORMED;
 
     struct record found = {.form = form, .span = span, .offset = offset};
     if (form == RECORD_ON_COPIES && !get_copies(reader, &found))
-        return -EBADMSG;
+        return FOUND_MALFORMED;
     uint64_t data_length = span;
     if (form != RECORD_WHOLE) {
         if (reader->end - reader->next < HASH_SIZE)
-            return -EBADMSG;
+            return FOUND_MALFORMED;
         found.hash = get_le64(reader->next);
         reader->next += HASH_SIZE;
         if (!get_varint(&reader->next, reader->end, &data_length))
-            return -EBADMSG;
+            return FOUND_MALFORMED;
     }
     if (data_length > span || data_length > (size_t)(reader->end - reader->next))
-        return -EBADMSG;
+        return FOUND_MALFORMED;
     found.data = reader->next;
     found.data_length = data_length;
     if (form != RECORD_WHOLE && !walk_ranges(&found, NULL))
-        return -EBADMSG;
+        return FOUND_MALFORMED;
 
     reader->next += data_length;
     reader->previous_end = offset + span;
     *record = found;
-    return 1;
+    return FOUND_RECORD;
 }
 
 void record_lay_ranges(const struct record *record, uint8_t *content)

@@ -79,15 +79,25 @@ bool records_have_room(const struct record_writer *writer, uint32_t span);
 bool records_have_room_for_copies(const struct record_writer *writer, uint32_t span);
 void records_put(struct record_writer *writer, const struct record *record);
 
+/* The store is synced here, before any later record is written. There is room for one a batch. */
+void records_put_barrier(struct record_writer *writer);
+
 struct record_reader {
     const uint8_t *next, *end;
     uint64_t volume_size;
+    bool takes_barrier; /* the version has them, and this body has had none yet */
     uint64_t previous_end, spans;
     uint32_t count;
 };
 
-/* Returns 1 with a record that is in bounds in every way, 0 at the end, or -EBADMSG. */
-int records_next(struct record_reader *reader, struct record *record);
+enum record_found {
+    FOUND_MALFORMED,
+    FOUND_END,
+    FOUND_RECORD, /* which is in bounds in every way */
+    FOUND_BARRIER,
+};
+
+enum record_found records_next(struct record_reader *reader, struct record *record);
 
 /* Lays the ranges of a record from records_next() over the base in `content`. */
 void record_lay_ranges(const struct record *record, uint8_t *content);

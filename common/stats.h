@@ -25,6 +25,7 @@
     X(batches, "Batches sent to the mailbox")                                     \
     X(compressed_batches, "Batches that LZ4 made smaller")                        \
     X(flushes, "Flushes that the target completed")                               \
+    X(barriers, "Flushes that only ordered writes, and took no round trip")       \
     X(hint_hits, "Blocks sent as a delta from an eBPF hint")                      \
     X(hint_refusals, "Batches refused by the hash check and sent again whole")    \
     X(diff_hits, "Blocks sent as a delta against the block cache")                \

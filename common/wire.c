@@ -24,7 +24,7 @@ static uint64_t checksum(const uint8_t *message, const void *body, size_t body_l
 void wire_put_header(uint8_t *message, const struct wire_header *header, const void *body)
 {
     memcpy(message, message_magic, MAGIC_SIZE);
-    put_le16(message + 8, WIRE_VERSION);
+    put_le16(message + 8, header->version);
     message[10] = header->type;
     message[11] = header->flags;
     put_le32(message + 12, header->payload_length);
@@ -53,10 +53,11 @@ static bool fits_type(const struct wire_header *header)
 bool wire_get_header(const uint8_t *message, size_t length, struct wire_header *header)
 {
     if (length < WIRE_HEADER_SIZE || memcmp(message, message_magic, MAGIC_SIZE) != 0 ||
-        get_le16(message + 8) != WIRE_VERSION || get_le32(message + 20) != 0)
+        get_le32(message + 20) != 0)
         return false;
 
     struct wire_header found = {
+        .version = get_le16(message + 8),
         .type = message[10],
         .flags = message[11],
         .payload_length = get_le32(message + 12),
@@ -65,6 +66,8 @@ bool wire_get_header(const uint8_t *message, size_t length, struct wire_header *
         .epoch = get_le64(message + 32),
         .sequence = get_le64(message + 40),
     };
+    if (found.version < WIRE_OLDEST_VERSION || found.version > WIRE_NEWEST_VERSION)
+        return false;
     if (!fits_type(&found) || found.body_length > WIRE_MAX_BODY ||
         found.payload_length > WIRE_MAX_BODY || found.payload_length > length - WIRE_HEADER_SIZE)
         return false;
@@ -126,13 +129,15 @@ struct wire_proof wire_get_proof(const uint8_t body[WIRE_PROOF_SIZE])
 
 void wire_put_open_message(uint8_t *message, uint64_t instance, uint64_t epoch)
 {
-    struct wire_header header = {.type = WIRE_OPEN, .instance = instance, .epoch = epoch};
+    struct wire_header header = {
+        .version = WIRE_OLDEST_VERSION, .type = WIRE_OPEN, .instance = instance, .epoch = epoch};
     wire_put_header(message, &header, "");
 }
 
 void wire_put_proof_message(uint8_t *message, uint64_t instance, const struct wire_proof *proof)
 {
     struct wire_header header = {
+        .version = WIRE_OLDEST_VERSION,
         .type = WIRE_PROOF,
         .payload_length = WIRE_PROOF_SIZE,
         .body_length = WIRE_PROOF_SIZE,

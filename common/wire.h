@@ -7,7 +7,10 @@
 
 #include "common/util.h"
 
-#define WIRE_VERSION 1
+#define WIRE_OLDEST_VERSION 1
+#define WIRE_BARRIER_VERSION 2
+#define WIRE_NEWEST_VERSION 2
+
 #define WIRE_PRODUCT_ID "BASS-MAILBOX"
 
 #define WIRE_HEADER_SIZE 56
@@ -40,6 +43,7 @@ enum wire_result {
 };
 
 struct wire_header {
+    uint16_t version;
     uint8_t type, flags;
     uint32_t payload_length; /* as sent */
     uint32_t body_length;    /* once expanded */
@@ -73,6 +77,9 @@ bool wire_get_status(const uint8_t page[WIRE_STATUS_SIZE], struct wire_status *s
 void wire_put_proof(uint8_t body[WIRE_PROOF_SIZE], const struct wire_proof *proof);
 struct wire_proof wire_get_proof(const uint8_t body[WIRE_PROOF_SIZE]);
 
-/* Whole messages, of at most WIRE_HEADER_SIZE + WIRE_PROOF_SIZE bytes before their padding. */
+/*
+ * Whole messages, of at most WIRE_HEADER_SIZE + WIRE_PROOF_SIZE bytes before their padding. They
+ * have the oldest version, which every bass-target takes.
+ */
 void wire_put_open_message(uint8_t *message, uint64_t instance, uint64_t epoch);
 void wire_put_proof_message(uint8_t *message, uint64_t instance, const struct wire_proof *proof);

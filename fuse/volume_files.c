@@ -120,8 +120,11 @@ static void on_write(fuse_req_t request, fuse_ino_t inode, const char *data, siz
 static void on_fsync(fuse_req_t request, fuse_ino_t inode, int data_only,
                      struct fuse_file_info *info)
 {
-    (void)inode, (void)data_only, (void)info;
-    submit(request, reply_status, (struct request){.kind = REQUEST_FLUSH});
+    (void)data_only, (void)info;
+    if (inode == LUN_INODE && flush_watch_take_verdict(&files_of(request)->flush_watch))
+        submit(request, reply_status, (struct request){.kind = REQUEST_BARRIER});
+    else
+        submit(request, reply_status, (struct request){.kind = REQUEST_FLUSH});
 }
 
 /* Refused, the kernel writes the zeros itself. ENOSYS would refuse all modes for good. */
@@ -169,6 +172,8 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, voi
         memcpy(&binding, input, sizeof binding);
         volume_set_superblock(files->volume, &binding);
         delta_features_start_hints(&files->features, &binding);
+        if (flush_watch_start(&files->flush_watch, binding.loop_device))
+            volume_expect_barriers(files->volume);
     } else if (command == CHANNEL_STOP) {
         files->stop_asked = true;
     } else {

@@ -4,12 +4,14 @@
 #include <fuse_lowlevel.h>
 
 #include "agent/volume/delta_features.h"
+#include "agent/volume/flush_watch.h"
 #include "agent/volume/volume.h"
 
 /* The session's user data. The operations set the flags, for the event loop to act on. */
 struct volume_files {
     struct volume *volume;
     struct delta_features features;
+    struct flush_watch flush_watch;
     const struct capabilities *lun;
     bool client_arrived, stop_asked;
 };

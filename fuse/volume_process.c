@@ -179,6 +179,11 @@ static int open_volume(struct volume_process *process, struct error *error)
     config->hints = (struct hint_source){delta_features_take_hint, &files->features};
     files->volume = volume_new(config, &mailbox, now_us());
     delta_features_describe(&files->features, config->inspecting);
+
+    files->flush_watch =
+        (struct flush_watch){config->options, &config->stats->features.barriers, NULL};
+    if (flush_watch_describe(&files->flush_watch, config->inspecting))
+        volume_expect_barriers(files->volume);
     return 0;
 }
 

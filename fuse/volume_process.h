@@ -12,8 +12,8 @@ enum volume_purpose {
 
 /*
  * Forks the volume process and returns once it has logged in and serves the LUN's file, which is
- * mounted nowhere. It sets the features target, reservation, mailbox, bpf, diff and compress. The
- * mailbox stays pending until the first write that changes the LUN.
+ * mounted nowhere. It sets the features target, reservation, mailbox, barriers, bpf, diff and
+ * compress. The mailbox stays pending until the first write that changes the LUN.
  *
  * Call it before any other thread exists, from a thread that lives until volume_stop(): when that
  * thread dies, the volume flushes for a bounded time and exits. It ignores SIGINT and SIGTERM, and

@@ -15,6 +15,8 @@ struct receiver {
 
     /* The batch at hand. Pages of these are touched only as far as a batch reaches. */
     size_t count;
+    bool has_barrier;
+    size_t count_before_barrier;
     struct record records[RECORDS_MAX_COUNT];
     struct extent writes[RECORDS_MAX_COUNT]; /* one for each record */
     struct extent bases[RECORDS_MAX_COUNT];  /* what the deltas need from the store */
@@ -27,8 +29,8 @@ struct receiver *receiver_new(struct store *store, uint64_t instance)
     receiver->store = store;
     receiver->unpacker = unpacker_new();
     receiver->status = (struct wire_status){
-        .oldest_version = WIRE_VERSION,
-        .newest_version = WIRE_VERSION,
+        .oldest_version = WIRE_OLDEST_VERSION,
+        .newest_version = WIRE_NEWEST_VERSION,
         .instance = instance,
     };
     return receiver;
@@ -55,21 +57,29 @@ static enum wire_result result_of_io(struct receiver *receiver, int result)
     return result < 0 ? WIRE_IO_ERROR : WIRE_DONE;
 }
 
-static bool parse_records(struct receiver *receiver, const uint8_t *body, size_t length)
+static bool parse_records(struct receiver *receiver, const struct wire_header *header,
+                          const uint8_t *body)
 {
     struct record_reader reader = {
         .next = body,
-        .end = body + length,
+        .end = body + header->body_length,
         .volume_size = receiver->store->size(receiver->store),
+        .takes_barrier = header->version >= WIRE_BARRIER_VERSION,
     };
-    struct record record;
-    int found;
-    receiver->count = 0;
-    while ((found = records_next(&reader, &record)) > 0) {
-        assert(receiver->count < RECORDS_MAX_COUNT);
-        receiver->records[receiver->count++] = record;
+    receiver->count = receiver->count_before_barrier = 0;
+    receiver->has_barrier = false;
+    for (struct record record;;) {
+        enum record_found found = records_next(&reader, &record);
+        if (found == FOUND_BARRIER) {
+            receiver->has_barrier = true;
+            receiver->count_before_barrier = receiver->count;
+        } else if (found == FOUND_RECORD) {
+            assert(receiver->count < RECORDS_MAX_COUNT);
+            receiver->records[receiver->count++] = record;
+        } else {
+            return found == FOUND_END;
+        }
     }
-    return found == 0;
 }
 
 /* Works out what every span must become, and writes nothing. */
@@ -118,15 +128,26 @@ static enum wire_result rebuild_spans(struct receiver *receiver)
     return WIRE_DONE;
 }
 
-static enum wire_result store_spans(struct receiver *receiver, bool flush)
+static int write_spans(struct store *store, const struct extent *writes, size_t count, bool sync)
 {
-    struct store *store = receiver->store;
-    log_debug("receiver: writing %zu spans", receiver->count);
-    int result = store->write(store, receiver->writes, receiver->count);
-    if (result == 0 && flush) {
+    log_debug("receiver: writing %zu spans", count);
+    int result = store->write(store, writes, count);
+    if (result == 0 && sync) {
         log_debug("receiver: syncing");
         result = store->sync(store);
     }
+    return result;
+}
+
+static enum wire_result store_spans(struct receiver *receiver, bool flush)
+{
+    size_t before = receiver->count_before_barrier;
+    int result = 0;
+    if (receiver->has_barrier)
+        result = write_spans(receiver->store, receiver->writes, before, true);
+    if (result == 0)
+        result = write_spans(receiver->store, receiver->writes + before, receiver->count - before,
+                             flush);
     return result_of_io(receiver, result);
 }
 
@@ -143,9 +164,8 @@ static enum wire_result take_batch(struct receiver *receiver, const struct wire_
     if (!body)
         return WIRE_MALFORMED;
 
-    enum wire_result verdict = parse_records(receiver, body, header->body_length)
-                                   ? rebuild_spans(receiver)
-                                   : WIRE_MALFORMED;
+    enum wire_result verdict =
+        parse_records(receiver, header, body) ? rebuild_spans(receiver) : WIRE_MALFORMED;
     if (verdict == WIRE_DONE)
         verdict = store_spans(receiver, header->flags & WIRE_FLUSH);
     /* The WRITE can only fail; the agent reads why from the status page. */

@@ -28,7 +28,7 @@ enum command_kind {
     /* In whole write units. */
     COMMAND_READ,
     COMMAND_WRITE,
-    COMMAND_DISCARD, /* leaves zeros, which are as durable as a write */
+    COMMAND_DISCARD, /* leaves zeros, which are durable after a flush */
     COMMAND_FLUSH,   /* covers the writes and discards that ended before it started */
     COMMAND_RESIZE,  /* takes up the size that the LUN has now */
 
@@ -67,7 +67,7 @@ struct capabilities {
     uint32_t write_unit; /* divides 4096 */
     uint32_t max_write;  /* a longer command takes several round trips */
     bool discards;
-    bool writes_are_durable; /* when they end, so that there is nothing to flush */
+    bool writes_are_durable; /* when they end, so that they need no flush */
 };
 
 enum mailbox_presence {

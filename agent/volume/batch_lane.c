@@ -115,18 +115,30 @@ static void add_piece(struct batch_lane *lane, struct record_writer *writer, str
               delta_method_name(method), writer->length - length_before);
 }
 
+/* Whether the piece is before the barrier, or can follow it in this batch. */
+static bool clears_barrier(const struct batch_lane *lane, const struct piece *piece)
+{
+    if (lane->has_barrier || !queue_is_behind_barrier(lane->queue, piece->sequence))
+        return true;
+    return mailbox_takes_barriers(lane->mailbox) && flush_can_confirm_barrier(lane->flushes);
+}
+
 static void fill(struct batch_lane *lane, struct record_writer *writer)
 {
     g_ptr_array_set_size(lane->pieces, 0);
-    lane->has_hints = false;
+    lane->has_hints = lane->has_barrier = false;
     struct piece **head = &lane->queue->lanes[LANE_BATCH].head;
     while (*head && records_have_room(writer, (*head)->length)) {
         /* Refused pieces hold everything else back, so they must not defer to waiting reads. */
         (*head)->wanted |= lane->pieces->len < lane->refused_pieces;
-        enum turn turn = queue_turn(lane->queue, *head);
+        enum turn turn = clears_barrier(lane, *head) ? queue_turn(lane->queue, *head) : TURN_WAIT;
         if (turn == TURN_WAIT || !discards_let_pass(lane->discards, *head) ||
             !reads_let_pass(lane->reads, *head))
             break;
+        if (!lane->has_barrier && queue_is_behind_barrier(lane->queue, (*head)->sequence)) {
+            records_put_barrier(writer);
+            lane->has_barrier = true;
+        }
         add_piece(lane, writer, queue_take(lane->queue, head), turn);
     }
 }
@@ -158,15 +170,18 @@ void batch_lane_send(struct batch_lane *lane, bool is_urgent, bool sectors_are_i
 
     struct record_writer writer = packer_begin(lane->packer, lane->mailbox->found.max_message);
     fill(lane, &writer);
-    lane->has_flush = flush_begin(lane->flushes, now);
+    /* Only a flush confirms a barrier, and sets free what waits behind it. */
+    if (lane->has_barrier)
+        flush_begin_now(lane->flushes);
+    lane->has_flush = lane->has_barrier || flush_begin(lane->flushes, now);
     if (lane->pieces->len == 0 && !lane->has_flush)
         return;
 
     struct wire_header header = mailbox_next_header(lane->mailbox);
     header.flags = lane->has_flush ? WIRE_FLUSH : 0;
     size_t length = packer_finish(lane->packer, &writer, header, lane->message);
-    log_debug("volume: batch %" PRIu64 " has %u pieces%s", header.sequence, lane->pieces->len,
-              lane->has_flush ? " and a flush" : "");
+    log_debug("volume: batch %" PRIu64 " has %u pieces%s%s", header.sequence, lane->pieces->len,
+              lane->has_barrier ? ", a barrier" : "", lane->has_flush ? " and a flush" : "");
     lane->stage = BATCH_SENT;
     lane->job =
         job_new(mailbox_message(lane->mailbox, lane->message, length), ROLE_WRITE, end_batch, lane);

@@ -39,7 +39,7 @@ struct batch_lane {
     enum batch_stage stage;
     struct job job;
     GPtrArray *pieces;
-    bool has_hints, has_flush;
+    bool has_hints, has_barrier, has_flush;
     struct wire_status status;
     uint8_t *message;
 };

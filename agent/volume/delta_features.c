@@ -14,8 +14,6 @@ void delta_features_describe(const struct delta_features *features, bool inspect
     feature_set(&stats->features.compress, options->compress ? FEATURE_ON : FEATURE_OFF, "%s",
                 options->compress ? idle ?: "LZ4" : "compress=off");
 
-    feature_set(&stats->features.barriers, FEATURE_OFF, "every flush waits");
-
     struct error error;
     if (!options->bpf)
         feature_set(&stats->features.bpf, FEATURE_OFF, "bpf=off");

@@ -154,6 +154,8 @@ void discards_send(struct discards *discards, uint64_t now, uint64_t *deadline_u
         if (discards->in_flight >= MAX_IN_FLIGHT ||
             !queue_is_stored_up_to(discards->queue, request->sequence))
             return;
+        if (queue_is_behind_barrier(discards->queue, request->sequence))
+            return;
         if (discard->state != PIECE_PENDING)
             continue;
         if (now < discard->retry_us) {

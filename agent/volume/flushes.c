@@ -16,6 +16,21 @@ void flushes_submit(struct flushes *flushes, struct request *request)
         requests_add(&flushes->waiting, request)->sequence = flushes->queue->last_sequence;
 }
 
+void flushes_submit_barrier(struct flushes *flushes, struct request *request)
+{
+    struct queue *queue = flushes->queue;
+    /* A replayed discard would undo later writes for a while, which a barrier's replay must not. */
+    bool has_discards = discards_first(flushes->discards) != UINT64_MAX;
+    if (queue_is_flushed(queue) || queue_has_barrier(queue) || has_discards) {
+        flushes_submit(flushes, request);
+        return;
+    }
+    log_debug("volume: a barrier follows piece %" PRIu64, queue->last_sequence);
+    queue_add_barrier(queue);
+    stats_add(&flushes->stats->barriers, 1);
+    request_answer(request, 0, NULL);
+}
+
 void flushes_note_write(struct flushes *flushes, uint64_t now)
 {
     if (!queue_is_flushed(flushes->queue))
@@ -50,7 +65,16 @@ static uint64_t worthwhile_sequence(const struct flushes *flushes, uint64_t now)
         enough = MIN(enough, MIN_FLUSH_UNDER_PRESSURE);
     if (queue->stored_memory >= enough || now >= flushes->due_us)
         return queue->durable_sequence + 1;
-    return flushes->ending ? MIN(sequence, queue->last_sequence) : sequence;
+    if (flushes->ending)
+        sequence = MIN(sequence, queue->last_sequence);
+
+    /* Only a batch can carry a barrier. All else that is behind one waits for a flush up to it. */
+    const struct piece *next_sectors = queue->lanes[LANE_SECTORS].head;
+    if (next_sectors && queue_is_behind_barrier(queue, next_sectors->sequence))
+        return MIN(sequence, queue->barrier_sequence);
+    return sequence != UINT64_MAX && queue_is_behind_barrier(queue, sequence)
+               ? queue->barrier_sequence
+               : sequence;
 }
 
 bool flush_is_wanted(const struct flushes *flushes, uint64_t now, uint64_t *deadline_us)
@@ -60,17 +84,29 @@ bool flush_is_wanted(const struct flushes *flushes, uint64_t now, uint64_t *dead
     return worthwhile_sequence(flushes, now) != UINT64_MAX;
 }
 
+static uint64_t coverable_sequence(const struct flushes *flushes)
+{
+    return MIN(queue_flushable(flushes->queue), discards_first_unstored(flushes->discards) - 1);
+}
+
+bool flush_can_confirm_barrier(const struct flushes *flushes)
+{
+    return !flushes->in_flight && coverable_sequence(flushes) >= flushes->queue->barrier_sequence;
+}
+
+void flush_begin_now(struct flushes *flushes)
+{
+    assert(!flushes->in_flight);
+    flushes->in_flight = true;
+    flushes->covered_sequence = coverable_sequence(flushes);
+}
+
 bool flush_begin(struct flushes *flushes, uint64_t now)
 {
     uint64_t wanted = worthwhile_sequence(flushes, now);
-    if (flushes->in_flight || wanted == UINT64_MAX)
+    if (flushes->in_flight || wanted == UINT64_MAX || coverable_sequence(flushes) < wanted)
         return false;
-    uint64_t sequence = queue_flushable(flushes->queue);
-    sequence = MIN(sequence, discards_first_unstored(flushes->discards) - 1);
-    if (sequence < wanted)
-        return false;
-    flushes->in_flight = true;
-    flushes->covered_sequence = sequence;
+    flush_begin_now(flushes);
     return true;
 }
 
@@ -118,14 +154,25 @@ static void end_job(struct job *job, uint64_t now)
     struct flushes *flushes = job->owner;
     if (!job_is_done(job))
         dispatch_note_write_failure(flushes->dispatch, job, now);
+    flushes->has_flushed_lun |= job_is_done(job);
     flush_end(flushes, job_is_done(job), now);
+}
+
+/*
+ * Without a write cache, a target may still put off a discard, or hold what a bass-target left
+ * unsynced. A write that equals that content is not even sent.
+ */
+static bool needs_command(const struct flushes *flushes)
+{
+    return !dispatch_lun(flushes->dispatch)->writes_are_durable || !flushes->has_flushed_lun ||
+           discards_first(flushes->discards) <= flushes->covered_sequence;
 }
 
 void flush_send_to_data_lun(struct flushes *flushes, uint64_t now, uint64_t *deadline_us)
 {
     if (!flush_is_wanted(flushes, now, deadline_us) || !flush_begin(flushes, now))
         return;
-    if (dispatch_lun(flushes->dispatch)->writes_are_durable) {
+    if (!needs_command(flushes)) {
         flush_end(flushes, true, now);
         *deadline_us = now; /* for whoever has waited for it */
         return;
@@ -142,4 +189,9 @@ uint64_t flushes_oldest_us(const struct flushes *flushes)
 void flushes_fail(struct flushes *flushes)
 {
     requests_fail(&flushes->waiting, UINT64_MAX);
+}
+
+void flushes_replay(struct flushes *flushes)
+{
+    flushes->has_flushed_lun = false;
 }

@@ -19,10 +19,16 @@ struct flushes {
     bool under_pressure, ending;
     bool in_flight;
     uint64_t covered_sequence; /* by the one in flight */
-    struct job job;            /* for when there is no mailbox */
+
+    /* For when there is no mailbox. */
+    struct job job;
+    bool has_flushed_lun; /* since the last replay */
 };
 
 void flushes_submit(struct flushes *flushes, struct request *request);
+
+/* Answers it at once, or else takes it for a flush. The mailbox must be ready for barriers. */
+void flushes_submit_barrier(struct flushes *flushes, struct request *request);
 
 /* Call it before a write or a discard goes into the queue. */
 void flushes_note_write(struct flushes *flushes, uint64_t now);
@@ -39,7 +45,12 @@ bool flush_is_wanted(const struct flushes *flushes, uint64_t now, uint64_t *dead
 bool flush_begin(struct flushes *flushes, uint64_t now);
 void flush_end(struct flushes *flushes, bool succeeded, uint64_t now);
 
+/* Whether one could begin now that covers all before the barrier, and its start, wanted or not. */
+bool flush_can_confirm_barrier(const struct flushes *flushes);
+void flush_begin_now(struct flushes *flushes);
+
 void flush_send_to_data_lun(struct flushes *flushes, uint64_t now, uint64_t *deadline_us);
 
 uint64_t flushes_oldest_us(const struct flushes *flushes);
 void flushes_fail(struct flushes *flushes);
+void flushes_replay(struct flushes *flushes);

@@ -16,8 +16,27 @@
 
 #define MAX_GARBLED_BATCHES 2
 
+static void show_barriers(const struct volume_mailbox *mailbox)
+{
+    if (!mailbox_is_found(mailbox))
+        feature_set(mailbox->barriers, FEATURE_ON, "idle without a mailbox");
+    else if (mailbox->found.status.newest_version < WIRE_BARRIER_VERSION)
+        feature_set(mailbox->barriers, FEATURE_OFF,
+                    "this bass-target is too old for them; upgrade it for faster syncs");
+    else
+        feature_set(mailbox->barriers, FEATURE_ON, "a sync takes one round trip");
+}
+
+void mailbox_report_barriers(struct volume_mailbox *mailbox, struct feature *barriers)
+{
+    mailbox->barriers = barriers;
+    show_barriers(mailbox);
+}
+
 static void show(struct volume_mailbox *mailbox)
 {
+    if (mailbox->barriers)
+        show_barriers(mailbox);
     struct feature *feature = mailbox->feature;
     const struct mailbox_finding *found = &mailbox->found;
     if (mailbox->is_late)
@@ -211,6 +230,7 @@ struct wire_header mailbox_next_header(struct volume_mailbox *mailbox)
     assert(mailbox->state == MAILBOX_READY);
     struct wire_status *status = &mailbox->found.status;
     return (struct wire_header){
+        .version = MIN(status->newest_version, WIRE_NEWEST_VERSION),
         .instance = status->instance,
         .epoch = status->epoch,
         .sequence = ++status->sequence,

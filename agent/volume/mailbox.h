@@ -16,7 +16,8 @@ struct volume_mailbox {
     struct dispatch *dispatch;
     struct health *health;
     struct feature *feature;
-    int wanted; /* the option `mailbox` */
+    struct feature *barriers; /* NULL unless a mailbox is all that they lack */
+    int wanted;               /* the option `mailbox` */
 
     enum mailbox_state state;
     struct mailbox_finding found; /* with the epoch and the sequence as we last set them */
@@ -41,12 +42,21 @@ void mailbox_adopt(struct volume_mailbox *mailbox, const struct mailbox_finding 
 /* Searches, or asks an idle bass-target whether it is alive, when it is time to. */
 void mailbox_watch(struct volume_mailbox *mailbox, uint64_t now, uint64_t *deadline_us);
 
+/* From now on, keeps the feature in step with the mailbox. */
+void mailbox_report_barriers(struct volume_mailbox *mailbox, struct feature *barriers);
+
 void mailbox_note_target_changed(struct volume_mailbox *mailbox, uint64_t now);
 void mailbox_note_late(struct volume_mailbox *mailbox, bool is_late);
 
 static inline bool mailbox_is_found(const struct volume_mailbox *mailbox)
 {
     return mailbox->state >= MAILBOX_UNPROVEN;
+}
+
+static inline bool mailbox_takes_barriers(const struct volume_mailbox *mailbox)
+{
+    return mailbox->state == MAILBOX_READY &&
+           mailbox->found.status.newest_version >= WIRE_BARRIER_VERSION;
 }
 
 static inline bool mailbox_ping_is_in_flight(const struct volume_mailbox *mailbox)

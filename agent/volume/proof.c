@@ -108,6 +108,8 @@ static struct piece **find_fresh_piece(struct proof *proof)
     struct piece **place = &proof->queue->lanes[LANE_SECTORS].head;
     for (int i = 0; *place && i < LOOKAHEAD; place = &(*place)->next_in_lane, i++) {
         const struct piece *piece = *place;
+        if (queue_is_behind_barrier(proof->queue, piece->sequence))
+            break;
         if (!piece->ever_sent && (!piece->older || piece->older->settled) &&
             discards_let_pass(proof->discards, piece))
             return place;

@@ -69,6 +69,12 @@ uint64_t queue_seal(struct queue *queue)
     return queue->sealed_sequence = ++queue->last_sequence;
 }
 
+void queue_add_barrier(struct queue *queue)
+{
+    assert(!queue_has_barrier(queue));
+    queue->barrier_sequence = queue->sealed_sequence = queue->last_sequence;
+}
+
 uint64_t queue_bytes(const struct queue *queue)
 {
     uint64_t bytes = 0;
@@ -311,8 +317,29 @@ void queue_set_mailbox(struct queue *queue, bool has_mailbox)
     queue_resend(queue);
 }
 
+/*
+ * What follows the barrier may have landed already. Then no byte before it may go back to an
+ * earlier content, not even until the replay reaches the later one.
+ */
+static void drop_superseded_content(struct queue *queue)
+{
+    uint64_t last = queue->barrier_sequence;
+    uint8_t content[VOLUME_BLOCK];
+    for (struct piece *first = queue->oldest; first && first->sequence <= last;
+         first = first->next) {
+        if (first->older || !first->newer)
+            continue;
+        for (const struct piece *piece = first; piece && piece->sequence <= last;
+             piece = piece->newer)
+            memcpy(content + piece->offset % VOLUME_BLOCK, piece->data, piece->length);
+        for (struct piece *piece = first; piece && piece->sequence <= last; piece = piece->newer)
+            memcpy(piece->data, content + piece->offset % VOLUME_BLOCK, piece->length);
+    }
+}
+
 void queue_replay(struct queue *queue)
 {
+    drop_superseded_content(queue);
     for (struct piece *piece = queue->oldest; piece; piece = piece->next) {
         piece->state = PIECE_PENDING;
         piece->send_whole = true;

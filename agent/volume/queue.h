@@ -1,6 +1,7 @@
 /*
  * Every write that no flush has covered, whole and in order of arrival. Writes are cut into
- * pieces at 4 KiB blocks. Pieces that overlap reach the target in order; the others in any.
+ * pieces at 4 KiB blocks. Pieces that overlap reach the target in order, and so do those on either
+ * side of a barrier; the others in any.
  */
 #pragma once
 
@@ -60,6 +61,7 @@ struct queue {
     bool has_mailbox;
     uint64_t last_sequence, durable_sequence;
     uint64_t sealed_sequence;
+    uint64_t barrier_sequence; /* the last before the latest barrier */
     uint64_t memory, stored_memory;
     uint64_t unstored_patches, sent_patches; /* now */
     uint64_t stored_patches;                 /* ever */
@@ -82,6 +84,20 @@ void queue_add(struct queue *queue, const struct block_write *write);
 
 /* Takes the next sequence, for a discard. No later write is merged into a piece from before it. */
 uint64_t queue_seal(struct queue *queue);
+
+/* Nothing that comes later may be written until all that is queued now is durable. */
+void queue_add_barrier(struct queue *queue);
+
+/* A barrier is gone once a flush has covered all before it. */
+static inline bool queue_has_barrier(const struct queue *queue)
+{
+    return queue->barrier_sequence > queue->durable_sequence;
+}
+
+static inline bool queue_is_behind_barrier(const struct queue *queue, uint64_t sequence)
+{
+    return queue_has_barrier(queue) && sequence > queue->barrier_sequence;
+}
 
 /* Whether a flush has covered every sequence that was taken. */
 static inline bool queue_is_flushed(const struct queue *queue)

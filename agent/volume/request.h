@@ -10,6 +10,7 @@ enum request_kind {
     REQUEST_WRITE,
     REQUEST_PATCH, /* the data is a run of patches, as channel.h has them */
     REQUEST_FLUSH,
+    REQUEST_BARRIER, /* a flush that is known only to order: nobody takes it for durability */
     REQUEST_DISCARD,
     REQUEST_GROW,
 };

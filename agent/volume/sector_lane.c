@@ -146,7 +146,8 @@ static void gather_changed(struct sector_lane *lane, struct sector_write **open,
 
 static bool may_go(const struct sector_lane *lane, struct piece *piece)
 {
-    return queue_turn(lane->queue, piece) != TURN_WAIT &&
+    return !queue_is_behind_barrier(lane->queue, piece->sequence) &&
+           queue_turn(lane->queue, piece) != TURN_WAIT &&
            discards_let_pass(lane->discards, piece) && reads_let_pass(lane->reads, piece);
 }
 

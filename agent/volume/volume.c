@@ -185,11 +185,16 @@ void volume_set_superblock(struct volume *volume, const struct binding *binding)
                            sizeof binding->superblock);
 }
 
+void volume_expect_barriers(struct volume *volume)
+{
+    mailbox_report_barriers(&volume->mailbox, &volume->config.stats->features.barriers);
+}
+
 static int refusal(const struct volume *volume, enum request_kind kind)
 {
     const struct health *health = &volume->health;
     bool is_write = kind == REQUEST_WRITE || kind == REQUEST_PATCH;
-    if (kind == REQUEST_FLUSH && queue_is_flushed(&volume->queue))
+    if ((kind == REQUEST_FLUSH || kind == REQUEST_BARRIER) && queue_is_flushed(&volume->queue))
         return 0;
     if ((is_write || kind == REQUEST_DISCARD) &&
         (volume->config.inspecting || volume->config.options->read_only))
@@ -202,6 +207,8 @@ static int refusal(const struct volume *volume, enum request_kind kind)
 void volume_submit(struct volume *volume, struct request request, uint64_t now)
 {
     request.arrived_us = now;
+    if (request.kind == REQUEST_BARRIER && !mailbox_takes_barriers(&volume->mailbox))
+        request.kind = REQUEST_FLUSH;
     if (request.kind == REQUEST_GROW)
         error_set(&volume->config.channel->grow_error, "the target does not answer");
     int result = refusal(volume, request.kind);
@@ -221,6 +228,9 @@ void volume_submit(struct volume *volume, struct request request, uint64_t now)
     case REQUEST_FLUSH:
         log_debug("volume: a flush waits for piece %" PRIu64, volume->queue.last_sequence);
         flushes_submit(&volume->flushes, &request);
+        break;
+    case REQUEST_BARRIER:
+        flushes_submit_barrier(&volume->flushes, &request);
         break;
     case REQUEST_DISCARD:
         flushes_note_write(&volume->flushes, now);
@@ -243,6 +253,7 @@ static void replay(struct volume *volume)
     block_cache_forget_all(&volume->cache);
     batch_lane_replay(&volume->batch_lane);
     discards_replay(&volume->discards);
+    flushes_replay(&volume->flushes);
     stats_add(&volume->config.stats->replays, !queue_is_flushed(&volume->queue));
     queue_set_mailbox(&volume->queue, volume->mailbox.state == MAILBOX_READY);
     queue_replay(&volume->queue);

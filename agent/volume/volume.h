@@ -34,6 +34,9 @@ void volume_free(struct volume *volume);
 /* Takes the file system's superblock, by which the LUN is known after a reconnect. */
 void volume_set_superblock(struct volume *volume, const struct binding *binding);
 
+/* The caller can tell barriers from flushes. The volume then reports whether they are of use. */
+void volume_expect_barriers(struct volume *volume);
+
 void volume_submit(struct volume *volume, struct request request, uint64_t now);
 
 /* False while so many writes wait for memory that further requests should stay in the kernel. */

@@ -40,6 +40,8 @@ def test_every_kind_of_record_arrives(rig, old, old_side, fs, bpf):
         mount.flush()
         assert mount.feature("mailbox") == "on"
         stats = mount.stats()
+        if old_side == "target" and bpf == "on":
+            assert (mount.feature("barriers"), stats["barriers"]) == ("off", 0)
     workload.verify()
     assert [name for name in EVERY_KIND if stats[name] == 0] == []
     assert (stats["target_errors"], stats["replays"]) == (0, 0)

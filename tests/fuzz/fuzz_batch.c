@@ -21,6 +21,7 @@ enum repair {
     IS_COMPRESSED = 8, /* the frame is LZ4 already */
     ASK_FOR_FLUSH = 16,
     FAIL_IO = 32,
+    OLDEST_VERSION = 64,
 };
 
 static struct {
@@ -68,16 +69,29 @@ static uint8_t *past_varint(uint8_t *at)
     return at + 1;
 }
 
+struct expectation {
+    uint8_t bytes[VOLUME_SIZE];
+    unsigned syncs;
+};
+
 /* Applies the body to `expected`. Returns whether the target should accept it. */
-static bool predict(uint8_t *body, size_t length, bool set_hashes, uint8_t *expected)
+static bool predict(uint8_t *body, size_t length, int repairs, struct expectation *expected)
 {
-    struct record_reader reader = {.next = body, .end = body + length, .volume_size = VOLUME_SIZE};
+    bool set_hashes = repairs & SET_HASHES && !(repairs & IS_COMPRESSED);
+    struct record_reader reader = {.next = body,
+                                   .end = body + length,
+                                   .volume_size = VOLUME_SIZE,
+                                   .takes_barrier = !(repairs & OLDEST_VERSION)};
     struct record record;
     bool hashes_match = true;
-    int found;
-    for (uint8_t *start = body; (found = records_next(&reader, &record)) > 0;
+    enum record_found found;
+    for (uint8_t *start = body; (found = records_next(&reader, &record)) > FOUND_END;
          start = (uint8_t *)reader.next) {
-        uint8_t *span = expected + record.offset;
+        if (found == FOUND_BARRIER) {
+            expected->syncs++;
+            continue;
+        }
+        uint8_t *span = expected->bytes + record.offset;
         if (record.form == RECORD_WHOLE) {
             memcpy(span, record.data, record.span);
             continue;
@@ -99,7 +113,7 @@ static bool predict(uint8_t *body, size_t length, bool set_hashes, uint8_t *expe
             put_le64(start, hash);
         hashes_match &= set_hashes || record.hash == hash;
     }
-    return found == 0 && hashes_match;
+    return found == FOUND_END && hashes_match;
 }
 
 /* The copy has no slack, so that AddressSanitizer sees a read past its end. */
@@ -125,7 +139,8 @@ static void send_message(struct receiver *receiver, const uint8_t *frame, size_t
 
 static void send_body(struct receiver *receiver, int repairs, const uint8_t *frame, int length)
 {
-    static uint8_t body[WIRE_MAX_BODY], message[WIRE_MAX_MESSAGE], expected[VOLUME_SIZE];
+    static uint8_t body[WIRE_MAX_BODY], message[WIRE_MAX_MESSAGE];
+    static struct expectation expected;
     char *payload = (char *)message + WIRE_HEADER_SIZE;
     int body_length = length, payload_length = length;
     if (repairs & IS_COMPRESSED)
@@ -135,9 +150,9 @@ static void send_body(struct receiver *receiver, int repairs, const uint8_t *fra
     if (body_length < 0)
         return;
 
-    memcpy(expected, volume.bytes, VOLUME_SIZE);
-    bool is_good =
-        predict(body, body_length, repairs & SET_HASHES && !(repairs & IS_COMPRESSED), expected);
+    memcpy(expected.bytes, volume.bytes, VOLUME_SIZE);
+    expected.syncs = repairs & ASK_FOR_FLUSH ? 1 : 0;
+    bool is_good = predict(body, body_length, repairs, &expected);
     if ((repairs & (COMPRESS | IS_COMPRESSED)) == COMPRESS)
         payload_length = LZ4_compress_default((char *)body, payload, length, WIRE_MAX_BODY);
     else
@@ -145,6 +160,7 @@ static void send_body(struct receiver *receiver, int repairs, const uint8_t *fra
 
     struct wire_status status = receiver_status(receiver);
     struct wire_header header = {
+        .version = repairs & OLDEST_VERSION ? WIRE_OLDEST_VERSION : WIRE_NEWEST_VERSION,
         .type = WIRE_BATCH,
         .flags = (status.sequence ? WIRE_CONTINUES : 0) |
                  (repairs & (COMPRESS | IS_COMPRESSED) ? WIRE_COMPRESSED : 0) |
@@ -157,8 +173,9 @@ static void send_body(struct receiver *receiver, int repairs, const uint8_t *fra
     };
     wire_put_header(message, &header, body);
     if (deliver(receiver, message, WIRE_HEADER_SIZE + payload_length) == WIRE_DONE) {
-        g_assert(is_good && !volume.error && memcmp(expected, volume.bytes, VOLUME_SIZE) == 0);
-        g_assert(volume.syncs == (repairs & ASK_FOR_FLUSH ? 1 : 0));
+        g_assert(is_good && !volume.error &&
+                 memcmp(expected.bytes, volume.bytes, VOLUME_SIZE) == 0);
+        g_assert(volume.syncs == expected.syncs);
     } else {
         /* LZ4 is stricter about the end of a block when the output has no room to spare. */
         g_assert(!is_good || volume.error || header.sequence == 0 || repairs & IS_COMPRESSED);
@@ -174,8 +191,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     receiver = receiver ?: receiver_new(&store, INSTANCE);
     uint64_t epoch = receiver_status(receiver).epoch + 1;
     uint8_t open[WIRE_HEADER_SIZE];
-    wire_put_header(open, &(struct wire_header){WIRE_OPEN, .instance = INSTANCE, .epoch = epoch},
-                    "");
+    wire_put_open_message(open, INSTANCE, epoch);
     g_assert(deliver(receiver, open, sizeof open) == WIRE_DONE);
 
     while (size >= FRAME_HEADER_SIZE) {

@@ -75,13 +75,13 @@ def run_tests(tests: list[str], log: Path) -> str | None:
 
 def check_intact(guards: list[Guard], log: Path) -> None:
     """A test that fails anyway would seem to notice everything."""
-    build({}, log, "all", "lab-tools")
+    build({}, log, "all", "lab-tools", "simulator")
     if failure := run_tests(sorted({guard.test for guard in guards}), log):
         raise Unproven(f"a test fails with every guard in place: {failure}")
 
 
 def check_removal(guard: Guard, log: Path) -> None:
-    build(guard.mutated_sources(), log, "all")
+    build(guard.mutated_sources(), log, "all", "simulator")
     failure = run_tests([guard.test], log)
     if failure is None:
         raise Unproven(f"{guard.test} passes without {guard.removes}")

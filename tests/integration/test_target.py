@@ -12,6 +12,7 @@ import pytest
 from tests.lab import BUILD, MIB, run
 from tests.lab.image import loop_device
 from tests.lab.sender import (
+    BARRIER,
     BATCH,
     FLUSH,
     ON_COPIES,
@@ -91,7 +92,9 @@ def test_proofs_and_refusals_change_nothing(rig, store):
     assert sender.status().result == 3
     assert not sender.send(BATCH, record(MIB - 1, WHOLE, b"xy"))
     assert sender.status().result == 1
-    assert not sender.send(BATCH, record(0, WHOLE, b"x"), version=2)
+    assert not sender.send(BATCH, record(0, WHOLE, b"x"), version=3)
+    assert not sender.send(BATCH, record(0, WHOLE, b"x") + BARRIER)
+    assert not sender.send(BATCH, record(0, WHOLE, b"x") + BARRIER + BARRIER, version=2)
     assert store.read_bytes() == content
 
 

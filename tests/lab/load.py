@@ -15,6 +15,7 @@ def assert_every_path_was_taken(mount: Mount, mailbox: bool) -> None:
     stats = mount.stats()
     paths = ["patch_route_bytes", "cache_route_bytes", "diff_hits", "whole_blocks"]
     if mailbox:
+        paths += ["barriers"] if mount.feature("barriers") == "on" else []
         paths += ["batches", "compressed_batches", "zero_hits", "hint_hits", "copy_hits"]
     unused = [name for name in paths if stats[name] == 0]
     assert not unused, f"the workload never took {unused}"

@@ -1,4 +1,4 @@
-"""Writes to a mailbox file, from docs/wire-format.md alone. It is version 1 as released."""
+"""Writes to a mailbox file, from docs/wire-format.md alone. Version 1 is as released."""
 
 import errno
 import struct
@@ -12,6 +12,7 @@ import xxhash
 OPEN, BATCH, PROOF = 1, 2, 3
 FLUSH, COMPRESSED, CONTINUES = 1, 2, 4
 WHOLE, ON_STORED, ON_ZEROS, ON_COPIES = range(4)
+BARRIER = bytes(2)
 digest = xxhash.xxh3_64_intdigest
 
 

@@ -43,11 +43,19 @@ static void settle(struct disk *disk, size_t sector, bool kept)
 
 int disk_sync(struct disk *disk)
 {
+    if (disk->before_sync)
+        disk->before_sync(disk->context);
     bool fails = disk->syncs_to_fail > 0 && disk->syncs_to_fail--;
     for (size_t sector = 0; sector < SECTORS; sector++)
         if (disk->writer[sector])
             settle(disk, sector, !fails || one_in(2));
     return fails ? -EIO : 0;
+}
+
+void disk_write_through(struct disk *disk, const struct extent *extent)
+{
+    for (uint64_t at = extent->offset; at < extent_end(extent); at += SECTOR)
+        settle(disk, at / SECTOR, true);
 }
 
 void disk_write_back(struct disk *disk)

@@ -18,6 +18,10 @@ struct disk {
     unsigned writes_to_fail, syncs_to_fail;
     const char *forbidden; /* what it is, if a write to it fails the run */
     uint64_t changes;
+
+    /* A batch's writes are in the cache only between two steps of one command. */
+    void (*before_sync)(void *context);
+    void *context;
 };
 
 /* With `content` durable. */
@@ -28,6 +32,9 @@ int disk_write(struct disk *disk, const struct extent *extent, enum writer write
 
 /* As Linux does, it forgets what it has failed to write. */
 int disk_sync(struct disk *disk);
+
+/* Makes only these sectors durable. */
+void disk_write_through(struct disk *disk, const struct extent *extent);
 
 /* Makes some of the cache durable, as a disk may at any time. */
 void disk_write_back(struct disk *disk);

@@ -31,6 +31,28 @@ static void cut_power(struct run *run)
     run->host.unreachable_until_us = some_time_from_now();
 }
 
+/* Often for longer than a batch lingers, so that they are stored and not flushed. */
+static void make_changes(struct run *run)
+{
+    for (uint32_t count = 1 + random_below(3); count > 0; count--)
+        workload_submit_change(&run->workload);
+    if (one_in(2))
+        run_for(run, 25 * US_PER_MS + 2 * run->host.max_delay_us);
+}
+
+/* Where an answer is lost, the replay meets a disk that has what was behind the barrier. */
+static void commit_and_lose_answers(struct run *run)
+{
+    for (int i = 0; i < 4; i++) {
+        workload_submit_flush(&run->workload);
+        run_until_answered(run);
+        make_changes(run);
+        workload_submit_barrier(&run->workload);
+        run->host.loses_next_answer = one_in(2);
+        make_changes(run);
+    }
+}
+
 static void change_other_luns(struct run *run)
 {
     host_announce_change(&run->host);
@@ -44,8 +66,7 @@ static void hang_mailbox(struct run *run)
 static void restart_mailbox(struct run *run)
 {
     struct host *host = &run->host;
-    if (host->transport.capabilities.writes_are_durable)
-        return;
+    make_changes(run);
     host_kill_mailbox(host);
     run_for(run, random_scale(US_PER_SECOND));
     host->under_mailbox = &host->disk;
@@ -153,6 +174,7 @@ static const struct {
     {"the target is busy", be_busy, EXCUSES_NOTHING},
     {"the connection is cut", cut_connection, EXCUSES_NOTHING},
     {"the power is cut", cut_power, EXCUSES_NOTHING},
+    {"the answers to commits are lost", commit_and_lose_answers, EXCUSES_NOTHING},
     {"other LUNs change", change_other_luns, EXCUSES_NOTHING},
     {"bass-target hangs", hang_mailbox, EXCUSES_NOTHING},
     {"bass-target restarts", restart_mailbox, EXCUSES_NOTHING},

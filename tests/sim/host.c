@@ -83,11 +83,22 @@ static enum command_result result_of(int code)
 
 static enum command_result deliver_message(struct host *host, const struct extent *message)
 {
+    struct wire_header header;
+    if (host->receiver && wire_get_header(message->data, message->length, &header) &&
+        header.instance == host->instances && header.version > host->newest_version)
+        world_fail("a message has a version that bass-target has not offered");
     if (host->messages_to_garble > 0 && host->messages_to_garble--)
         message->data[random_below(WIRE_HEADER_SIZE)] ^= 1;
     bool done = host->receiver &&
                 receiver_take(host->receiver, message->data, message->length) == WIRE_DONE;
     return done ? RESULT_DONE : RESULT_FAILED;
+}
+
+static struct wire_status status_page(const struct host *host)
+{
+    struct wire_status status = receiver_status(host->receiver);
+    status.newest_version = host->newest_version;
+    return status;
 }
 
 static struct mailbox_finding find_mailbox(struct host *host, const struct mailbox_history *history)
@@ -101,7 +112,7 @@ static struct mailbox_finding find_mailbox(struct host *host, const struct mailb
     };
     if (!host->receiver)
         return finding;
-    finding.status = receiver_status(host->receiver);
+    finding.status = status_page(host);
     if (finding.status.instance == history->opened) {
         uint8_t message[WIRE_HEADER_SIZE];
         wire_put_open_message(message, history->opened, ++finding.status.epoch);
@@ -123,7 +134,7 @@ static enum command_result write_lun(struct host *host, const struct extent *ext
 {
     int code = disk_write(host->under_lun, extent, WRITER_LUN);
     if (host->transport.capabilities.writes_are_durable)
-        code = MIN(code, 0) | disk_sync(host->under_lun);
+        disk_write_through(host->under_lun, extent);
     return result_of(code);
 }
 
@@ -144,7 +155,7 @@ static enum command_result read_status(const struct host *host, const struct com
     assert(command);
     if (!host->receiver)
         return RESULT_FAILED;
-    *(struct wire_status *)command->data = receiver_status(host->receiver);
+    *(struct wire_status *)command->data = status_page(host);
     return RESULT_DONE;
 }
 
@@ -163,8 +174,9 @@ static enum command_result carry_out(struct host *host, struct flight *flight)
     case COMMAND_READ:
         return result_of(disk_read(host->under_lun, &flight->extent));
     case COMMAND_WRITE:
-    case COMMAND_DISCARD:
         return write_lun(host, &flight->extent);
+    case COMMAND_DISCARD:
+        return result_of(disk_write(host->under_lun, &flight->extent, WRITER_LUN));
     case COMMAND_FLUSH:
         return result_of(disk_sync(host->under_lun));
     case COMMAND_MESSAGE:
@@ -237,6 +249,19 @@ static void answer(struct host *host, GList *link)
     land(host, link);
 }
 
+static bool has_unanswered_flush(const struct host *host)
+{
+    for (const GList *link = host->flights.head; link; link = link->next) {
+        const struct flight *flight = link->data;
+        struct wire_header header;
+        if (flight->is_answer && flight->kind == COMMAND_MESSAGE &&
+            wire_get_header(flight->extent.data, flight->extent.length, &header) &&
+            header.flags & WIRE_FLUSH)
+            return true;
+    }
+    return false;
+}
+
 void host_advance(struct host *host)
 {
     for (GList *link = host->flights.head, *next; link; link = next) {
@@ -244,6 +269,10 @@ void host_advance(struct host *host)
         next = link->next;
         if (flight->due_us <= world_now_us)
             (flight->is_answer ? answer : arrive)(host, link);
+    }
+    if (host->loses_next_answer && has_unanswered_flush(host)) {
+        host->loses_next_answer = false;
+        host_cut_connection(host);
     }
 }
 
@@ -285,6 +314,7 @@ void host_start_mailbox(struct host *host)
 {
     host_kill_mailbox(host);
     host->receiver = receiver_new(&host->mailbox_store, ++host->instances);
+    host->newest_version = one_in(5) ? WIRE_OLDEST_VERSION : WIRE_NEWEST_VERSION;
 }
 
 void host_announce_change(struct host *host)

@@ -18,11 +18,13 @@ struct host {
     uint32_t max_delay_us;
     unsigned commands_to_refuse, messages_to_garble;
     uint64_t unreachable_until_us, mailbox_hung_until_us;
+    bool loses_next_answer; /* to a batch with a flush, by the end of the connection */
     bool is_taken_over, has_had_bad_block;
 
     /* The host's own. */
     struct store mailbox_store; /* passes all on to `under_mailbox` */
     struct receiver *receiver;  /* NULL while bass-target does not run */
+    uint16_t newest_version;    /* of that bass-target */
     uint64_t instances;
     bool is_connected, has_changed;
     GQueue flights, ended;

@@ -14,6 +14,7 @@
 
 /* X(counter): each must be met, or the runs have missed a part of the volume. */
 #define PATHS(X)          \
+    X(barriers)           \
     X(batches)            \
     X(compressed_batches) \
     X(hint_hits)          \

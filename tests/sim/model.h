@@ -18,8 +18,14 @@ struct image {
     bool is_open[LUN_SIZE];
 };
 
+/* No change from number `ordered` on may be on the disk without all before number `covered`. */
+struct barrier {
+    unsigned covered, ordered;
+};
+
 struct model {
     GPtrArray *changes;
+    GArray *barriers;          /* that cover more than is acknowledged */
     struct image latest;       /* after all of them */
     struct image acknowledged; /* after those that a flush has covered */
     unsigned acknowledged_count;
@@ -39,7 +45,13 @@ void model_lose_patches(struct model *model, uint64_t owner);
 /* A flush has covered this many changes. */
 void model_acknowledge(struct model *model, unsigned count);
 
-/* Each acknowledged byte is there, unless it has become one that was written later. */
+/* A barrier that was asked for after this many changes has been answered. */
+void model_add_barrier(struct model *model, unsigned count);
+
+/*
+ * Each acknowledged byte is there, unless it has become one that was written later. So is each byte
+ * before a barrier, if any byte after it is.
+ */
 void model_check_crash_state(const struct model *model, const uint8_t *image);
 
 /* A read gives what the first `count` changes made, or what was written while it was under way. */

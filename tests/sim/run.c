@@ -24,6 +24,26 @@ static void choose_options(struct options *options)
     };
 }
 
+/* The power fails now, at both ends. The run goes on as if it had not. */
+static void check_crash_states(void *context)
+{
+    static uint8_t image[LUN_SIZE];
+    struct run *run = context;
+    const struct disk *disk = &run->host.disk;
+    const struct model *model = &run->workload.model;
+    uint64_t changes = disk->changes + model->acknowledged_count;
+    if (changes == run->checked_changes)
+        return;
+    run->checked_changes = changes;
+
+    /* With none of the cache, and if there is any, with a random half of it and with all. */
+    for (unsigned quarters = 0; quarters <= (disk_is_dirty(disk) ? 4 : 0); quarters += 2) {
+        disk_crash_image(disk, quarters, image);
+        model_check_crash_state(model, image);
+        run->crash_states++;
+    }
+}
+
 void run_begin(struct run *run)
 {
     static uint8_t content[LUN_SIZE];
@@ -36,10 +56,12 @@ void run_begin(struct run *run)
         .size = LUN_SIZE,
         .write_unit = one_in(4) ? BLOCK : SECTOR,
         .discards = one_in(2),
-        .writes_are_durable = !has_mailbox && one_in(6),
+        .writes_are_durable = one_in(6),
     };
     lun.max_write = one_in(4) ? lun.write_unit * (1 + random_below(12)) : 256 * KIB;
     host_init(&run->host, content, lun);
+    run->host.disk.before_sync = check_crash_states;
+    run->host.disk.context = run;
     run->host.max_delay_us = 200 << random_below(9);
     if (has_mailbox)
         host_start_mailbox(&run->host);
@@ -62,25 +84,6 @@ void run_begin(struct run *run)
     memcpy(binding.superblock, content + round_down(UUID_OFFSET, sizeof binding.superblock),
            sizeof binding.superblock);
     volume_set_superblock(workload->volume, &binding);
-}
-
-/* The power fails now, at both ends. The run goes on as if it had not. */
-static void check_crash_states(struct run *run)
-{
-    static uint8_t image[LUN_SIZE];
-    const struct disk *disk = &run->host.disk;
-    const struct model *model = &run->workload.model;
-    uint64_t changes = disk->changes + model->acknowledged_count;
-    if (changes == run->checked_changes)
-        return;
-    run->checked_changes = changes;
-
-    /* With none of the cache, and if there is any, with a random half of it and with all. */
-    for (unsigned quarters = 0; quarters <= (disk_is_dirty(disk) ? 4 : 0); quarters += 2) {
-        disk_crash_image(disk, quarters, image);
-        model_check_crash_state(model, image);
-        run->crash_states++;
-    }
 }
 
 static void check_not_silent(const struct run *run)

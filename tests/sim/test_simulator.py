@@ -34,7 +34,7 @@ def test_a_seed_repeats_a_run_exactly():
 
 
 def test_each_of_the_volumes_rules_has_a_simulated_break():
-    assert {guard.rule for guard in SIMULATED} >= {1, 2, 3, 4, 9}
+    assert {guard.rule for guard in SIMULATED} >= {1, 2, 3, 4, 9, 11}
 
 
 @pytest.mark.parametrize("guard", SIMULATED, ids=lambda guard: f"{guard.rule}-{guard.name}")

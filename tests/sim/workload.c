@@ -18,8 +18,9 @@ struct pending {
 };
 
 static const char *const kind_names[] = {
-    [REQUEST_READ] = "read",   [REQUEST_WRITE] = "write",     [REQUEST_PATCH] = "patch",
-    [REQUEST_FLUSH] = "flush", [REQUEST_DISCARD] = "discard", [REQUEST_GROW] = "grow",
+    [REQUEST_READ] = "read",       [REQUEST_WRITE] = "write",     [REQUEST_PATCH] = "patch",
+    [REQUEST_FLUSH] = "flush",     [REQUEST_DISCARD] = "discard", [REQUEST_GROW] = "grow",
+    [REQUEST_BARRIER] = "barrier",
 };
 
 void workload_collect_lost_patches(struct workload *workload)
@@ -42,6 +43,8 @@ static void check_success(struct pending *pending, const void *data, size_t leng
                          pending->changes_before, pending->since_us);
     if (pending->kind == REQUEST_FLUSH)
         model_acknowledge(model, pending->changes_before);
+    if (pending->kind == REQUEST_BARRIER)
+        model_add_barrier(model, pending->changes_before);
     if (pending->kind == REQUEST_DISCARD && !pending->refusal)
         model_set_doubt(model, pending->changes_before, false);
 }
@@ -232,6 +235,21 @@ void workload_submit_flush(struct workload *workload)
     submit(workload, (struct request){.kind = REQUEST_FLUSH});
 }
 
+void workload_submit_change(struct workload *workload)
+{
+    if (workload->lun->discards && one_in(5))
+        submit_discard(workload);
+    else if (one_in(4))
+        submit_patches(workload);
+    else
+        submit_any_write(workload);
+}
+
+void workload_submit_barrier(struct workload *workload)
+{
+    submit(workload, (struct request){.kind = REQUEST_BARRIER});
+}
+
 void workload_submit_marker(struct workload *workload)
 {
     uint8_t data[BLOCK];
@@ -254,6 +272,8 @@ void workload_submit_any(struct workload *workload)
         submit_discards(workload);
     else if (choice < 86)
         submit(workload, (struct request){.kind = REQUEST_GROW});
+    else if (choice < 90)
+        workload_submit_barrier(workload);
     else
         workload_submit_flush(workload);
 }

@@ -24,6 +24,8 @@ struct workload {
 bool workload_take_hint(void *context, uint64_t offset, struct hint *hint);
 
 void workload_submit_any(struct workload *workload);
+void workload_submit_change(struct workload *workload);
+void workload_submit_barrier(struct workload *workload);
 void workload_submit_flush(struct workload *workload);
 
 /* Writes new content to the block that nothing else touches. */

@@ -89,7 +89,7 @@ static void each_sense_has_its_outcome(void **state)
         {0x3, 0x0c00, OUTCOME_FAILED},      {0x4, 0x4400, OUTCOME_FAILED},
         {0x5, 0x2000, OUTCOME_UNSUPPORTED}, {0x5, 0x2500, OUTCOME_UNSUPPORTED},
         {0x6, 0x2800, OUTCOME_RESET},       {0x6, 0x2900, OUTCOME_RESET},
-        {0x6, 0x2907, OUTCOME_RESET},       {0x6, 0x2a01, OUTCOME_RETRY},
+        {0x6, 0x2907, OUTCOME_RESET},       {0x6, 0x2a01, OUTCOME_RESET},
         {0x6, 0x2a03, OUTCOME_RESET},       {0x6, 0x2a05, OUTCOME_RESET},
         {0x6, 0x2a06, OUTCOME_RETRY},       {0x6, 0x2a09, OUTCOME_RETRY},
         {0x6, 0x2f00, OUTCOME_RESET},       {0x6, 0x3807, OUTCOME_RETRY},

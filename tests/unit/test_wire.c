@@ -40,14 +40,16 @@ static enum wire_result send_plain(struct pair *pair, struct wire_header header,
 
 static enum wire_result open_epoch(struct pair *pair, uint64_t epoch)
 {
-    return send_plain(pair, (struct wire_header){WIRE_OPEN, .instance = INSTANCE, .epoch = epoch},
-                      "");
+    return send_plain(
+        pair,
+        (struct wire_header){WIRE_OLDEST_VERSION, WIRE_OPEN, .instance = INSTANCE, .epoch = epoch},
+        "");
 }
 
 static struct wire_header next_header(struct pair *pair, uint8_t flags, size_t body_length)
 {
-    return (struct wire_header){WIRE_BATCH,  flags,           0, body_length, INSTANCE,
-                                pair->epoch, ++pair->sequence};
+    return (struct wire_header){WIRE_NEWEST_VERSION, WIRE_BATCH, flags,       0,
+                                body_length,         INSTANCE,   pair->epoch, ++pair->sequence};
 }
 
 static void begin(struct pair *pair)
@@ -310,7 +312,8 @@ static void records_out_of_bounds_write_nothing(void **state)
     struct pair *pair = *state;
     ASSERT_MALFORMED("\x03\x04x");                            /* before the start */
     ASSERT_MALFORMED("\xfc\xff\x1f\x08xy");                   /* over the end */
-    ASSERT_MALFORMED("\x00\x00");                             /* an empty span */
+    ASSERT_MALFORMED("\x02\x00");                             /* an empty span */
+    ASSERT_MALFORMED("\x00\x00\x00\x00");                     /* two barriers */
     ASSERT_MALFORMED("\x00\x86\x80\x01" HASH "\x00");         /* a span of 4097 */
     ASSERT_MALFORMED("\x00\x07\x07" HASH "\x00");             /* seven copies */
     ASSERT_MALFORMED("\x00\x07\x01\x01\x01\x00" HASH "\x00"); /* a copy beyond its span */
@@ -358,6 +361,27 @@ static void a_failed_sync_shows_in_the_status(void **state)
     assert_int_equal(read.volume_size, MEMORY_STORE_SIZE);
 }
 
+static void nothing_behind_a_barrier_is_written_unless_its_sync_succeeds(void **state)
+{
+    struct pair *pair = *state;
+    memcpy(pair->memory.bytes, "--", 2);
+    begin(pair);
+    add(pair, 0, (const uint8_t *)"a", 1, (struct delta_means){0});
+    records_put_barrier(&pair->writer);
+    add(pair, 1, (const uint8_t *)"b", 1, (struct delta_means){0});
+    pack(pair, WIRE_FLUSH);
+    pair->memory.sync_result = -EIO;
+    assert_int_equal(deliver(pair), WIRE_IO_ERROR);
+    assert_memory_equal(pair->memory.bytes, "a-", 2);
+
+    const uint8_t body[] = {0, 1 << 2, 'a', 0, 0, 0, 1 << 2, 'b'};
+    pair->memory.sync_result = 0;
+    pair->memory.syncs = 0;
+    assert_int_equal(send_plain(pair, next_header(pair, WIRE_FLUSH, sizeof body), body), WIRE_DONE);
+    assert_memory_equal(pair->memory.bytes, "ab", 2);
+    assert_int_equal(pair->memory.syncs, 2);
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -372,6 +396,7 @@ int main(void)
         TEST(records_out_of_bounds_write_nothing),
         TEST(a_small_batch_cannot_ask_for_unbounded_work),
         TEST(a_failed_sync_shows_in_the_status),
+        TEST(nothing_behind_a_barrier_is_written_unless_its_sync_succeeds),
     };
     return cmocka_run_group_tests_name("wire", tests, NULL, NULL);
 }

@@ -27,6 +27,7 @@
 #define ASC_COMMANDS_CLEARED 0x2f
 #define ASC_TARGET_CHANGED 0x3f
 
+#define SENSE_MODE_CHANGED 0x2a01
 #define SENSE_RESERVATIONS_PREEMPTED 0x2a03
 #define SENSE_REGISTRATIONS_PREEMPTED 0x2a05
 #define SENSE_LUNS_CHANGED 0x3f0e
@@ -85,12 +86,12 @@ static const char *lasting_obstacle(const struct answer *answer)
     }
 }
 
-/* Whether the LUN may have lost its cache or our reservation, or may be another one now. */
+/* Whether the LUN may have lost or gained a cache, lost our reservation, or be another now. */
 static bool is_upheaval(int sense_code)
 {
     int asc = sense_code >> 8;
     return asc == ASC_MEDIUM_CHANGED || asc == ASC_RESET || asc == ASC_COMMANDS_CLEARED ||
-           asc == ASC_TARGET_CHANGED ||
+           asc == ASC_TARGET_CHANGED || sense_code == SENSE_MODE_CHANGED ||
            (sense_code >= SENSE_RESERVATIONS_PREEMPTED &&
             sense_code <= SENSE_REGISTRATIONS_PREEMPTED);
 }

@@ -168,6 +168,7 @@ static void adopt_findings(struct iscsi_transport *iscsi)
         .write_unit = iscsi->lun.sector_size,
         .max_write = iscsi->lun.max_transfer,
         .discards = iscsi->lun.max_discard > 0,
+        .writes_are_durable = iscsi->lun.writes_through,
     };
     if (!iscsi->session && initiator->session) {
         iscsi->session = initiator->session;

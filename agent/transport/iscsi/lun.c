@@ -17,6 +17,12 @@
 #define THIN_AND_READS_ZEROS 0xc0
 #define UNMAPS_BY_WRITE_SAME_16 0x40
 #define WRITE_PROTECTED 0x80
+#define TAKES_FUA 0x10
+
+/* Of a mode page: bits of byte 0, and of byte 2 of the caching page. */
+#define HAS_SUBPAGE 0x40
+#define PAGE_CODE 0x3f
+#define WRITE_CACHE_ENABLED 0x04
 
 /* What the target leaves out reads as zeros. */
 static struct scsi_command question(int lun, uint8_t opcode, uint8_t cdb_size, uint8_t *answer,
@@ -135,6 +141,33 @@ static int read_name(struct session *session, struct lun *lun, struct error *err
     return result;
 }
 
+/* A LUN that does not say is taken to have one. */
+static bool says_write_cache_is_off(const uint8_t *modes, size_t received)
+{
+    size_t end = MIN(received, 1u + modes[0]);
+    for (size_t at = 4 + modes[3]; at + 4 <= end;) {
+        const uint8_t *page = modes + at;
+        if ((page[0] & (HAS_SUBPAGE | PAGE_CODE)) == SCSI_MODEPAGE_CACHING)
+            return page[1] > 0 && !(page[2] & WRITE_CACHE_ENABLED);
+        at += page[0] & HAS_SUBPAGE ? 4 + scsi_get_uint16(page + 2) : 2 + page[1];
+    }
+    return false;
+}
+
+static void read_modes(struct session *session, struct lun *lun)
+{
+    uint8_t modes[255];
+    struct scsi_command command =
+        question(lun->number, SCSI_OPCODE_MODESENSE6, 6, modes, sizeof modes);
+    command.cdb[2] = SCSI_MODEPAGE_RETURN_ALL_PAGES;
+    command.cdb[4] = sizeof modes;
+    if (session_run(session, &command) != OUTCOME_GOOD)
+        return;
+    lun->write_protected = modes[2] & WRITE_PROTECTED;
+    lun->takes_fua = modes[2] & TAKES_FUA;
+    lun->writes_through = says_write_cache_is_off(modes, command.answer.received);
+}
+
 static int read_abilities(struct session *session, struct lun *lun, bool thin, struct error *error)
 {
     uint8_t page[255] = {0};
@@ -146,13 +179,7 @@ static int read_abilities(struct session *session, struct lun *lun, bool thin, s
         result = inquire(session, lun->number, SCSI_INQUIRY_PAGECODE_BLOCK_LIMITS, page, 64, error);
     lun->max_transfer = limit_bytes(lun, scsi_get_uint32(page + 8), MAX_TRANSFER);
     lun->max_discard = discards ? limit_bytes(lun, get_uint64(page + 36), MAX_DISCARD) : 0;
-
-    struct scsi_command command =
-        question(lun->number, SCSI_OPCODE_MODESENSE6, 6, page, sizeof page);
-    command.cdb[2] = SCSI_MODEPAGE_RETURN_ALL_PAGES;
-    command.cdb[4] = sizeof page;
-    lun->write_protected =
-        session_run(session, &command) == OUTCOME_GOOD && (page[2] & WRITE_PROTECTED);
+    read_modes(session, lun);
     return result;
 }
 

@@ -30,8 +30,8 @@ int mailbox_describe(struct session *session, int number, struct mailbox *descri
     if (result < 0)
         return result;
 
-    if (mailbox.status.oldest_version > WIRE_VERSION ||
-        mailbox.status.newest_version < WIRE_VERSION)
+    if (mailbox.status.oldest_version > WIRE_OLDEST_VERSION ||
+        mailbox.status.newest_version < WIRE_OLDEST_VERSION)
         return fail(error, -EPROTO, "the bass-target at LUN %d needs a newer agent", number);
     if (mailbox.lun.write_protected || mailbox.lun.size < WIRE_MAX_MESSAGE ||
         mailbox.lun.max_transfer < MIN_TRANSFER)

@@ -4,6 +4,7 @@
 #include <iscsi/scsi-lowlevel.h>
 
 #define WRITE_SAME_UNMAP 0x08
+#define FORCE_UNIT_ACCESS 0x08
 
 static struct scsi_command on_sectors(const struct lun *lun, uint8_t opcode, uint64_t offset,
                                       uint64_t length)
@@ -30,6 +31,9 @@ struct scsi_command scsi_command_write(const struct lun *lun, uint64_t offset, v
 {
     struct scsi_command command = scsi_command_read(lun, offset, data, length);
     command.cdb[0] = SCSI_OPCODE_WRITE16;
+    /* This costs nothing, and keeps writes durable if the cache is turned on without a word. */
+    if (lun->writes_through && lun->takes_fua)
+        command.cdb[1] = FORCE_UNIT_ACCESS;
     command.outgoing = true;
     return command;
 }
