@@ -77,5 +77,7 @@ def test_set_id_bits_and_trusted_names_follow_the_real_caller(mount, shifted):
 def test_another_namespaces_proc_is_not_believed(rig):
     """There, a user's process could have the number of a thread of root's."""
     command = (BUILD / "bassctl", "mount", rig.disk(), rig.directory(), "-o", "idmap")
-    result = run("unshare", "--pid", "--fork", *command, env=rig.env, check=False)
+    # That /proc misleads the leak checker too.
+    env = {**rig.env, "LSAN_OPTIONS": "detect_leaks=0"}
+    result = run("unshare", "--pid", "--fork", *command, env=env, check=False)
     assert result.returncode == 1 and "own PID namespace" in result.stderr
