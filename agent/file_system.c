@@ -162,6 +162,10 @@ int file_system_mount_device(struct file_system *fs, int run_fd, GPtrArray *warn
     if (fs_options_has(&parsed, "data=journal"))
         g_ptr_array_add(
             warnings, g_strdup("with data=journal, file data is written twice and never patched"));
+    if (region->has_fast_commit)
+        g_ptr_array_add(warnings,
+                        g_strdup("ext4's fast_commit can lose synced appends in a power cut, also "
+                                 "without BASS: remove it with 'tune2fs -O ^fast_commit'"));
     result = lower_mount(loop->path, region->type, &parsed, &fs->lower, error);
     if (result == 0)
         note_mounted(fs, region->type);

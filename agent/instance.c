@@ -140,7 +140,7 @@ static int mount_lun(struct instance *instance, struct error *error)
     const struct device *device = instance->parts.device;
     const struct region *region = device_region(device);
     result = volume_bind(device_volume(device), device_loop(device)->device, region->offset,
-                         region_uuid_offset(region));
+                         region_uuid_offset(region), region->has_fast_commit);
     if (result < 0)
         return fail(error, result, "the volume failed while starting: %s", strerror(-result));
     result = file_system_mount_device(instance->parts.fs, instance->slot.directory_fd,

@@ -172,7 +172,7 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, voi
         memcpy(&binding, input, sizeof binding);
         volume_set_superblock(files->volume, &binding);
         delta_features_start_hints(&files->features, &binding);
-        if (flush_watch_start(&files->flush_watch, binding.loop_device))
+        if (flush_watch_start(&files->flush_watch, &binding))
             volume_expect_barriers(files->volume);
     } else if (command == CHANNEL_STOP) {
         files->stop_asked = true;

@@ -6,10 +6,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/util.h"
+
 /* libblkid counts partitions in these, whatever the sector size. */
 #define BLKID_UNIT 512
 #define BLKID_AMBIVALENT (-2)
 #define EXT4_UUID_OFFSET (1024 + 0x68)
+#define EXT4_FEATURES_OFFSET (1024 + 0x5c)
+#define EXT4_FAST_COMMIT 0x400
 #define XFS_UUID_OFFSET 32
 #define SEVERAL_SIGNATURES "several"
 
@@ -41,6 +45,12 @@ static int read_contents(const struct lun_file *lun, struct region *region, stru
         type = "ext4";
     g_strlcpy(region->type, type, sizeof region->type);
     g_strlcpy(region->uuid, uuid, sizeof region->uuid);
+
+    uint32_t features = 0;
+    if (strcmp(type, "ext4") == 0 &&
+        pread_all(lun->fd, &features, sizeof features, region->offset + EXT4_FEATURES_OFFSET) < 0)
+        return fail(error, -EIO, "cannot read the LUN's ext4 superblock");
+    region->has_fast_commit = GUINT32_FROM_LE(features) & EXT4_FAST_COMMIT;
     return 0;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "agent/config/options.h"
@@ -19,6 +20,7 @@ struct region {
     uint64_t offset, size;
     char type[32]; /* libblkid's name, but ext4 for ext2 and ext3; empty for nothing */
     char uuid[40];
+    bool has_fast_commit; /* a feature of ext4 */
 };
 
 /*

@@ -44,7 +44,7 @@ static void give_up(struct bad_blocks *bad_blocks, struct piece *patch)
     log_error("the target cannot read the block at byte %" PRIu64 " of the LUN, so %u bytes "
               "written to it are lost; the file's next fsync fails",
               round_down(patch->offset, VOLUME_BLOCK), patch->length);
-    patch->is_lost = true;
+    patch->is_dropped = true;
     samples_forget(bad_blocks->samples, patch->offset, patch->length);
     channel->lost_patch_owners[channel->lost_patch_count % CHANNEL_LOST_PATCHES] = patch->owner;
     channel->lost_patch_count++;
@@ -82,7 +82,7 @@ static void conclude(struct bad_blocks *bad_blocks, uint64_t now)
         for (unsigned i = 0; i < unreadable->len; i++)
             has_removed |= give_up_patches(bad_blocks, g_array_index(unreadable, uint64_t, i));
     if (has_removed)
-        queue_remove_lost(bad_blocks->queue);
+        queue_remove_dropped(bad_blocks->queue);
     if (bad_blocks->stage != SEARCH_CUT_SHORT)
         health_note(bad_blocks->health, has_removed ? EVENT_CAUSE_REMOVED : EVENT_CAUSE_REMAINS,
                     NULL, now);

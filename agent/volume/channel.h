@@ -29,6 +29,7 @@ struct __attribute__((packed)) patch_header {
 
 struct binding {
     uint64_t loop_device, start_offset, uuid_offset;
+    bool has_fast_commit;
     uint8_t superblock[512]; /* the aligned bytes around the UUID */
 };
 

@@ -122,9 +122,9 @@ static int ask(const struct volume_client *client, unsigned long command, const 
 }
 
 int volume_bind(struct volume_client *client, dev_t loop_device, uint64_t start_offset,
-                uint64_t uuid_offset)
+                uint64_t uuid_offset, bool has_fast_commit)
 {
-    struct binding binding = {loop_device, start_offset, uuid_offset, {0}};
+    struct binding binding = {loop_device, start_offset, uuid_offset, has_fast_commit, {0}};
     int result = pread_all(client->lun_fd, binding.superblock, sizeof binding.superblock,
                            round_down(uuid_offset, sizeof binding.superblock));
     if (result < 0)

@@ -29,7 +29,7 @@ int volume_exit_fd(const struct volume_client *client);
  * reconnect. Missing eBPF is no error; the `bpf` feature says why.
  */
 int volume_bind(struct volume_client *client, dev_t loop_device, uint64_t start_offset,
-                uint64_t uuid_offset);
+                uint64_t uuid_offset, bool has_fast_commit);
 
 struct patch {
     uint64_t device_offset; /* within the loop device, as FIEMAP gives it */

@@ -37,11 +37,17 @@ static int start_programs(struct flushes_bpf **programs, dev_t device, struct er
     return result;
 }
 
-bool flush_watch_start(struct flush_watch *watch, dev_t loop_device)
+bool flush_watch_start(struct flush_watch *watch, const struct binding *binding)
 {
     struct error error;
+    /* Its recovery is unsound if the power fails within a commit, and barriers make that likelier.
+     */
+    if (binding->has_fast_commit) {
+        feature_set(watch->barriers, FEATURE_OFF, "ext4 has the feature fast_commit");
+        return false;
+    }
     if (!watch->programs && is_wanted(watch) &&
-        start_programs(&watch->programs, loop_device, &error) < 0) {
+        start_programs(&watch->programs, binding->loop_device, &error) < 0) {
         g_clear_pointer(&watch->programs, flushes_bpf__destroy);
         feature_set(watch->barriers, FEATURE_OFF, "%s", error.text);
     }
@@ -55,7 +61,7 @@ bool flush_watch_describe(struct flush_watch *watch, bool inspecting)
             feature_set(watch->barriers, FEATURE_OFF, "no file system is mounted by BASS");
         return false;
     }
-    bool works = flush_watch_start(watch, 0); /* no device has this number */
+    bool works = flush_watch_start(watch, &(struct binding){0}); /* no device has number 0 */
     g_clear_pointer(&watch->programs, flushes_bpf__destroy);
     return works;
 }

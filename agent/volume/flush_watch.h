@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "agent/config/options.h"
+#include "agent/volume/channel.h"
 #include "common/stats.h"
 
 /* One thread owns it. Where a call returns false, it has said why in the feature. */
@@ -16,7 +17,7 @@ struct flush_watch {
 /* Before the start. With `inspecting`, returns whether a start would work. */
 bool flush_watch_describe(struct flush_watch *watch, bool inspecting);
 
-bool flush_watch_start(struct flush_watch *watch, dev_t loop_device);
+bool flush_watch_start(struct flush_watch *watch, const struct binding *binding);
 
 /* Call it for every flush of the device. It makes no system call; without a verdict, it is false.
  */

@@ -86,7 +86,7 @@ bool flush_is_wanted(const struct flushes *flushes, uint64_t now, uint64_t *dead
 
 static uint64_t coverable_sequence(const struct flushes *flushes)
 {
-    return MIN(queue_flushable(flushes->queue), discards_first_unstored(flushes->discards) - 1);
+    return queue_flushable(flushes->queue, discards_first_unstored(flushes->discards) - 1);
 }
 
 bool flush_can_confirm_barrier(const struct flushes *flushes)
@@ -160,19 +160,21 @@ static void end_job(struct job *job, uint64_t now)
 
 /*
  * Without a write cache, a target may still put off a discard, or hold what a bass-target left
- * unsynced. A write that equals that content is not even sent.
+ * unsynced. A write that equals that content is not even sent. And tgt syncs its whole store after
+ * each write, so one that is still in flight may bring the error of one that has ended.
  */
-static bool needs_command(const struct flushes *flushes)
+static bool needs_command(const struct flushes *flushes, bool sectors_are_idle)
 {
     return !dispatch_lun(flushes->dispatch)->writes_are_durable || !flushes->has_flushed_lun ||
-           discards_first(flushes->discards) <= flushes->covered_sequence;
+           !sectors_are_idle || discards_first(flushes->discards) <= flushes->covered_sequence;
 }
 
-void flush_send_to_data_lun(struct flushes *flushes, uint64_t now, uint64_t *deadline_us)
+void flush_send_to_data_lun(struct flushes *flushes, bool sectors_are_idle, uint64_t now,
+                            uint64_t *deadline_us)
 {
     if (!flush_is_wanted(flushes, now, deadline_us) || !flush_begin(flushes, now))
         return;
-    if (!needs_command(flushes)) {
+    if (!needs_command(flushes, sectors_are_idle)) {
         flush_end(flushes, true, now);
         *deadline_us = now; /* for whoever has waited for it */
         return;

@@ -49,7 +49,8 @@ void flush_end(struct flushes *flushes, bool succeeded, uint64_t now);
 bool flush_can_confirm_barrier(const struct flushes *flushes);
 void flush_begin_now(struct flushes *flushes);
 
-void flush_send_to_data_lun(struct flushes *flushes, uint64_t now, uint64_t *deadline_us);
+void flush_send_to_data_lun(struct flushes *flushes, bool sectors_are_idle, uint64_t now,
+                            uint64_t *deadline_us);
 
 uint64_t flushes_oldest_us(const struct flushes *flushes);
 void flushes_fail(struct flushes *flushes);

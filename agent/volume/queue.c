@@ -255,13 +255,19 @@ void queue_mark_stored(struct queue *queue, struct piece *piece)
         queue->first_unstored = queue->first_unstored->next;
 }
 
-uint64_t queue_flushable(const struct queue *queue)
+static uint64_t last_before_unstored(const struct queue *queue)
 {
     for (const struct piece *piece = queue->first_unstored; piece; piece = piece->next)
         if (piece->state == PIECE_PENDING ||
             (piece->state == PIECE_SENT && piece->lane == LANE_SECTORS))
             return piece->sequence - 1;
     return queue->last_sequence;
+}
+
+uint64_t queue_flushable(const struct queue *queue, uint64_t limit)
+{
+    uint64_t sequence = MIN(last_before_unstored(queue), limit);
+    return sequence < queue->least_flushable ? queue->durable_sequence : sequence;
 }
 
 static void unlink_from_block(struct queue *queue, struct piece *piece)
@@ -337,25 +343,47 @@ static void drop_superseded_content(struct queue *queue)
     }
 }
 
+/*
+ * Laid over a later write that has landed, a patch would tear its sector. So one that such a write
+ * contains is left out, and no flush counts until that write is stored.
+ */
+static void mark_contained_patches(struct queue *queue)
+{
+    uint64_t last = queue_has_barrier(queue) ? queue->barrier_sequence : queue->last_sequence;
+    for (struct piece *patch = queue->oldest; patch; patch = patch->next) {
+        if (!patch->is_patch)
+            continue;
+        struct piece *later = patch->newer;
+        while (later &&
+               (later->is_patch || !contains(later, patch->offset, patch->offset + patch->length)))
+            later = later->newer;
+        if (!later || later->sequence > last)
+            continue;
+        patch->is_dropped = true;
+        later->ever_sent |= patch->ever_sent;
+        queue->least_flushable = MAX(queue->least_flushable, later->sequence);
+    }
+}
+
 void queue_replay(struct queue *queue)
 {
     drop_superseded_content(queue);
+    mark_contained_patches(queue);
     for (struct piece *piece = queue->oldest; piece; piece = piece->next) {
         piece->state = PIECE_PENDING;
         piece->send_whole = true;
         piece->settled = false;
     }
-    queue->first_unstored = queue->oldest;
     queue->stored_memory = 0;
-    queue_resend(queue);
+    queue_remove_dropped(queue);
 }
 
-void queue_remove_lost(struct queue *queue)
+void queue_remove_dropped(struct queue *queue)
 {
     queue->newest = NULL;
     for (struct piece **place = &queue->oldest, *piece; (piece = *place);) {
         assert(piece->state == PIECE_PENDING);
-        if (!piece->is_lost) {
+        if (!piece->is_dropped) {
             queue->newest = piece;
             place = &piece->next;
             continue;

@@ -40,10 +40,10 @@ struct piece {
     bool hinted : 1;     /* a struct hint follows the data */
     bool send_whole : 1; /* it has failed once */
     bool ever_sent : 1;
-    bool is_patch : 1; /* of part of a block, so that the target must read the rest */
-    bool is_lost : 1;  /* for queue_remove_lost() */
-    bool wanted : 1;   /* it waits for a read, so new reads wait for it */
-    bool settled : 1;  /* it and all older pieces of its block are stored */
+    bool is_patch : 1;   /* of part of a block, so that the target must read the rest */
+    bool is_dropped : 1; /* for queue_remove_dropped() */
+    bool wanted : 1;     /* it waits for a read, so new reads wait for it */
+    bool settled : 1;    /* it and all older pieces of its block are stored */
     _Alignas(8) uint8_t data[];
 };
 
@@ -62,6 +62,7 @@ struct queue {
     uint64_t last_sequence, durable_sequence;
     uint64_t sealed_sequence;
     uint64_t barrier_sequence; /* the last before the latest barrier */
+    uint64_t least_flushable;  /* the last piece that stands in for one that a replay left out */
     uint64_t memory, stored_memory;
     uint64_t unstored_patches, sent_patches; /* now */
     uint64_t stored_patches;                 /* ever */
@@ -142,14 +143,14 @@ struct piece *queue_take(struct queue *queue, struct piece **place);
 
 void queue_mark_stored(struct queue *queue, struct piece *piece);
 
-/* The last sequence that a flush would cover if it went now, in the batch being built if any. */
-uint64_t queue_flushable(const struct queue *queue);
+/* The last sequence up to `limit` that a flush would cover now, in the batch being built if any. */
+uint64_t queue_flushable(const struct queue *queue, uint64_t limit);
 
 /* Removes the oldest piece if a flush up to `sequence` covers it. The caller frees it. */
 struct piece *queue_pop_durable(struct queue *queue, uint64_t sequence);
 
 /* These are for when nothing is in flight. */
 void queue_set_mailbox(struct queue *queue, bool has_mailbox);
-void queue_resend(struct queue *queue);      /* what was sent and not stored, whole */
-void queue_replay(struct queue *queue);      /* everything, whole */
-void queue_remove_lost(struct queue *queue); /* only right after a replay */
+void queue_resend(struct queue *queue);         /* what was sent and not stored, whole */
+void queue_replay(struct queue *queue);         /* everything, whole */
+void queue_remove_dropped(struct queue *queue); /* only right after a replay */

@@ -55,6 +55,14 @@ def test_a_stock_target_gets_every_flush(rig):
         assert "without a mailbox" in mount.status()["features"]["barriers"]["reason"]
 
 
+def test_fast_commit_gets_a_warning_and_no_barriers(rig):
+    with mount_ready(rig, rig.volume(rig.image(mkfs=["-O", "fast_commit"]))) as mount:
+        write_synced(mount, "file", b"data")
+        assert mount.stats()["barriers"] == 0
+        assert "fast_commit" in mount.status()["features"]["barriers"]["reason"]
+        assert "tune2fs -O ^fast_commit" in str(mount.status()["warnings"])
+
+
 def write_and_sync(ledger, path, flags, appends):
     """An append needs a commit. An overwrite needs only a flush, or a write with FUA."""
     with opened(path, os.O_WRONLY | flags) as descriptor, mmap.mmap(-1, BLOCK) as aligned:
@@ -116,6 +124,37 @@ def test_syncs_that_race_against_commits_are_durable(rig, fs, overlay):
         with state.mounted() as root:
             ledger.check(root, cut.moment)
         state.fsck()
+
+
+def test_a_flush_that_serves_a_commit_and_a_bare_sync_is_no_barrier(rig):
+    """Behind a held flush, a write arrives, then a commit and a bare sync that share the next."""
+    image = small_image(rig, "xfs")
+    image.write_files(dict.fromkeys(["written", "changed", "clean"], marked(b"old")))
+    host = StorageHost(rig, image)
+    with (
+        mount_ready(rig, host.volume, "overlay=off") as mount,
+        opened(mount.path / "written", os.O_WRONLY | os.O_DIRECT) as written,
+        opened(mount.path / "changed", os.O_WRONLY) as changed,
+        opened(mount.path / "clean", os.O_WRONLY) as clean,
+        mmap.mmap(-1, BLOCK) as aligned,
+    ):
+        os.pwrite(written, aligned, 0)
+        os.fchmod(changed, 0o600)
+        barriers = mount.stats()["barriers"]
+        host.store.hold(FLUSHES)
+        calls = []
+        for call in (
+            (os.fdatasync, written),
+            (os.pwrite, written, aligned, 0),
+            (os.fsync, changed),
+            (os.fdatasync, clean),
+        ):
+            calls.append(background(*call))
+            still_waits(calls[-1])
+        host.store.release()
+        for call in calls:
+            call.result(PATIENCE)
+        assert mount.stats()["barriers"] == barriers
 
 
 def commit_blocks(store, since):

@@ -72,7 +72,7 @@ static void send_batch(struct world *world)
         g_ptr_array_add(world->batch, queue_take(&world->queue, head));
     }
     if (below(world, 3) == 0)
-        world->batch_flushes = queue_flushable(&world->queue);
+        world->batch_flushes = queue_flushable(&world->queue, UINT64_MAX);
 }
 
 static void store(struct world *world, struct piece *piece)
@@ -246,11 +246,33 @@ static void our_own_writes_never_make_the_lun_look_foreign(void **state)
     queue_clear(&queue);
 }
 
+/* Sent, the patch would make a sector that is partly the later write, if that has landed or not. */
+static void a_replay_leaves_out_a_patch_that_a_later_write_contains(void **state)
+{
+    (void)state;
+    uint8_t block[VOLUME_BLOCK] = {0};
+    struct queue queue;
+    queue_init(&queue, SECTOR);
+    struct piece **lane = &queue.lanes[LANE_SECTORS].head;
+    queue_add(&queue, &(struct block_write){10, 20, block, .is_patch = true});
+    queue_add(&queue, &(struct block_write){VOLUME_BLOCK, VOLUME_BLOCK, block, .hint = NULL});
+    queue_add(&queue, &(struct block_write){0, VOLUME_BLOCK, block, .hint = NULL});
+    queue_replay(&queue);
+
+    assert_int_equal((*lane)->offset, VOLUME_BLOCK);
+    queue_mark_stored(&queue, queue_take(&queue, lane));
+    assert_int_equal(queue_flushable(&queue, UINT64_MAX), 0);
+    queue_mark_stored(&queue, queue_take(&queue, lane));
+    assert_int_equal(queue_flushable(&queue, UINT64_MAX), 3);
+    queue_clear(&queue);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_histories_lose_nothing),
         cmocka_unit_test(a_rewrite_keeps_a_hint_only_if_both_have_one),
+        cmocka_unit_test(a_replay_leaves_out_a_patch_that_a_later_write_contains),
         cmocka_unit_test(the_block_cache_follows_writes_and_stays_in_its_bound),
         cmocka_unit_test(our_own_writes_never_make_the_lun_look_foreign),
     };

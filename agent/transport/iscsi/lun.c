@@ -164,8 +164,9 @@ static void read_modes(struct session *session, struct lun *lun)
     if (session_run(session, &command) != OUTCOME_GOOD)
         return;
     lun->write_protected = modes[2] & WRITE_PROTECTED;
-    lun->takes_fua = modes[2] & TAKES_FUA;
-    lun->writes_through = says_write_cache_is_off(modes, command.answer.received);
+    /* LIO's fileio may report no cache and buffer all the same, so only FUA is relied on. */
+    lun->writes_through =
+        (modes[2] & TAKES_FUA) && says_write_cache_is_off(modes, command.answer.received);
 }
 
 static int read_abilities(struct session *session, struct lun *lun, bool thin, struct error *error)

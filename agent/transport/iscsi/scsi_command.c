@@ -31,8 +31,8 @@ struct scsi_command scsi_command_write(const struct lun *lun, uint64_t offset, v
 {
     struct scsi_command command = scsi_command_read(lun, offset, data, length);
     command.cdb[0] = SCSI_OPCODE_WRITE16;
-    /* This costs nothing, and keeps writes durable if the cache is turned on without a word. */
-    if (lun->writes_through && lun->takes_fua)
+    /* This keeps writes durable if the cache is turned on without a word. */
+    if (lun->writes_through)
         command.cdb[1] = FORCE_UNIT_ACCESS;
     command.outgoing = true;
     return command;

@@ -19,8 +19,7 @@ struct lun {
     uint64_t max_discard;  /* likewise; 0 unless unmapping is sure to leave zeros */
     uint64_t name_hash;    /* of the device identification page */
     bool write_protected;
-    bool writes_through; /* it says that its write cache is off */
-    bool takes_fua;
+    bool writes_through; /* it says that its write cache is off, and it takes FUA */
 };
 
 struct scsi_command {
