@@ -8,6 +8,7 @@
 #include "fuse/connection.h"
 #include "fuse/overlay/callers.h"
 #include "fuse/overlay/collector.h"
+#include "fuse/overlay/outside.h"
 
 #define SHARED_TIMEOUT 1.0
 #define MAPPED_TIMEOUT 0.004 /* about the tick of the clock that times come from */
@@ -200,6 +201,8 @@ static int change_attributes(fuse_req_t request, fuse_ino_t id, const struct sta
         absorber_end(absorber);
     }
     result = result ?: node_stat(node, status);
+    if (result == 0 && fields & (FUSE_SET_ATTR_SIZE | FUSE_SET_ATTR_MTIME))
+        outside_note_known(overlay, node, status);
     *timeout = attributes_timeout(overlay, node);
     return result;
 }

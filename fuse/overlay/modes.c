@@ -5,6 +5,7 @@
 
 #include "agent/files/lower.h"
 #include "common/log.h"
+#include "fuse/overlay/outside.h"
 #include "fuse/overlay/policy.h"
 
 bool modes_is_forwarded(const struct node *node)
@@ -42,23 +43,14 @@ static bool needs_reserve(struct overlay *overlay, const struct open_file *file)
     return file->writing && file->opener.uid == 0 && flusher_space_is_short(overlay->flusher);
 }
 
-/* At a first open, a file that is down to one link and has no other user is ours alone again. */
-static bool is_linked_outside(const struct overlay *overlay, struct node *node)
-{
-    struct stat status;
-    if (node->opens == 0 && may_change_outside(overlay, node) && node_stat(node, &status) == 0 &&
-        status.st_nlink <= 1 && lower_is_only_user(node->fd))
-        node->has_had_links = false;
-    return may_change_outside(overlay, node);
-}
-
-static struct verdict judge(const struct overlay *overlay, const struct open_file *file, int flags,
+static struct verdict judge(struct overlay *overlay, const struct open_file *file, int flags,
                             uint64_t size)
 {
     if (file->append_only)
         return (struct verdict){false, "append-only"};
-    if (is_linked_outside(overlay, file->node))
-        return (struct verdict){false, "has several links, and one may lie outside of the overlay"};
+    const char *sharing = outside_find_sharing(overlay, file->node);
+    if (sharing)
+        return (struct verdict){false, sharing};
     return policy_judge(overlay->policy, file->node, flags, size);
 }
 

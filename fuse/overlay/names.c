@@ -9,6 +9,7 @@
 #include "common/util.h"
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/callers.h"
+#include "fuse/overlay/outside.h"
 #include "fuse/overlay/workers.h"
 
 #define SMALL_FILE_BYTES (1 * MIB)
@@ -21,6 +22,8 @@ int names_make_entry(struct overlay *overlay, struct node *parent, const char *n
     if (result < 0)
         return result;
     node_place(child, parent, name, 1);
+    if (!child->is_known)
+        outside_note_known(overlay, child, &status);
     *entry = (struct fuse_entry_param){
         .ino = node_id(child),
         .generation = overlay->nodes.generation,

@@ -317,7 +317,7 @@ int node_stat(struct node *node, struct stat *status)
                  : fstat(node->fd, status) < 0 ? -errno
                                                : 0;
     if (result == 0 && !S_ISDIR(status->st_mode) && status->st_nlink > 1)
-        node->has_had_links = true;
+        node->may_be_shared = true;
     return result;
 }
 

@@ -35,8 +35,13 @@ struct node {
     _Atomic(struct absorber *) absorber; /* from a regular file's first open on */
     _Atomic bool may_be_mapped;          /* stores can change the lower times unseen */
     _Atomic bool cache_is_stale;         /* the kernel's cache above us missed passthrough writes */
-    _Atomic bool has_had_links;          /* several; one that is gone may still be open */
     struct cookies cookies;              /* of a directory */
+
+    /* With overlay=DIR: see outside.h. */
+    _Atomic bool may_be_shared; /* it has had several links, or another user */
+    _Atomic bool is_known;      /* the next two are set */
+    _Atomic off_t known_size;
+    _Atomic uint64_t known_mtime_ns;
 
     /* Under the table's lock. */
     uint64_t lookups;    /* the kernel's references */
@@ -119,7 +124,7 @@ void node_keep_until_forgotten(struct node *node);
 /* For a regular file in use. Makes it if need be. */
 struct absorber *node_absorber(struct node *node, struct flusher *flusher);
 
-/* For a node in use. Includes what is held, and sets `has_had_links`. */
+/* For a node in use. Includes what is held, and sets `may_be_shared`. */
 int node_stat(struct node *node, struct stat *status);
 
 /* From the root, with no leading slash; for the caller to g_free(). */

@@ -9,6 +9,7 @@
 #include "fuse/overlay/callers.h"
 #include "fuse/overlay/modes.h"
 #include "fuse/overlay/names.h"
+#include "fuse/overlay/outside.h"
 
 static bool is_for_writing(int flags)
 {
@@ -36,6 +37,8 @@ static void close_file(struct overlay *overlay, struct open_file *file)
 
     node_lock(node);
     node->writer_has_died |= died;
+    if (file->writing)
+        outside_note_written(overlay, node);
     modes_leave(overlay, file);
     node_release_and_unlock(node);
     g_free(file);
@@ -119,6 +122,8 @@ static int open_existing(fuse_req_t request, fuse_ino_t id, int flags, struct op
         nodes_use(&overlay->nodes, id, is_for_writing(flags) ? ACCESS_WRITE : ACCESS_READ, &node);
     if (result == -EPERM && flags & O_APPEND) /* as for an append-only file */
         result = nodes_use(&overlay->nodes, id, ACCESS_APPEND, &node);
+    if (result == 0)
+        result = outside_check(overlay, node);
     if (result != 0 || (result = open_node(request, &node, flags, reply)) != 0)
         return result;
 

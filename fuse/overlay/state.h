@@ -40,10 +40,10 @@ static inline struct overlay *overlay_of(fuse_req_t request)
     return kernel_userdata(request);
 }
 
-/* The exception to `exclusive`: another of the file's links may lie outside of our directories. */
+/* The exception to `exclusive`: the file may have a link or a user outside of our directories. */
 static inline bool may_change_outside(const struct overlay *overlay, const struct node *node)
 {
-    return overlay->scoped && node->has_had_links;
+    return overlay->scoped && node->may_be_shared;
 }
 
 /* Starts a use of the node, for an operation that needs no more than O_PATH. */

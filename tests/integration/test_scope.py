@@ -27,6 +27,7 @@ from tests.lab.system import PAGE, libc, outcome, read_aligned, write_aligned
 
 SCOPE = "overlay=mail:var/my metrics"
 DIRECTORIES = ("mail", "var/my metrics")
+APPEND = os.O_WRONLY | os.O_APPEND
 FICLONE = 0x40049409
 # Well below the 45 s after which the kernel ends a lease by itself.
 RECALL_PATIENCE = 20
@@ -195,8 +196,7 @@ def test_a_file_with_a_link_outside_is_the_same_on_both_sides(rig, without):
     outside.chmod(0o600)
     assert inside.stat().st_mode & 0o777 == 0o600
 
-    appending = os.O_WRONLY | os.O_APPEND
-    with opened(inside, appending) as first, opened(outside, appending) as second:
+    with opened(inside, APPEND) as first, opened(outside, APPEND) as second:
         for descriptor, line in ((first, b"1"), (second, b"2"), (first, b"3")):
             os.write(descriptor, line)
         outside.unlink()
@@ -207,6 +207,70 @@ def test_a_file_with_a_link_outside_is_the_same_on_both_sides(rig, without):
     with held_change(mount.path / "mail"):
         assert mount.stats()["absorbed_writes"] == 1
     assert inside.read_bytes() == CHANGED + b"1234"
+
+
+def append(path, data):
+    with opened(path, APPEND) as descriptor:
+        os.write(descriptor, data)
+
+
+@on_both_kernels
+@pytest.mark.parametrize("inside", ["looks", "appends"])
+def test_a_link_outside_that_is_deleted_while_open_loses_no_append(rig, without, inside):
+    """The overlay first meets the file when it is down to one link."""
+    image = filled_image(rig)
+    with image.mounted() as root:
+        os.link(root / "mail/cold", root / "link")
+    mount = rig.mount(rig.volume(image), SCOPE, KEEP, "absorb=always", without=without)
+    path, first = mount.path / "mail/cold", b"first " if inside == "appends" else b""
+    with opened(mount.path / "link", APPEND) as outside, contextlib.ExitStack() as stack:
+        (mount.path / "link").unlink()
+        assert path.stat().st_nlink == 1
+        if first:
+            os.write(stack.enter_context(opened(path, APPEND)), first)
+        os.write(outside, b"outside ")
+    wait_until_settled(rig, mount)
+    append(path, b"last")
+    assert mount.stats()["absorbed_writes"] == 1
+    assert path.read_bytes()[len(COLD) :] == first + b"outside last"
+
+
+@on_both_kernels
+def test_the_next_open_finds_what_was_written_around_the_overlay(rig, without):
+    _, mount = scoped(rig, "ext4", "absorb=always", without=without)
+    path = mount.path / "mail/cold"
+    assert path.read_bytes() == COLD
+    with around(rig, mount) as lower:
+        wait_until_settled(rig, mount)
+        with held_change(lower / "mail"):
+            pass
+        assert path.read_bytes() == CHANGED
+        for _ in range(2):
+            wait_until_settled(rig, mount)
+            append(lower / "mail/cold", b"around ")
+            append(path, b"through ")
+    assert path.read_bytes()[len(COLD) :] == b"around through " * 2
+
+
+@pytest.mark.parametrize("absorb", ["always", "never"])
+def test_its_own_changes_are_not_taken_for_ones_outside(rig, absorb):
+    _, mount = scoped(rig, "ext4", f"absorb={absorb}", "log-level=debug")
+    log, path = Path(rig.env["BASS_LOG_FILE"]), mount.path / "mail/new"
+    for change in (
+        lambda: path.write_bytes(b"new"),
+        lambda: append(path, b"more"),
+        lambda: os.truncate(path, 5),
+        lambda: os.utime(path, (1, 1)),
+    ):
+        change()
+        wait_until_settled(rig, mount)
+        path.read_bytes()
+    assert "has changed outside" not in log.read_text()
+    wait_until_settled(rig, mount)
+    with around(rig, mount) as lower:
+        append(lower / "mail/new", b"!")
+    assert path.read_bytes() == b"newmo!"
+    assert "has changed outside" in log.read_text()
 
 
 @on_both_kernels
