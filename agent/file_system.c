@@ -290,7 +290,10 @@ static int shut_out_users(struct file_system *fs)
     if (lower_set_read_only(&lower, true) < 0)
         log_warning("%s is still in use: what was written is kept, and further use will fail",
                     fs->options->mountpoint);
-    return lower_shut_down(&lower, true);
+    result = lower_shut_down(&lower, true);
+    /* After an fsfreeze, it would keep the device for ever. */
+    lower_thaw(lower.root_fd);
+    return result;
 }
 
 int file_system_stop(struct file_system *fs)

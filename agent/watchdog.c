@@ -42,8 +42,11 @@ static void die(const struct watchdog *watchdog)
     struct lower lower = LOWER_NONE;
     struct error ignored;
     if (*watchdog->fs_type && loop_is_busy(&watchdog->loop) &&
-        lower_join(watchdog->loop.path, watchdog->fs_type, &lower, &ignored) == 0)
+        lower_join(watchdog->loop.path, watchdog->fs_type, &lower, &ignored) == 0) {
         lower_shut_down(&lower, false);
+        /* After an fsfreeze. Nobody else could: an XFS that has shut down refuses every open. */
+        lower_thaw(lower.root_fd);
+    }
     _exit(EXIT_FAILURE);
 }
 

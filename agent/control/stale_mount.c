@@ -129,7 +129,8 @@ static void free_stuck_threads(const struct record *record)
         umount2(record->mountpoint, MNT_FORCE | MNT_DETACH | UMOUNT_NOFOLLOW);
     else
         abort_overlaid_directories(record, table);
-    if (record->frozen)
+    /* With overlay=DIR, fsfreeze reaches the file system and leaves no record. */
+    if (record->frozen || (*record->overlay_directories && process_wait(&record->volume, 0)))
         clear_lower(record, &ignored);
 }
 

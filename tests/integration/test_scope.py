@@ -29,6 +29,7 @@ SCOPE = "overlay=mail:var/my metrics"
 DIRECTORIES = ("mail", "var/my metrics")
 APPEND = os.O_WRONLY | os.O_APPEND
 FICLONE = 0x40049409
+FITHAW = 0xC0045878
 # Well below the 45 s after which the kernel ends a lease by itself.
 RECALL_PATIENCE = 20
 
@@ -509,6 +510,38 @@ def test_a_dead_mount_covers_its_directories_until_it_is_cleared(rig, fs, victim
             assert types_under(mount.path) == layout(fs)
     assert_released(rig, mount.path, mount.pids)
     assert_changed(volume.image)
+
+
+@pytest.mark.parametrize("victim", [0, 1], ids=["overlay", "volume"])
+@on_both
+def test_a_mount_that_dies_under_fsfreeze_can_be_cleared(rig, fs, victim):
+    """A drain waits for the thaw, and no signal ends that."""
+    _, mount = scoped(rig, fs)
+    with opened(mount.path, os.O_RDONLY) as root:
+        try:
+            with held_change(mount.path / "mail"):
+                run("fsfreeze", "--freeze", mount.path)
+            wait_for(lambda: routes(mount), "the drain")
+            os.kill(mount.pids[victim], signal.SIGKILL)
+            wait_for(lambda: status_of(rig, mount.path)["state"] == "dead", "the death")
+            rig.bassctl("umount", "--force", mount.path)
+            assert all(wait_for_exit(pid, PATIENCE) for pid in mount.pids)
+        finally:
+            outcome(fcntl.ioctl, root, FITHAW)
+    assert not mounts_under(mount.path)
+
+
+@on_both
+def test_a_mount_that_is_stopped_under_fsfreeze_leaves_nothing_frozen(rig, fs):
+    """Such a file system would keep its loop device, with no path left to thaw it by."""
+    _, mount = scoped(rig, fs)
+    with opened(mount.path, os.O_RDONLY) as root:
+        run("fsfreeze", "--freeze", mount.path)
+        try:
+            mount.umount(force=True)
+        finally:
+            thawed = outcome(fcntl.ioctl, root, FITHAW)
+    assert thawed == "EINVAL"
 
 
 def test_an_fstab_line_marks_every_mount_as_one_over_the_network(rig, mount8):  # noqa: F811
