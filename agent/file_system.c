@@ -87,14 +87,23 @@ static void note_mounted(struct file_system *fs, const char *type)
     fs->old_errors = count_errors(fs);
 }
 
-/* A source's private mount would show what lies below the overlay on such a directory. */
+/*
+ * A source's private mount would show what lies below the overlay on such a directory. The mount
+ * table knows where those are now, which a rename further up changes.
+ */
 static char *find_overlaid_within(const char *source, const struct record *other)
 {
-    g_auto(GStrv) directories = g_strsplit(other->overlay_directories, ":", -1);
-    for (char **directory = directories; *directory; directory++) {
-        g_autofree char *path = g_build_filename(other->mountpoint, *directory, NULL);
-        if (path_is_within(source, other->mountpoint) && path_is_within(path, source))
-            return g_steal_pointer(&path);
+    if (!*other->overlay_directories)
+        return NULL;
+    g_autoptr(GPtrArray) table = mount_table_read();
+    const struct mount_entry *top = mount_table_at(table, other->mountpoint);
+    for (unsigned i = 0; top && i < table->len; i++) {
+        const struct mount_entry *mount = table->pdata[i];
+        if (!mount_is_overlay(mount) || !mount->root[1] || !path_is_within(mount->path, source))
+            continue;
+        const struct mount_entry *parent = mount_table_parent(table, mount);
+        if (parent && parent->device == top->device && path_is_within(source, parent->path))
+            return g_strdup(mount->path);
     }
     return NULL;
 }

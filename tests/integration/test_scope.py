@@ -177,6 +177,8 @@ def test_check_names_the_directories(rig, volume):
 def test_a_directory_source_may_not_contain_an_overlaid_directory(rig):
     _, mount = scoped(rig)
     assert "already overlays" in refusal(rig, "mount", mount.path / "var", rig.directory())
+    (mount.path / "var").rename(mount.path / "moved")
+    assert "already overlays" in refusal(rig, "mount", mount.path / "moved", rig.directory())
     rig.mount(mount.path / "beside").umount()
 
 
