@@ -121,7 +121,9 @@ static void report_features(const struct options *options, struct stats *stats,
         {&stats->features.absorb, no_absorb, "partial writes to cold files do not wait"},
         {&stats->features.passthrough, kernel->no_passthrough, "the kernel serves cached files"},
         {&stats->features.patch, no_patch, "held bytes go to the volume as they are"},
-        {&stats->features.syncfs, no_syncfs, "sync and syncfs drain the mount"},
+        {&stats->features.syncfs, no_syncfs,
+         options_have_scope(options) ? "sync drains the mount, and syncfs in an overlaid directory"
+                                     : "sync and syncfs drain the mount"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(features); i++)
         feature_set(features[i].feature, features[i].why_off ? FEATURE_OFF : FEATURE_ON, "%s",

@@ -366,6 +366,19 @@ def test_freeze_covers_both_sides(rig, fs):
     assert [write.result(PATIENCE) for write in writes] == [3, 3]
 
 
+@on_both
+def test_syncfs_drains_only_from_inside_and_status_says_so(rig, fs):
+    volume, mount = scoped(rig, fs)
+    assert "in an overlaid directory" in mount.status()["features"]["syncfs"]["reason"]
+    with held_in_both(mount), held_change(mount.path / "beside"):
+        run("sync", "--file-system", mount.path)
+        assert mount.stats()["held_bytes"] == 2 * len(CHANGE)
+        run("sync", "--file-system", mount.path / "mail")
+        crashed = snapshot(rig, volume.image)
+    assert_changed(crashed)
+    assert crashed.read_file("beside/cold") == CHANGED
+
+
 def test_grow(rig):
     volume, mount = scoped(rig, "xfs")
     os.truncate(volume.image.path, 600 * MIB)
