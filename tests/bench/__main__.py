@@ -5,9 +5,10 @@ import re
 import signal
 import sys
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tests.bench import demo, tables
+from tests.bench import demo, publish, tables
 from tests.bench.contenders import STACKS, contender_named
 from tests.bench.experiment import Case, Experiment
 from tests.bench.experiments import EXPERIMENTS
@@ -16,6 +17,15 @@ from tests.bench.runner import Runner
 from tests.lab import BUILD, LabError, host
 
 RESULTS = BUILD / "bench-results.json"
+FIRST_RELEASE_NAMES = {
+    "applications": "programs",
+    "applications/mbox": "files/mbox",
+    "applications/whisper": "programs/whisper-cold-300us",
+    "applications/myisam": "programs/myisam-cold-300us",
+    "applications/pgbench": "programs/postgresql-warm-300us",
+    "applications/postmark": "files/postmark",
+    "applications/metadata": "files/rename",
+}
 
 
 def todays_name(contender: str) -> str:
@@ -32,9 +42,15 @@ def parse_arguments() -> argparse.Namespace:
     run = commands.add_parser(
         "run",
         help=f"measure, and merge the samples into {RESULTS.name}",
-        epilog="A run that is varied by --on, --runs, --scale or --rtt is printed but not kept.",
+        epilog="A run that is varied by any option but -v is printed but not kept.",
     )
-    run.add_argument("names", nargs="*", metavar="EXPERIMENT[/CASE]", help="default: all")
+    run.add_argument(
+        "names",
+        nargs="*",
+        type=lambda name: FIRST_RELEASE_NAMES.get(name, name),
+        metavar="EXPERIMENT[/CASE]",
+        help="wildcards are allowed; default: all but `paper`",
+    )
     run.add_argument(
         "--on",
         action="append",
@@ -45,6 +61,9 @@ def parse_arguments() -> argparse.Namespace:
     run.add_argument("--runs", type=int, help="paired runs of each case")
     run.add_argument("--scale", type=float, help="the share of each case's operations to do")
     run.add_argument("--rtt", type=int, metavar="MICROSECONDS", help="the added round trip")
+    run.add_argument(
+        "--first-mount", action="store_true", help="leave out the earlier mount of a cold case"
+    )
     run.add_argument("-v", "--verbose", action="store_true", help="show BASS's counters")
     return parser.parse_args()
 
@@ -52,6 +71,8 @@ def parse_arguments() -> argparse.Namespace:
 def vary(case: Case, arguments: argparse.Namespace) -> Case:
     if arguments.on:
         case = replace(case, contenders=arguments.on, once=())
+    if arguments.first_mount:
+        case = replace(case, earlier_mount=False)
     rtt_us = case.rtt_us if arguments.rtt is None else arguments.rtt
     return replace(case, runs=arguments.runs or case.runs, rtt_us=rtt_us)
 
@@ -63,17 +84,24 @@ def choose(arguments: argparse.Namespace) -> list[Experiment]:
         raise ValueError("--scale must be above 0, and at most 1")
     if (arguments.runs is not None and arguments.runs < 1) or (arguments.rtt or 0) < 0:
         raise ValueError("--runs must be at least 1, and --rtt at least 0")
-    wanted, known, chosen = set(arguments.names), set(), []
+    unknown, chosen = set(arguments.names), []
     for experiment in EXPERIMENTS:
         cases = []
         for case in experiment.cases:
-            names = {experiment.name, experiment.key(case)}
-            known |= names
-            if not wanted or wanted & names:
+            key = experiment.key(case)
+            asked = {n for n in arguments.names if n == experiment.name or fnmatchcase(key, n)}
+            unknown -= asked
+            if not asked and (arguments.names or experiment.is_long):
+                continue
+            if not (lacking := case.workload.lacks()):
                 cases.append(vary(case, arguments))
+            elif key in asked:
+                raise ValueError(f"{key} needs {lacking}")
+            else:
+                print(f"{key} is left out: it needs {lacking}.", file=sys.stderr)
         if cases:
             chosen.append(replace(experiment, cases=cases))
-    if unknown := wanted - known:
+    if unknown:
         raise ValueError(
             f"no experiment is called {min(unknown)!r}; see `python3 -m tests.bench list`"
         )
@@ -82,8 +110,8 @@ def choose(arguments: argparse.Namespace) -> list[Experiment]:
 
 def run_experiments(arguments: argparse.Namespace) -> None:
     experiments = choose(arguments)
-    varied = arguments.on or arguments.runs or arguments.scale or arguments.rtt is not None
-    path: Path | None = None if varied else RESULTS
+    varied = arguments.on or arguments.runs or arguments.scale or arguments.first_mount
+    path: Path | None = None if varied or arguments.rtt is not None else RESULTS
     results = Results.load(path) if path else Results()
     runner = Runner(experiments, arguments.scale or 1, arguments.verbose)
     runner.run(results, path)
@@ -104,10 +132,8 @@ def main(arguments: argparse.Namespace) -> None:
     if arguments.command == "list":
         for experiment in EXPERIMENTS:
             for case in experiment.cases:
-                print(f"{experiment.key(case):26} {case.title}")
+                print(f"{experiment.key(case):36} {case.title}")
     elif arguments.command == "publish":
-        from tests.bench import publish  # only this needs matplotlib
-
         publish.publish(RESULTS)
     elif reason := host.why_unusable():
         raise LabError(f"the lab cannot run here: {reason}")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tests.lab import Rig, Volume, run
-from tests.lab.image import mounted
+from tests.lab.image import loop_device, mounted
 
 
 @dataclass(frozen=True)
@@ -56,28 +56,46 @@ def contender_named(name: str) -> Contender:
 
 @dataclass(frozen=True)
 class Mounted:
-    root: Path
     pids: list[int]
     flush: Callable[[], object]
     counters: Callable[[], dict[str, object]] = dict
+    # It fills the page cache on a program's behalf, so it belongs under the same memory limit. The
+    # volume and the initiator do not: what writes pages back must never wait for memory.
+    overlay_pid: int | None = None
+
+
+def is_volume(pid: int) -> bool:
+    return Path(f"/proc/{pid}/comm").read_text().strip() == "bassd-volume"
 
 
 @contextlib.contextmanager
 def mount(
-    rig: Rig, volume: Volume, contender: Contender, options: tuple[str, ...]
+    rig: Rig,
+    volume: Volume,
+    contender: Contender,
+    at: Path,
+    options: tuple[str, ...],
+    fs_options: tuple[str, ...],
 ) -> Iterator[Mounted]:
     """`options` are for BASS, beside the contender's own."""
     with contextlib.ExitStack() as stack:
-        root, pids = None, []
+        source: Volume | Path = volume
+        pids = []
         if contender.disk == "plain":
             disk = stack.enter_context(rig.plain_disk(volume))
-            root = stack.enter_context(mounted(disk.device, rig.directory("mount")))
-            pids = [disk.pid]
+            device, pids = disk.device, [disk.pid]
         elif contender.disk == "local":
-            root = stack.enter_context(volume.image.mounted())
+            device = stack.enter_context(loop_device(volume.image.path))
 
-        if root and not contender.bass:
-            yield Mounted(root, pids, lambda: run("sync", "--file-system", root))
+        if contender.disk:
+            root = rig.directory("disk") if contender.bass else at
+            source = stack.enter_context(mounted(device, root, *fs_options))
         else:
-            bass = stack.enter_context(rig.mount(root or volume, *options, *contender.options))
-            yield Mounted(bass.path, bass.pids, bass.flush, bass.stats)
+            options += tuple(f"fs-options={option}" for option in fs_options)
+
+        if contender.bass:
+            bass = stack.enter_context(rig.mount(source, *options, *contender.options, at=at))
+            overlay_pid = next(pid for pid in bass.pids if not is_volume(pid))
+            yield Mounted(bass.pids, bass.flush, bass.stats, overlay_pid)
+        else:
+            yield Mounted(pids, lambda: run("sync", "--file-system", at))

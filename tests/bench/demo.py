@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from tests.bench.contenders import contender_named
+from tests.bench.contenders import BASELINE, contender_named
 from tests.bench.experiment import USUAL_RTT_US, Case
 from tests.bench.figures import figure, ratio
 from tests.bench.measure import Bench
@@ -52,18 +52,19 @@ def compare(case: Case) -> list[list[str]]:
     samples: dict[str, list[Sample]] = {}
     with Rig(huge_pages=True) as rig:
         with progress(f"{case.title}: preparing the file"):
-            bench = Bench(rig, case)
+            bench = Bench(rig, case.workload)
         for contender in map(contender_named, case.contenders):
             with progress(f"{case.title}: {contender.title}"):
-                samples[contender.title] = [bench.sample(contender)]
+                samples[contender.title] = [bench.sample(case, contender)]
             if (done := samples[contender.title][0]["operations"]) < case.workload.count:
                 print(f"  (stopped at its time limit, after {done:,.0f})", file=sys.stderr)
+    baseline = samples[contender_named(BASELINE).title]
     return [
         [
             "" if index else case.title,
             title,
             *(figure(name, sample).text() for name in ("rate", "mean_us", "p99_us", "bytes")),
-            ratio("rate", sample, samples["Plain iSCSI"]).text("×"),
+            ratio("rate", sample, baseline).text("×"),
         ]
         for index, (title, sample) in enumerate(samples.items())
     ]

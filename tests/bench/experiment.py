@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tests.bench.contenders import BASELINE
 from tests.bench.results import Results
 from tests.bench.workload import Workload
+from tests.lab import GIB
 
 USUAL_RTT_US = 300
 
@@ -14,15 +16,22 @@ class Case:
     name: str
     title: str
     workload: Workload
-    contenders: Sequence[str] = ("plain", "bass")  # in each run; the first is the baseline
+    contenders: Sequence[str] = (BASELINE, "bass")  # in each run; the first is the baseline
     once: Sequence[str] = ()  # in the first run only
     paper: str = ""  # what the paper measured for the like
     runs: int = 3
+    share: float = 1  # of the workload's operations
+    earlier_mount: bool = False  # an unmeasured round comes first, on a mount of its own
+    warm: bool = False  # the data is read, and an unmeasured round comes first on the same mount
     rtt_us: int = USUAL_RTT_US
     bytes_per_second: int = 0
     disk_read_us: int = 0  # with this, the LUN is a block device whose reads take so long
     disk_depth: int = 0  # and which works on so many at once
     options: tuple[str, ...] = ()  # for every BASS contender
+    fs_options: tuple[str, ...] = ()  # for every contender's ext4 or XFS
+    memory_bytes: int = 0  # for the program and its page cache; see `Site.wrapper`
+    lun_bytes: int = 2 * GIB
+    time_limit_seconds: int = 180  # for one sample
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class Experiment:
     cases: Sequence[Case]
     figures: Sequence[str] = ("rate", "bytes", "p99_us", "cpu_us")
     table: Callable[[Results], str] | None = None  # Markdown, in place of the usual table
+    is_long: bool = False  # it runs only when it is named
 
     def key(self, case: Case) -> str:
         return f"{self.name}/{case.name}"

@@ -10,6 +10,7 @@ from tests.bench.results import Sample
 TITLES = {
     "rate": "Operations a second",
     "bytes": "Wire bytes each",
+    "round_trips": "Round trips each",
     "cpu_us": "CPU each, µs",
     "mean_us": "Mean call, µs",
     "p99_us": "p99, µs",
@@ -23,10 +24,18 @@ TITLES = {
     "memory_growth_mib": "Memory gained, MiB",
     "idle_cpu_percent": "Idle CPU, % of a core",
 }
+
+
+def in_round_trips(sample: Sample) -> float:
+    """The whole time, so with the CPU's share. It means little at a short distance."""
+    return sample["seconds"] * 1e6 / sample["rtt_us"] if sample["rtt_us"] else 0
+
+
 # The other figures stand in the sample as they are.
 DERIVED: dict[str, Callable[[Sample], float]] = {
     "rate": lambda sample: sample["operations"] / sample["seconds"],
     "bytes": lambda sample: sample["wire_bytes"] / sample["operations"],
+    "round_trips": lambda sample: in_round_trips(sample) / sample["operations"],
     "cpu_us": lambda sample: max(sample["cpu_seconds"], 0) * 1e6 / sample["operations"],
 }
 

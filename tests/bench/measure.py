@@ -10,19 +10,18 @@ from tests.bench import contenders, usage
 from tests.bench.contenders import Contender, Mounted
 from tests.bench.experiment import Case
 from tests.bench.results import Sample
-from tests.bench.workload import Site, Work
-from tests.lab import GIB, Image, Network, Rig, run
+from tests.bench.verify import Verifier
+from tests.bench.workload import OTHER_DIRECTORY, WORK_DIRECTORY, Site, Work, Workload
+from tests.lab import Image, Network, Rig, run
 from tests.lab.bass import kill_all
+from tests.lab.cgroup import MemoryLimit
 from tests.lab.slow_store import SlowStore
-
-LUN_BYTES = 2 * GIB
-HUNG_SECONDS = 180
 
 
 @contextlib.contextmanager
-def watchdog(rig: Rig) -> Iterator[None]:
+def watchdog(rig: Rig, seconds: float) -> Iterator[None]:
     """Some workloads run in this process, where only the mount's death ends a hung call."""
-    timer = threading.Timer(HUNG_SECONDS, lambda: kill_all(rig.bassctl.daemons()))
+    timer = threading.Timer(seconds, lambda: kill_all(rig.bassctl.daemons()))
     timer.start()
     try:
         yield
@@ -31,50 +30,84 @@ def watchdog(rig: Rig) -> Iterator[None]:
 
 
 class Bench:
-    """Measures one case. `rig` keeps the prepared files, from which each LUN is copied."""
+    """Measures the cases of one workload. `rig` keeps the files from which each LUN is copied."""
 
-    def __init__(self, rig: Rig, case: Case, scale: float = 1) -> None:
+    def __init__(self, rig: Rig, workload: Workload, scale: float = 1) -> None:
         self._rig = rig
-        self._case = case
+        self._workload = workload
         self._scale = scale
-        self._images: dict[tuple[str, ...], Image] = {}
+        self._images: dict[tuple[object, ...], Image] = {}
         self._prepared = rig.directory("prepared")
+        self._verifier = Verifier(rig, workload, self._prepared)
         self.counters: dict[str, object] = {}  # BASS's own, at the end of the last sample
-        case.workload.prepare(rig, self._prepared)
+        workload.prepare(rig, self._prepared)
 
-    def sample(self, contender: Contender) -> Sample:
-        case, workload = self._case, self._case.workload
+    def sample(self, case: Case, contender: Contender) -> Sample:
+        workload = self._workload
         shortened = contender.waits_on_partial_writes and workload.short_count
-        count = math.ceil((shortened or workload.count) * self._scale)
-        with Rig(huge_pages=True) as rig, watchdog(rig):
-            image = self._image_for(contender).copy(rig.directory("image") / "lun.img")
+        count = math.ceil((shortened or workload.count) * case.share * self._scale)
+        with Rig(huge_pages=True) as rig, watchdog(rig, case.time_limit_seconds):
+            image = self._image_for(case, contender).copy(rig.directory("image") / "lun.img")
             store = SlowStore(rig, image, device=True) if case.disk_read_us else None
             mailbox = contender.mailbox
             volume = store.export(mailbox) if store else rig.volume(image, mailbox=mailbox)
-            with contenders.mount(rig, volume, contender, case.options) as mounted:
-                site = Site(rig, mounted.root, count, contender.direct_depth, mounted.pids)
-                with workload.session(site):
-                    mounted.flush()
-                    if store:
-                        store.delay(case.disk_read_us / 1e6, case.disk_depth)
-                    work, sample = self._measure(site, mounted, volume.network)
+            # From the first mount on, so that what BASS learns is true of the measured round.
+            volume.network.shape(case.rtt_us, case.bytes_per_second)
+            site = Site(rig, rig.directory("mount") / WORK_DIRECTORY, count, contender.direct_depth)
+            if case.memory_bytes:
+                site.memory = MemoryLimit(case.memory_bytes)
+                rig.defer(site.memory.remove)
+
+            @contextlib.contextmanager
+            def in_session() -> Iterator[Mounted]:
+                options = case.options, case.fs_options
+                with contenders.mount(rig, volume, contender, site.mountpoint, *options) as mounted:
+                    site.pids = mounted.pids
+                    if site.memory and mounted.overlay_pid:
+                        site.memory.add(mounted.overlay_pid)
+                    with workload.session(site):
+                        yield mounted
+
+            mounts, rounds = [], []
+            if case.earlier_mount:
+                with in_session():
+                    mounts.append([self._unmeasured_round(site)])
+            with in_session() as mounted:
+                if case.warm:
+                    workload.warm_up(site)
+                    rounds.append(self._unmeasured_round(site))
+                workload.stage(site)
+                mounted.flush()
+                if store:
+                    store.delay(case.disk_read_us / 1e6, case.disk_depth)
+                work, sample = self._measure(case, site, mounted, volume.network)
             image.fsck()
             with image.mounted() as root:
-                workload.verify(Site(rig, root, work.operations), work, self._prepared)
+                stored = Site(rig, root / WORK_DIRECTORY)
+                self._verifier.verify(stored, [*mounts, [*rounds, work]])
         return {name: round(value, 6) for name, value in (sample | site.notes).items()}
 
-    def _measure(self, site: Site, mounted: Mounted, network: Network) -> tuple[Work, Sample]:
+    def _unmeasured_round(self, site: Site) -> Work:
+        self._workload.stage(site)
+        work = self._workload.run(site)
+        site.round += 1
+        return work
+
+    def _measure(
+        self, case: Case, site: Site, mounted: Mounted, network: Network
+    ) -> tuple[Work, Sample]:
         def cpu_seconds() -> float:
             return usage.machine_cpu_seconds() - usage.cpu_seconds([network.process.pid])
 
-        network.shape(self._case.rtt_us, self._case.bytes_per_second)
+        site.measured = True
         traffic_before, cpu_before = network.traffic(), cpu_seconds()
-        work = self._case.workload.run(site)
+        work = self._workload.run(site)
         flush_started = time.perf_counter()
         mounted.flush()
         sample = {
             "operations": work.operations,
             "seconds": work.seconds + time.perf_counter() - flush_started,
+            "rtt_us": case.rtt_us,
             "cpu_seconds": cpu_seconds() - cpu_before,
             "wire_bytes": (network.traffic() - traffic_before).total,
             "peak_mib": usage.memory_mib(mounted.pids, "VmHWM"),
@@ -85,10 +118,11 @@ class Bench:
         self.counters = mounted.counters()
         return work, {name: value for name, value in sample.items() if value is not None}
 
-    def _image_for(self, contender: Contender) -> Image:
-        key = (contender.fs, *contender.mkfs)
+    def _image_for(self, case: Case, contender: Contender) -> Image:
+        key = (case.lun_bytes, contender.fs, *contender.mkfs)
         if key not in self._images:
-            self._images[key] = self._rig.image(contender.fs, LUN_BYTES, mkfs=contender.mkfs)
+            self._images[key] = self._rig.image(contender.fs, case.lun_bytes, mkfs=contender.mkfs)
             with self._images[key].mounted() as root:
-                run("cp", "-aT", "--sparse=never", self._prepared, root)
+                (root / OTHER_DIRECTORY).mkdir()
+                run("cp", "-aT", "--sparse=never", self._prepared, root / WORK_DIRECTORY)
         return self._images[key]

@@ -9,27 +9,21 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from tests.bench.contenders import contender_named
 from tests.bench.experiment import USUAL_RTT_US
+from tests.bench.experiments.programs import CONDITIONS, PROGRAMS
 from tests.bench.figures import Spread, figure, number, ratio
 from tests.bench.results import Results
 
 BLUE, ORANGE, GREY, INK = "#2166ac", "#d6604d", "#9a9a9a", "#333333"
 
-HEADLINE = {
+SINGLE_STEPS = {
     "cold/100": "Cold writes, 100 B",
-    "cold/512": "Cold writes, 512 B",
-    "cold/2048": "Cold writes, 2 KiB",
-    "patterns/cached": "Cached writes, 100 B",
-    "applications/mbox": "mbox appends",
-    "applications/whisper": "Graphite's whisper",
-    "applications/myisam": "MyISAM inserts",
+    "files/mbox": "Appends to cold files",
     "commits/log": "Append + fdatasync",
-    "commits/sqlite-journal": "SQLite, rollback journal",
-    "commits/sqlite-wal-reused": "SQLite, reused WAL",
-    "applications/pgbench": "pgbench",
     "whole-pages/write": "Streaming write",
     "whole-pages/read": "Streaming read",
-    "applications/postmark": "PostMark",
-    "applications/metadata": "Creating and renaming files",
+    "files/du": "du of a cold tree",
+    "files/create": "Creating small files",
+    "files/postmark": "PostMark, all cached",
 }
 ROUND_TRIP_CASES = {0: "round-trips/0", USUAL_RTT_US: "rivals/512", 1000: "round-trips/1000"}
 ROUND_TRIP_LINES = {
@@ -54,6 +48,8 @@ def draw_bars(
 ) -> None:
     """Bars from `base` to each median, with a whisker over the runs and the value beside it."""
     for row, (spread, colour) in enumerate(zip(rows.values(), colours, strict=True)):
+        if not spread:
+            continue
         axes.barh(row, spread.median - base, left=base, color=colour, height=0.68)
         axes.plot([min(spread.values), max(spread.values)], [row, row], color=INK, linewidth=1)
         end = (max(base, *spread.values), row)
@@ -72,25 +68,72 @@ def draw_bars(
         axes.set_xlim(left=0)
 
 
+def against_plain(results: Results, name: str, keys: dict[str, str]) -> dict[str, Spread]:
+    return {
+        label: ratio(name, results.samples(key, "bass"), results.samples(key, "plain"))
+        for key, label in keys.items()
+    }
+
+
+def draw_speeds(axes: Axes, results: Results, keys: dict[str, str], title: str) -> None:
+    rates = against_plain(results, "rate", keys)
+    axes.set_xscale("log")
+    draw_bars(
+        axes, rates, [BLUE if s and s.median >= 1 else ORANGE for s in rates.values()], "×", 1
+    )
+    axes.axvline(1, color=INK, linewidth=0.8)
+    axes.set_title(title, fontsize=10)
+
+
+def draw_traffic(axes: Axes, results: Results, keys: dict[str, str], title: str) -> None:
+    ratios = against_plain(results, "bytes", keys)
+    shares = {label: Spread([100 * v for v in each.values]) for label, each in ratios.items()}
+    draw_bars(
+        axes, shares, [BLUE if s and s.median < 101 else ORANGE for s in shares.values()], "%"
+    )
+    axes.set_xticks([0, 50, 100])
+    axes.set_title(title, fontsize=10)
+
+
 def headline(results: Results) -> Figure:
-    def against_plain(name: str) -> dict[str, Spread]:
-        ratios = {
-            label: ratio(name, results.samples(key, "bass"), results.samples(key, "plain"))
-            for key, label in HEADLINE.items()
-        }
-        return {label: spread for label, spread in ratios.items() if spread}
+    """Every program, whether it gains or loses, and single kinds of work below them."""
+    plot = Figure(figsize=(9, 8), dpi=110, layout="constrained")
+    plot.suptitle(
+        f"BASS with default options against plain iSCSI: ext4, {USUAL_RTT_US} µs round trip, "
+        "final flush included",
+        fontweight="bold",
+        fontsize=11,
+        color=INK,
+    )
+    panels = plot.subplot_mosaic(
+        [["cold", "warm", "bytes"], ["steps", "steps", "steps' bytes"]],
+        height_ratios=[len(PROGRAMS), len(SINGLE_STEPS)],
+    )
+    cold, warm = (
+        {program.key(condition): program.title for program in PROGRAMS}
+        for condition in CONDITIONS
+        if condition.rtt_us == USUAL_RTT_US
+    )
+    draw_speeds(panels["cold"], results, cold, "Programs: speed, cold cache")
+    draw_speeds(panels["warm"], results, warm, "Speed, warm cache")
+    draw_traffic(panels["bytes"], results, cold, "Network bytes, cold cache")
+    draw_speeds(
+        panels["steps"],
+        results,
+        SINGLE_STEPS,
+        "Single kinds of work: speed (log scales; more is better)",
+    )
+    draw_traffic(panels["steps' bytes"], results, SINGLE_STEPS, "Network bytes")
 
-    title = f"BASS against plain iSCSI: ext4, {USUAL_RTT_US} µs round trip, final flush included"
-    plot, (speed, traffic) = canvas(title, 5.6, panels=2)
-    rates = against_plain("rate")
-    speed.set_xscale("log")
-    draw_bars(speed, rates, [BLUE if s.median >= 1 else ORANGE for s in rates.values()], "×", 1)
-    speed.axvline(1, color=INK, linewidth=0.8)
-    speed.set_xlabel("Speed (log scale; more is better)")
-
-    shares = {k: Spread([100 * v for v in s.values]) for k, s in against_plain("bytes").items()}
-    draw_bars(traffic, shares, [BLUE if s.median < 101 else ORANGE for s in shares.values()], "%")
-    traffic.set_xlabel("Bytes on the network (less is better)")
+    # One scale for both, with room for the values on the right.
+    rates = [against_plain(results, "rate", keys) for keys in (cold, warm)]
+    values = [value for each in rates for spread in each.values() for value in spread.values]
+    for name in ("cold", "warm"):
+        panels[name].set_xticks([0.25, 1, 4])
+        panels[name].set_xlim(min([0.5, *values]) / 1.2, max([2, *values]) * 2.2)
+    for name, axes in panels.items():
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelleft=name in ("cold", "steps"))
     return plot
 
 

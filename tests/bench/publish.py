@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tests.bench import plots, tables
+from tests.bench import tables
 from tests.bench.contenders import BASELINE
 from tests.bench.experiments import EXPERIMENTS
 from tests.bench.results import Results
@@ -11,6 +11,7 @@ from tests.bench.results import Results
 DOCS = Path(__file__).parents[2] / "docs"
 PAGE = DOCS / "performance.md"
 ASSETS = DOCS / "performance"
+NO_FIGURES = "This has not been measured yet.\n"
 GENERATED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -25,7 +26,9 @@ def merge(published: Results, new: Results) -> Results:
 
 
 def fill_in(page: str, results: Results) -> str:
-    parts = {each.name: tables.experiment_table(each, results) for each in EXPERIMENTS}
+    parts = {
+        each.name: tables.experiment_table(each, results) or NO_FIGURES for each in EXPERIMENTS
+    }
     parts["machine"] = f"The figures are from {results.machine}.\n"
     if mismatched := set(parts) ^ {name for _, name, _ in GENERATED.findall(page)}:
         raise ValueError(f"{PAGE.name} and the experiments disagree about {sorted(mismatched)}")
@@ -33,6 +36,8 @@ def fill_in(page: str, results: Results) -> str:
 
 
 def publish(new_results: Path) -> None:
+    from tests.bench import plots  # only this needs matplotlib
+
     results = merge(Results.load(ASSETS / "results.json"), Results.load(new_results))
     if not any(BASELINE in samples for samples in results.cases.values()):
         raise ValueError("nothing has been measured against the baseline; run `make bench` first")

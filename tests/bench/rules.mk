@@ -1,4 +1,4 @@
-.PHONY: demo bench bench-publish
+.PHONY: demo bench bench-paper bench-publish
 
 BENCH_COMMAND = BASS_BUILD=$(abspath $(BUILD)) $(PYTHON) -m tests.bench
 
@@ -14,9 +14,13 @@ demo: ## compare BASS with plain iSCSI on a private target, in under two minutes
 	$(call prepare-lab,demo)
 	@$(BENCH_COMMAND) demo
 
-bench: ## run every experiment, or those in BENCH="NAME..."
+bench: ## run every experiment but the paper's, or those in BENCH="NAME..."
 	$(call prepare-lab,demo bench)
 	@$(BENCH_COMMAND) run $(BENCH)
+
+bench-paper: ## run the paper's PostMark, Sysbench and YCSB at full size
+	$(call prepare-lab,demo bench)
+	@$(BENCH_COMMAND) run paper
 
 bench-publish: ## put the last measurements into docs/performance.md
 	@packaging/install-deps plots

@@ -1,5 +1,6 @@
 """Running experiments, with a line of progress for each sample."""
 
+import itertools
 import sys
 import time
 from collections.abc import Sequence
@@ -38,32 +39,33 @@ class Runner:
 
     def run(self, results: Results, path: Path | None) -> None:
         """Saves after each case. A case that fails leaves no figures, and the rest go on."""
-        for key, case in self._cases.items():
-            done_after = self._done + len(schedule(case))
-            try:
-                results.cases[key] = self._run_case(key, case)
-            except Exception as error:
-                print(f"FAILED\n{key}: {type(error).__name__}: {error}", file=sys.stderr)
-                results.cases.pop(key, None)
-                self.failures.append(key)
-            self._done = done_after
-            if path:
-                results.save(path)
+        for _, keys in itertools.groupby(self._cases, lambda key: id(self._cases[key].workload)):
+            with Rig(huge_pages=True) as rig:
+                bench = None  # neighbouring cases of one workload share its preparation
+                for key in keys:
+                    case = self._cases[key]
+                    done_after = self._done + len(schedule(case))
+                    try:
+                        bench = bench or Bench(rig, case.workload, self._scale)
+                        results.cases[key] = self._run_case(bench, key, case)
+                    except Exception as error:
+                        print(f"FAILED\n{key}: {type(error).__name__}: {error}", file=sys.stderr)
+                        results.cases.pop(key, None)
+                        self.failures.append(key)
+                    self._done = done_after
+                    if path:
+                        results.save(path)
 
-    def _run_case(self, key: str, case: Case) -> Samples:
+    def _run_case(self, bench: Bench, key: str, case: Case) -> Samples:
         samples: Samples = {}
-        with Rig(huge_pages=True) as rig:
-            bench = Bench(rig, case, self._scale)
-            for name in schedule(case):
-                self._announce(f"{key} on {name}")
-                sample = bench.sample(contender_named(name))
-                samples.setdefault(name, []).append(sample)
-                print(summary(sample), file=sys.stderr)
-                if self._verbose and bench.counters:
-                    counted = [
-                        f"{k}={v}" for k, v in bench.counters.items() if type(v) is int and v
-                    ]
-                    print("   ", *counted, file=sys.stderr)
+        for name in schedule(case):
+            self._announce(f"{key} on {name}")
+            sample = bench.sample(case, contender_named(name))
+            samples.setdefault(name, []).append(sample)
+            print(summary(sample), file=sys.stderr)
+            if self._verbose and bench.counters:
+                counted = [f"{k}={v}" for k, v in bench.counters.items() if type(v) is int and v]
+                print("   ", *counted, file=sys.stderr)
         return samples
 
     def _announce(self, what: str) -> None:

@@ -1,7 +1,8 @@
 """From samples to the published page."""
 
-from tests.bench import tables
+from tests.bench import publish, tables
 from tests.bench.experiment import Case, Experiment
+from tests.bench.experiments import programs
 from tests.bench.results import Results
 from tests.bench.runner import schedule
 from tests.bench.workload import Workload
@@ -10,7 +11,8 @@ CASE = Case("case", "Title", Workload(count=1), once=("bass-stock",))
 
 
 def samples(*seconds):
-    return [{"operations": 100, "seconds": each, "wire_bytes": 60_000} for each in seconds]
+    same = {"operations": 100, "wire_bytes": 60_000, "cpu_seconds": 1}
+    return [{**same, "seconds": each} for each in seconds]
 
 
 def test_order_alternates():
@@ -26,3 +28,31 @@ def test_a_ratio_is_the_median_of_paired_runs():
         ["5", "600", ""],
         ["33.3", "600", "5× (2–30)"],
     ]
+
+
+def test_each_condition_of_a_program_has_its_column():
+    cases = {
+        "programs/git-cold-300us": {"plain": samples(10), "bass": samples(20)},
+        "programs/git-warm-2ms": {"plain": samples(30), "bass": samples(10)},
+    }
+    header, _, row = (
+        [cell.strip() for cell in line.split("|")[1:-1]]
+        for line in programs.matrix(Results("", cases)).splitlines()
+    )
+    assert dict(zip(header, row, strict=True)) == {
+        "Program": "git",
+        "Stack": "BASS",
+        "Cold, 300 µs": "0.500×",
+        "Warm, 2 ms": "3×",
+        "Bytes, cold": "100%",
+    }
+
+
+def test_publishing_leaves_nothing_of_another_baseline_on_the_page():
+    earlier = Results("here", {"cold/100": {"legacy": samples(70), "bass": samples(10)}})
+    new = Results("here", {"commits/log": {"plain": samples(20), "bass": samples(10)}})
+    results = publish.merge(earlier, new)
+    assert results == new
+    page = publish.fill_in(publish.PAGE.read_text(), results)
+    assert "Legacy" not in page
+    assert page.count("| Plain iSCSI") == 1

@@ -4,7 +4,7 @@ import errno
 import os
 import socket
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -12,6 +12,7 @@ from tests.bench.contenders import contender_named
 from tests.bench.experiment import Case
 from tests.bench.measure import Bench
 from tests.bench.workloads.blocks import DATA, Load
+from tests.bench.workloads.files import MboxAppends
 from tests.lab import MIB, LabError, Rig, Traffic, run
 from tests.lab.files import opened
 from tests.lab.host import mounts_under
@@ -137,7 +138,7 @@ def test_baseline_flushes_and_reports_errors(rig):
 
 def test_benchmark_samples_bass(rig):
     case = Case("", "", Load(count=200, size=512, file_bytes=MIB))
-    sample = Bench(rig, case).sample(contender_named("bass"))
+    sample = Bench(rig, case.workload).sample(case, contender_named("bass"))
     assert sample["operations"] == 200
     assert 200 * 512 < sample["wire_bytes"] < 200 * 4096
 
@@ -155,4 +156,31 @@ class CorruptedLoad(Load):
 def test_benchmark_rejects_wrong_data(rig):
     case = Case("", "", CorruptedLoad(count=10, size=512, file_bytes=MIB))
     with pytest.raises(LabError, match="differ"):
-        Bench(rig, case).sample(contender_named("bass"))
+        Bench(rig, case.workload).sample(case, contender_named("bass"))
+
+
+def test_benchmark_measures_only_the_last_round_cold_or_warm(rig):
+    case = Case("", "", MboxAppends(count=50), lun_bytes=64 * MIB)
+    bench = Bench(rig, case.workload)
+    cold, warm = (
+        bench.sample(replace(case, **{condition: True}), contender_named("plain"))
+        for condition in ("earlier_mount", "warm")
+    )
+    assert cold["operations"] == warm["operations"] == 50
+    # Each append writes back a page, or two. Only a cold one fetches a page first.
+    assert warm["wire_bytes"] < 50 * 2 * 4096 < cold["wire_bytes"] < 50 * 4 * 4096
+
+
+@dataclass(kw_only=True)
+class ForgetfulAppends(MboxAppends):
+    def run(self, site):
+        forgets = site.pids and not site.measured
+        return replace(
+            super().run(replace(site, count=1) if forgets else site), operations=self.count
+        )
+
+
+def test_benchmark_rejects_a_loss_in_an_unmeasured_round(rig):
+    case = Case("", "", ForgetfulAppends(count=5), earlier_mount=True, lun_bytes=64 * MIB)
+    with pytest.raises(LabError, match="differ"):
+        Bench(rig, case.workload).sample(case, contender_named("plain"))

@@ -1,10 +1,12 @@
 """Every experiment, in the order in which they run."""
 
-from tests.bench.experiments import applications, limits, tracing, writes
+from tests.bench.experiments import files, limits, paper, programs, tracing, writes
 
 EXPERIMENTS = (
+    programs.EXPERIMENT,
+    *files.EXPERIMENTS,
     *writes.EXPERIMENTS,
-    *applications.EXPERIMENTS,
     *limits.EXPERIMENTS,
     *tracing.EXPERIMENTS,
+    paper.EXPERIMENT,
 )

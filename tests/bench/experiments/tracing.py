@@ -9,8 +9,8 @@ from tests.bench.results import Results
 from tests.bench.tables import markdown
 from tests.bench.workload import Workload
 from tests.bench.workloads.blocks import Load
-from tests.bench.workloads.databases import SqliteCommits
 from tests.bench.workloads.files import MboxAppends
+from tests.bench.workloads.sqlite import SqliteCommits
 from tests.bench.workloads.tracing import HookCost, LoadOnSinglePages, Predicted
 from tests.lab import MIB
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.bench.workload import Site, Work, Workload
+from tests.bench.workload import Site, Work, Workload, read_through
 from tests.lab import MIB, Rig, run, tool
 
 PAGE = 4096
@@ -31,9 +31,7 @@ class OneFile(Workload):
     @contextlib.contextmanager
     def session(self, site: Site) -> Iterator[None]:
         if self.cached:
-            with (site.root / DATA).open("rb", buffering=0) as file:
-                while file.read(MIB):
-                    pass
+            read_through(site.root / DATA)
         yield
 
 

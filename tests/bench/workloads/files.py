@@ -1,19 +1,21 @@
 """Work on many small files, and on logs."""
 
+import itertools
 import os
 import random
-import signal
-import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from tests.bench.workload import Site, Work, Workload, repeat
-from tests.lab import KIB, MIB, LabError, Rig, run
+from tests.lab import KIB, Rig
+from tests.lab.files import opened
 
 
-def append(path: Path, data: bytes) -> None:
+def append(path: Path, data: bytes, sync: bool = False) -> None:
     with path.open("ab", buffering=0) as file:
         file.write(data)
+        if sync:
+            os.fsync(file)
 
 
 @dataclass(kw_only=True)
@@ -21,6 +23,7 @@ class MboxAppends(Workload):
     """Open, append and close, once for each of `count` files, in random order."""
 
     size: int = 300
+    sync: bool = False
 
     def prepare(self, rig: Rig, root: Path) -> None:
         generator = random.Random(1)
@@ -28,10 +31,10 @@ class MboxAppends(Workload):
             append(root / f"user{number}", generator.randbytes(generator.randrange(KIB, 16 * KIB)))
 
     def run(self, site: Site) -> Work:
-        generator = random.Random(2)
+        generator = site.generator()
         paths = [site.root / f"user{number}" for number in range(self.count)]
         generator.shuffle(paths)
-        return repeat(site, lambda number: append(paths[number], generator.randbytes(self.size)))
+        return repeat(site, lambda n: append(paths[n], generator.randbytes(self.size), self.sync))
 
 
 @dataclass(kw_only=True)
@@ -39,7 +42,7 @@ class SyncedAppends(Workload):
     size: int = 100
 
     def run(self, site: Site) -> Work:
-        generator = random.Random(1)
+        generator = site.generator()
         with (site.root / "log").open("ab", buffering=0) as log:
 
             def commit(_: int) -> None:
@@ -50,26 +53,47 @@ class SyncedAppends(Workload):
 
 
 @dataclass(kw_only=True)
-class Whisper(Workload):
-    """One new point in each of `count` of Graphite's files, which keep a day at 10 seconds."""
+class MaildirDeliveries(Workload):
+    """To a random user: write and fsync a file in tmp, rename it into new, and fsync that."""
 
-    now: int = 1_700_000_000
+    users: int = 50
 
     def prepare(self, rig: Rig, root: Path) -> None:
-        import whisper
-
-        for number in range(self.count):
-            path = str(root / f"{number}.wsp")
-            whisper.create(path, [(10, 8640)])
-            whisper.update(path, 0, self.now - 60_000, self.now)
+        for user, name in itertools.product(range(self.users), ("tmp", "new", "cur")):
+            (root / f"user{user}" / name).mkdir(parents=True)
 
     def run(self, site: Site) -> Work:
-        import whisper
+        generator = site.generator()
 
-        generator = random.Random(1)
-        paths = [f"{site.root}/{number}.wsp" for number in range(self.count)]
-        generator.shuffle(paths)
-        return repeat(site, lambda n: whisper.update(paths[n], generator.random(), None, self.now))
+        def deliver(number: int) -> None:
+            maildir = site.root / f"user{generator.randrange(self.users)}"
+            draft = maildir / "tmp" / f"{site.round}.{number}"
+            append(draft, generator.randbytes(generator.randrange(KIB, 8 * KIB)), sync=True)
+            draft.rename(maildir / "new" / draft.name)
+            with opened(maildir / "new", os.O_RDONLY) as directory:
+                os.fsync(directory)
+
+        return repeat(site, deliver)
+
+
+@dataclass(kw_only=True)
+class Creates(Workload):
+    """Create, write and close, a hundred files to a directory."""
+
+    size: int = KIB
+
+    def run(self, site: Site) -> Work:
+        generator = site.generator()
+
+        def create(number: int) -> None:
+            directory = f"{site.root}/{site.round}.{number // 100}"
+            if number % 100 == 0:
+                os.mkdir(directory)
+            file = os.open(f"{directory}/{number}", os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+            os.write(file, generator.randbytes(self.size))
+            os.close(file)
+
+        return repeat(site, create)
 
 
 @dataclass(kw_only=True)
@@ -91,34 +115,3 @@ class Metadata(Workload):
                 final.unlink()
 
         return repeat(site, churn)
-
-
-@dataclass(kw_only=True)
-class PostMark(Workload):
-    """The paper's mix: files of 1 to 5 KB, a quarter as many as transactions; 9 appends to 1 read.
-
-    PostMark ends by deleting its files, which would leave nothing to flush or to check. It is
-    stopped just before: its announcement of that step is made to exceed the file size limit.
-    """
-
-    _output_bytes: dict[int, int] = field(default_factory=dict)  # by number of transactions
-
-    def run(self, site: Site) -> Work:
-        script = (
-            f"set number {max(site.count // 4, 1)}\nset transactions {site.count}\n"
-            "set size 1024 5120\nset bias read 1\nrun\nquit\n"
-        )
-        scratch = site.rig.directory("postmark")
-        (scratch / "script").write_text(script)
-        if site.count not in self._output_bytes:
-            rehearsal = run("postmark", "script", cwd=scratch).stdout
-            self._output_bytes[site.count] = rehearsal.index("Deleting files")
-
-        with (scratch / "output").open("wb") as output:
-            output.seek(MIB - self._output_bytes[site.count])
-            started = time.perf_counter()
-            limited = ("prlimit", f"--fsize={MIB}", "--core=0", "postmark", scratch / "script")
-            postmark = site.rig.spawn(*limited, cwd=site.root, stdout=output)
-            if postmark.wait(timeout=600) != -signal.SIGXFSZ or postmark.output():
-                raise LabError(f"PostMark did not stop where expected\n{postmark.output()}")
-        return Work(site.count, time.perf_counter() - started)

@@ -128,12 +128,12 @@ class BlockedWriters(Workload):
     def _frozen(site: Site) -> Iterator[None]:
         """Not on the tmpfs that gives the expected result."""
         if site.pids:
-            site.rig.bassctl("freeze", site.root)
+            site.rig.bassctl("freeze", site.mountpoint)
         try:
             yield
         finally:
             if site.pids:
-                site.rig.bassctl("thaw", site.root)
+                site.rig.bassctl("thaw", site.mountpoint)
 
 
 @dataclass(kw_only=True)

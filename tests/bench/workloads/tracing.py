@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,8 +26,17 @@ class Wrapped(Workload):
     def prepare(self, rig: Rig, root: Path) -> None:
         self.inner.prepare(rig, root)
 
-    def verify(self, stored: Site, work: Work, prepared: Path) -> None:
-        self.inner.verify(stored, work, prepared)
+    def warm_up(self, site: Site) -> None:
+        self.inner.warm_up(site)
+
+    def stage(self, site: Site) -> None:
+        self.inner.stage(site)
+
+    def check(self, stored: Site, rounds: Sequence[Work]) -> None:
+        self.inner.check(stored, rounds)
+
+    def reference(self) -> Workload | None:
+        return self.inner.reference()
 
 
 @dataclass(kw_only=True)
@@ -37,11 +46,11 @@ class Predicted(Wrapped):
     @contextlib.contextmanager
     def session(self, site: Site) -> Iterator[None]:
         with self.inner.session(site):
-            if not device_of(site.root):
+            if not device_of(site.mountpoint):
                 yield
                 return
             run("sync", "--file-system", site.root)
-            with probing(site.rig, site.root) as report:
+            with probing(site.rig, site.mountpoint) as report:
                 yield
         verdict = report["verdict"]
         site.notes["answer"] = ("no", "maybe", "yes").index(verdict["helps"])
@@ -98,10 +107,10 @@ class HookCost(Wrapped):
         work = self.inner.run(site)
         plain, hints, probe = [], [], []
         for _ in range(self.rounds):
-            with logging_hints(site.rig, site.root):
+            with logging_hints(site.rig, site.mountpoint):
                 hints.append(timed())
             plain.append(timed())
-            with probing(site.rig, site.root):
+            with probing(site.rig, site.mountpoint):
                 probe.append(timed())
         site.notes["plain_us"] = statistics.median(plain)
         for name, times in (("hints_us", hints), ("probe_us", probe)):
