@@ -171,8 +171,7 @@ static const struct mount_entry *overlay_on(const struct subtrees *subtrees, con
     return NULL;
 }
 
-/* Its path in the file system now, which a rename further up changes. NULL if it is not overlaid.
- */
+/* Its path in the file system now, which a rename further up changes. NULL without its overlay. */
 static char *find_place(const struct subtrees *subtrees, const GPtrArray *table,
                         const char *directory)
 {
@@ -190,8 +189,8 @@ static char *find_exposure_of(const struct subtrees *subtrees, const GPtrArray *
 {
     g_autofree char *place = find_place(subtrees, table, directory);
     if (!place)
-        return g_strdup_printf("the overlay on %s has been unmounted: unmount the volume, and "
-                               "mount it again",
+        return g_strdup_printf("the overlay on %s has been unmounted: only a new mount of the "
+                               "volume brings it back",
                                directory);
     for (unsigned i = 0; i < table->len; i++) {
         const struct mount_entry *mount = table->pdata[i];
@@ -199,7 +198,7 @@ static char *find_exposure_of(const struct subtrees *subtrees, const GPtrArray *
             (path_is_within(place, mount->root) || path_is_within(mount->root, place)) &&
             !overlay_on(subtrees, table, mount, directory))
             return g_strdup_printf("%s shows %s without its overlay, which misses changes that are "
-                                   "made there: unmount that, and bind with --rbind",
+                                   "made there: unmount that, and bind with --rbind --make-rslave",
                                    mount->path, directory);
     }
     return NULL;

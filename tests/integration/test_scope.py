@@ -586,6 +586,10 @@ def test_the_mounts_propagate_together(rig):
     volume = rig.volume(filled_image(rig))
     mount = rig.mount(volume, SCOPE, at=shared / "data")
     assert types_under(peer / "data") == layout("ext4")
+    copy = rig.directory("copy")
+    run("mount", "--rbind", "--make-rslave", mount.path, copy)
+    assert (types_under(copy), mount.status()["state"]) == (layout("ext4"), "ok")
+    run("umount", "--recursive", copy)
     assert mount.status()["state"] == "ok"
     with held_change(peer / "data/mail"):
         assert mount.stats()["absorbed_writes"] == 1
