@@ -63,7 +63,11 @@ static json_object *report_state(const struct status *status)
 
 static json_object *report_warnings(const struct status_config *config)
 {
-    json_object *warnings = report_strings(config->warnings);
+    g_autoptr(GPtrArray) texts = g_ptr_array_new_with_free_func(g_free);
+    for (unsigned i = 0; i < config->warnings->len; i++)
+        g_ptr_array_add(texts, g_strdup(config->warnings->pdata[i]));
+    visible_warn_of_modes(config->visible, texts);
+    json_object *warnings = report_strings(texts);
     if (file_system_had_errors(config->fs))
         json_object_array_add(warnings,
                               json_text("ext4 recorded errors before this mount: run e2fsck"));

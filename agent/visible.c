@@ -221,6 +221,14 @@ void visible_list_files(struct visible *visible,
     pthread_mutex_unlock(&visible->lock);
 }
 
+void visible_warn_of_modes(struct visible *visible, GPtrArray *warnings)
+{
+    pthread_mutex_lock(&visible->lock);
+    if (visible->overlay)
+        overlay_warn_of_modes(visible->overlay, warnings);
+    pthread_mutex_unlock(&visible->lock);
+}
+
 int visible_flush(struct visible *visible, struct error *error)
 {
     int result = visible->overlay ? overlay_sync(visible->overlay) : file_system_flush(visible->fs);

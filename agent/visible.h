@@ -39,6 +39,7 @@ char *visible_find_exposure(const struct visible *visible); /* see scope_find_ex
 void visible_list_files(struct visible *visible,
                         void (*visit)(const struct overlay_file *file, void *context),
                         void *context);
+void visible_warn_of_modes(struct visible *visible, GPtrArray *warnings);
 
 /* Makes everything that was written durable. It would wait for a freeze to end. */
 int visible_flush(struct visible *visible, struct error *error);

@@ -10,7 +10,10 @@ struct watched_file files[WATCHED_FILES];
 static __always_inline struct watched_file *file_numbered(__u64 inode)
 {
     struct watched_file *file = &files[inode % WATCHED_FILES];
-    return file->inode == inode ? file : NULL;
+    if (file->inode != inode)
+        file = NULL;
+    barrier_var(file); /* or the caller's test becomes one that the verifier cannot follow */
+    return file;
 }
 
 static __always_inline struct watched_file *file_of(struct inode *inode)

@@ -44,6 +44,7 @@ const struct command mount_command = {
         "  overlay=on|off            off mounts the ext4 or XFS itself: no absorbing;\n"
         "  overlay=DIR[:DIR...]        or that, with the overlay on these directories\n"
         "  idmap=off|on              allow idmapped mounts of the overlay, for containers\n"
+        "  prefetch=on|off           fetch at an open the pages that were needed last time\n"
         "  barriers=on|off           sync in one round trip, with a mailbox and eBPF\n"
         "  bpf=on|off                send only the bytes that eBPF saw written\n"
         "  diff=on|off               send only what differs from the block cache\n"

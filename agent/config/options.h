@@ -58,7 +58,7 @@ struct options {
     int mailbox; /* a LUN, MAILBOX_AUTO or MAILBOX_OFF */
     enum absorb_policy absorb;
     char absorb_globs[1024]; /* separated by colons */
-    bool overlay, idmap, barriers, bpf, diff, compress;
+    bool overlay, idmap, barriers, prefetch, bpf, diff, compress;
     char overlay_directories[1024]; /* empty for the whole tree; see directories.h */
     uint64_t memory_bytes;
     uint64_t max_age_us;
@@ -81,11 +81,18 @@ static inline bool options_have_scope(const struct options *options)
     return options->overlay && *options->overlay_directories;
 }
 
-/* How `memory` is shared out. The overlay holds ranges; the volume has the rest. */
+/* How `memory` is shared out. The overlay has its history and ranges; the volume has the rest. */
+static inline uint64_t options_history_bytes(const struct options *options)
+{
+    return options->overlay ? options->memory_bytes / 32 : 0;
+}
+
 static inline uint64_t options_held_bytes(const struct options *options)
 {
     uint64_t all = options->memory_bytes;
-    return options->source.kind == SOURCE_DIRECTORY ? all : options->overlay ? all / 4 : 0;
+    if (options->source.kind == SOURCE_DIRECTORY)
+        return all - options_history_bytes(options);
+    return options->overlay ? all / 4 : 0;
 }
 
 static inline uint64_t options_queue_bytes(const struct options *options)
@@ -95,5 +102,6 @@ static inline uint64_t options_queue_bytes(const struct options *options)
 
 static inline uint64_t options_cache_bytes(const struct options *options)
 {
-    return options->memory_bytes - options_held_bytes(options) - options_queue_bytes(options);
+    return options->memory_bytes - options_history_bytes(options) - options_held_bytes(options) -
+           options_queue_bytes(options);
 }

@@ -325,6 +325,15 @@ ssize_t absorber_read(struct absorber *absorber, void *buffer, size_t length, ui
     return got;
 }
 
+/* The pages count as cached from the call on, so no later patch goes under them. */
+void absorber_prefetch(struct absorber *absorber, uint64_t offset, uint64_t length)
+{
+    if (!held_file_try_share_io(absorber->held))
+        return;
+    posix_fadvise(*absorber->fd, (off_t)offset, (off_t)length, POSIX_FADV_WILLNEED);
+    held_file_end_io(absorber->held);
+}
+
 int absorber_truncate(struct absorber *absorber, uint64_t size)
 {
     /* The lower file would also seem to grow, and so keep the space set aside beyond its end. */
@@ -401,4 +410,9 @@ bool absorber_is_busy(struct absorber *absorber)
 uint64_t absorber_held_bytes(struct absorber *absorber)
 {
     return held_file_bytes(absorber->held);
+}
+
+uint64_t absorber_waits_avoided(struct absorber *absorber)
+{
+    return held_file_waits_avoided(absorber->held);
 }

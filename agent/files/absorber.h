@@ -42,6 +42,9 @@ ssize_t absorber_write(struct absorber *absorber, const void *data, size_t lengt
 ssize_t absorber_read(struct absorber *absorber, void *buffer, size_t length, uint64_t offset,
                       bool direct);
 
+/* Starts reading these bytes into the lower file's cache, unless that would wait for a drain. */
+void absorber_prefetch(struct absorber *absorber, uint64_t offset, uint64_t length);
+
 /* Writes at the lower file's end, wherever that is, and holds nothing. */
 ssize_t absorber_append(struct absorber *absorber, const void *data, size_t length,
                         struct identity writer);
@@ -84,3 +87,6 @@ bool absorber_take_lost_bytes(struct absorber *absorber);
 bool absorber_is_busy(struct absorber *absorber);
 
 uint64_t absorber_held_bytes(struct absorber *absorber);
+
+/* How many of all its drained writes would have waited for a read. */
+uint64_t absorber_waits_avoided(struct absorber *absorber);

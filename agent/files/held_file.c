@@ -38,6 +38,7 @@ struct held_file {
     struct load leaving; /* the portion that is on its way down, which still takes memory */
     uint64_t overwrites; /* an estimate of how many of both overwrite a part of a page */
     bool is_paced;       /* unless the last overwrites to go down made no small patch */
+    uint64_t waits_avoided;
     struct file_sizes sizes;
     struct file_times times;
     struct file_errors errors;
@@ -323,11 +324,15 @@ static bool take_portion(struct held_file *file, uint64_t *cursor, size_t max_ra
 }
 
 /* All that is held counts at once, so a file of both kinds is paced before its patches wait. */
-static void note_plan(void *context, bool has_small_patches)
+static void note_plan(void *context, struct plan_summary summary)
 {
     struct held_file *file = context;
     LOCKED(&file->lock);
-    file->is_paced = has_small_patches;
+    file->waits_avoided += summary.waits_avoided;
+    /* Appends say nothing about the overwrites that may be held elsewhere in the file. */
+    if (!summary.has_overwrites)
+        return;
+    file->is_paced = summary.has_small_patches;
     report_load(file);
 }
 
@@ -448,4 +453,10 @@ uint64_t held_file_bytes(struct held_file *file)
 {
     LOCKED(&file->lock);
     return file->ranges.bytes;
+}
+
+uint64_t held_file_waits_avoided(struct held_file *file)
+{
+    LOCKED(&file->lock);
+    return file->waits_avoided;
 }

@@ -75,3 +75,4 @@ uint64_t held_file_errors_seen(struct held_file *file);
 bool held_file_take_lost_bytes(struct held_file *file);
 bool held_file_is_busy(struct held_file *file);
 uint64_t held_file_bytes(struct held_file *file);
+uint64_t held_file_waits_avoided(struct held_file *file);

@@ -213,7 +213,7 @@ static int write_direct(const struct routes *routes, const struct plan *plan)
 }
 
 int routes_write(const struct routes *routes, int fd, struct range *const *ranges, size_t count,
-                 void (*planned)(void *context, bool has_small_patches), void *context)
+                 void (*planned)(void *context, struct plan_summary summary), void *context)
 {
     assert(count <= ROUTES_MAX_RANGES);
     if (count == 0)
@@ -227,9 +227,12 @@ int routes_write(const struct routes *routes, int fd, struct range *const *range
     if (routes->needs_leases)
         limit_to_lease(plan);
     plan_ranges(plan, ranges, count);
-    /* Appends say nothing about the overwrites that may be held elsewhere in the file. */
-    if (ranges[0]->offset < plan->size)
-        planned(context, plan->patched.bytes < plan->patched.count * RANGE_PAGE_SIZE);
+    struct plan_summary summary = {
+        .has_overwrites = ranges[0]->offset < plan->size,
+        .has_small_patches = plan->patched.bytes < plan->patched.count * RANGE_PAGE_SIZE,
+        .waits_avoided = plan->waits_avoided,
+    };
+    planned(context, summary);
     /* A stopped file system still says where the blocks are, but could not refuse a patch. */
     if ((result = stoppage_check_fully(routes->stoppage->type, fd)) < 0)
         return account(routes, NULL, 0, count, result);

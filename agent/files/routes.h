@@ -23,13 +23,19 @@ struct routes {
     bool needs_leases; /* see lease.h */
 };
 
+struct plan_summary {
+    bool has_overwrites;
+    bool has_small_patches; /* of less than a block */
+    uint64_t waits_avoided;
+};
+
 /*
  * Takes ascending ranges. Until it returns, nothing else may bring the file's pages into the cache
- * or free, move or share its blocks. Tries them all and returns the first error. Before any
- * overwrites go down, tells `planned` whether some become patches of less than a block.
+ * or free, move or share its blocks. Tries them all and returns the first error. Calls `planned`
+ * before any goes down.
  */
 int routes_write(const struct routes *routes, int fd, struct range *const *ranges, size_t count,
-                 void (*planned)(void *context, bool has_small_patches), void *context);
+                 void (*planned)(void *context, struct plan_summary summary), void *context);
 
 /* Makes all patches so far durable, or finds out that they are lost. */
 int routes_flush(const struct routes *routes);

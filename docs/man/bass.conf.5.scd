@@ -32,7 +32,8 @@ a unit, as in *500ms* or *2min*.
 
 *absorb*=*auto*|*always*|*never*|_GLOB_[*:*_GLOB_...]
 	The files whose partial writes are held and answered at once. The default,
-	*auto*, picks files that are not cached when they are opened for writing.
+	*auto*, picks files that are not cached when they are opened for writing, and
+	learns from each open whether absorbing pays for the file and its siblings.
 
 *overlay*=*on*|*off*|_DIR_[*:*_DIR_...]
 	*off* mounts ext4 or XFS itself at the mount point. Metadata then runs at
@@ -46,6 +47,10 @@ a unit, as in *500ms* or *2min*.
 *idmap*=*off*|*on*
 	Allow idmapped mounts of the overlay, which container runtimes make for user
 	namespaces. It needs Linux 6.12.
+
+*prefetch*=*on*|*off*
+	When a file is opened, fetch together the pages that it or its siblings needed
+	last time. It needs the overlay, eBPF and Linux 6.12, and is on by default.
 
 *barriers*=*on*|*off*
 	Send a journal commit and its flushes in one round trip instead of two. It needs

@@ -70,7 +70,8 @@ _/run/bass/_
 _/var/lib/bass/_
 	The locks and the reservation key of each LUN. With them, a machine that crashed
 	can mount its volumes again without *takeover*. Keep them over reboots, and
-	never copy them to another machine.
+	never copy them to another machine. The files named _\*.history_ hold what each
+	mount has learned, and may be deleted.
 
 # SEE ALSO
 

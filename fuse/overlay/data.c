@@ -11,6 +11,7 @@
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/callers.h"
 #include "fuse/overlay/collector.h"
+#include "fuse/overlay/learning.h"
 #include "fuse/overlay/opens.h"
 #include "fuse/overlay/refusals.h"
 #include "fuse/overlay/workers.h"
@@ -25,6 +26,7 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
 {
     (void)id;
     const struct open_file *file = open_file_of(request, info);
+    learning_note_request(file->node);
     char *buffer = kernel_reply_space();
     /* Only the caller's own reads name a lock owner. Those that fill a mapping are never direct. */
     bool direct = info->flags & O_DIRECT && info->lock_owner;
@@ -122,6 +124,7 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
 {
     (void)id;
     struct open_file *file = open_file_of(request, info);
+    learning_note_request(file->node);
     if (!(info->flags & O_DIRECT) && !file->direct_io &&
         absorber_try_hold(file->absorber, data, size, offset)) {
         fuse_reply_write(request, size);

@@ -5,6 +5,7 @@
 
 #include "agent/files/lower.h"
 #include "common/log.h"
+#include "fuse/overlay/learning.h"
 #include "fuse/overlay/outside.h"
 #include "fuse/overlay/policy.h"
 
@@ -44,30 +45,35 @@ static bool needs_reserve(struct overlay *overlay, const struct open_file *file)
 }
 
 static struct verdict judge(struct overlay *overlay, const struct open_file *file, int flags,
-                            uint64_t size)
+                            struct impression impression, const struct history_key *key)
 {
     if (file->append_only)
         return (struct verdict){false, "append-only"};
     const char *sharing = outside_find_sharing(overlay, file->node);
     if (sharing)
         return (struct verdict){false, sharing};
-    return policy_judge(overlay->policy, file->node, flags, size);
+    return policy_judge(overlay->policy, file->node, flags, impression,
+                        learning_gain_us(overlay->learning, key));
 }
 
 static void choose_mode(struct overlay *overlay, const struct open_file *file, int flags,
-                        uint64_t size)
+                        const struct statx *status)
 {
     struct node *node = file->node;
     bool first = node->opens == 0;
     if (!first && node->mode != MODE_FORWARDING)
         return;
+    struct impression impression = policy_look(node, flags, status->stx_size);
+    struct history_key key = learning_key(node, status->stx_size, impression.opening);
+    if (first)
+        learning_note_open(overlay->learning, node, &key, status);
     /* Only we know of held writes and of their errors, so the last mode goes on. */
     if (first && node->mode != MODE_PASSTHROUGH && absorber_is_busy(file->absorber)) {
         node->reason = "opened again before its writes were settled";
         return;
     }
 
-    struct verdict verdict = judge(overlay, file, flags, size);
+    struct verdict verdict = judge(overlay, file, flags, impression, &key);
     /* A passthrough mapping outlives its open, and would miss whatever we hold. */
     if (verdict.absorb && !lower_is_only_user(node->fd))
         verdict = (struct verdict){false, "still mapped, or open outside of this mount"};
@@ -111,14 +117,14 @@ static void log_open(const struct open_file *file, int flags)
 }
 
 struct open_reply modes_join(struct overlay *overlay, struct open_file *file, int flags,
-                             uint64_t size)
+                             const struct statx *status)
 {
     struct node *node = file->node;
     /* As on NFS: what others have changed below us shows at the next first open. */
     bool cache_is_good =
         (overlay->exclusive && !may_change_outside(overlay, node)) || node->opens > 0;
     count_in_gauges(overlay, node, -1);
-    choose_mode(overlay, file, flags, size);
+    choose_mode(overlay, file, flags, status);
     /* Only a first open: dropping the cache beside a write could let a read overtake that. */
     if (node->opens == 0 && absorber_take_lost_bytes(file->absorber))
         node->cache_is_stale = true;
@@ -156,6 +162,7 @@ void modes_leave(struct overlay *overlay, const struct open_file *file)
     if (node->opens > 0)
         return;
 
+    learning_note_close(overlay->learning, node);
     node->cache_is_stale |= node->writer_has_died;
     node->writer_has_died = false;
     if (node->backing_id)

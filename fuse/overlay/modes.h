@@ -9,11 +9,11 @@
 #include "fuse/overlay/state.h"
 
 /*
- * Counts a new open of a file of this size, and sets its `direct_io` and `mappable`. Returns the
- * reply but for its handle. Needs the node's lock.
+ * Counts a new open of a file with this size and number, and sets its `direct_io` and `mappable`.
+ * Returns the reply but for its handle. Needs the node's lock.
  */
 struct open_reply modes_join(struct overlay *overlay, struct open_file *file, int flags,
-                             uint64_t size);
+                             const struct statx *status);
 
 /* Undoes that, but for the node's `writing_opens` and `mappable_opens`. Needs the node's lock. */
 void modes_leave(struct overlay *overlay, const struct open_file *file);

@@ -48,6 +48,7 @@ static void free_node(void *pointer)
     absorber_free(node->absorber);
     cookies_clear(&node->cookies);
     pthread_mutex_destroy(&node->lock);
+    g_free(node->observation);
     g_free(node->name);
     g_free(node->handle);
     g_free(node);
@@ -331,4 +332,11 @@ char *node_path(struct node *node)
         g_string_prepend(path, node->name);
     }
     return g_string_free(path, false);
+}
+
+char *node_name(struct node *node, uint64_t *directory)
+{
+    LOCKED(&node->table->lock);
+    *directory = node->parent ? hash_handle(node->parent->handle) : 0;
+    return g_strdup(node->name ?: "");
 }

@@ -62,6 +62,7 @@ struct node {
     int backing_id; /* for passthrough; otherwise 0 */
     _Atomic enum mode mode;
     _Atomic(const char *) reason;
+    struct observation *observation; /* see learning.h */
 };
 
 struct nodes {
@@ -129,3 +130,6 @@ int node_stat(struct node *node, struct stat *status);
 
 /* From the root, with no leading slash; for the caller to g_free(). */
 char *node_path(struct node *node);
+
+/* The last part of that, and a number for its directory that later mounts give it too. */
+char *node_name(struct node *node, uint64_t *directory);

@@ -7,6 +7,7 @@
 #include "common/util.h"
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/callers.h"
+#include "fuse/overlay/learning.h"
 #include "fuse/overlay/modes.h"
 #include "fuse/overlay/names.h"
 #include "fuse/overlay/outside.h"
@@ -61,7 +62,7 @@ void opens_close_all(struct overlay *overlay)
 static int check_open(const struct overlay *overlay, const struct node *node, int flags,
                       struct statx *status)
 {
-    if (statx(node->fd, "", AT_EMPTY_PATH, STATX_SIZE, status) < 0)
+    if (statx(node->fd, "", AT_EMPTY_PATH, STATX_SIZE | STATX_INO, status) < 0)
         return -errno;
     int stopped = is_for_writing(flags) ? flusher_check_stoppage(overlay->flusher, node->fd) : 0;
     if (stopped < 0)
@@ -94,8 +95,11 @@ static int open_node(fuse_req_t request, struct node **used, int flags, struct o
     file->errors_seen = absorber_errors_seen(file->absorber);
 
     node_lock(node);
-    *reply = modes_join(overlay, file, flags, status.stx_size);
+    *reply = modes_join(overlay, file, flags, &status);
+    bool is_first = node->opens == 1;
     pthread_mutex_unlock(&node->lock);
+    if (is_first && !(flags & (O_DIRECT | O_TRUNC)))
+        learning_prefetch(overlay->learning, node);
 
     open_files_add(overlay->open_files, file);
     reply->handle = file->handle;

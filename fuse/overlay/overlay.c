@@ -16,7 +16,7 @@
 #include "fuse/overlay/data.h"
 #include "fuse/overlay/directories.h"
 #include "fuse/overlay/ioctls.h"
-#include "fuse/overlay/modes.h"
+#include "fuse/overlay/learning.h"
 #include "fuse/overlay/names.h"
 #include "fuse/overlay/opens.h"
 #include "fuse/overlay/policy.h"
@@ -142,7 +142,10 @@ static void wake_parked(void *parking)
 
 static void unpin_node(void *owner)
 {
-    node_release(owner);
+    struct node *node = owner;
+    node_lock(node);
+    learning_note_drained(node);
+    node_release_and_unlock(node);
 }
 
 /* A file with held writes keeps a descriptor. Most are left for the files that users have open. */
@@ -199,6 +202,9 @@ static int serve(struct overlay *overlay, struct error *error)
         return result;
     overlay->collector = collector_new(overlay->visible);
     result = kernel_negotiate(&overlay->kernel, overlay->config.options->idmap, error);
+    if (result == 0)
+        overlay->learning = learning_start(overlay->config.options, overlay->config.stats,
+                                           overlay->lower_fd, !overlay->kernel.no_passthrough);
     if (result == 0 &&
         (result = workers_start(&overlay->kernel, overlay->parking, &overlay->workers)) < 0)
         error_set(error, "cannot start the overlay's threads: %s", strerror(-result));
@@ -214,6 +220,7 @@ static void free_overlay(struct overlay *overlay)
 {
     kernel_close(&overlay->kernel);
     flusher_stop(overlay->flusher);
+    learning_stop(overlay->learning);
     parking_free(overlay->parking);
     directories_free(overlay->directories);
     nodes_clear(&overlay->nodes);
@@ -356,44 +363,6 @@ void overlay_resume(struct overlay *overlay)
     parking_set_frozen(overlay->parking, false);
 }
 
-static void free_listed_file(void *file)
-{
-    g_free((char *)((struct overlay_file *)file)->path);
-    g_free(file);
-}
-
-struct listing {
-    GPtrArray *files;
-    GHashTable *seen_nodes;
-};
-
-static void list_file(struct open_file *open, void *context)
-{
-    struct listing *listing = context;
-    if (!g_hash_table_add(listing->seen_nodes, open->node))
-        return;
-    struct overlay_file file = {
-        .path = node_path(open->node),
-        .absorbing = open->node->mode == MODE_ABSORBING,
-        .forwarded = modes_is_forwarded(open->node),
-        .reason = open->node->reason,
-        .held_bytes = absorber_held_bytes(open->absorber),
-    };
-    g_ptr_array_add(listing->files, g_memdup2(&file, sizeof file));
-}
-
-void overlay_list_files(struct overlay *overlay,
-                        void (*visit)(const struct overlay_file *file, void *context),
-                        void *context)
-{
-    /* A copy, so that a slow visitor holds up no open or close. */
-    g_autoptr(GPtrArray) files = g_ptr_array_new_with_free_func(free_listed_file);
-    g_autoptr(GHashTable) seen_nodes = g_hash_table_new(NULL, NULL);
-    open_files_visit(overlay->open_files, list_file, &(struct listing){files, seen_nodes});
-    for (unsigned i = 0; i < files->len; i++)
-        visit(files->pdata[i], context);
-}
-
 int overlay_stop(struct overlay *overlay)
 {
     if (!overlay)
@@ -427,4 +396,5 @@ void overlay_check(const struct options *options, struct stats *stats)
         feature_set(&stats->features.syncfs, FEATURE_OFF, "needs the overlay");
     }
     kernel_close(&kernel);
+    learning_check(options, stats);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <errno.h>
+#include <glib.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -27,8 +28,9 @@ struct overlay_config {
 
 /*
  * Mounts at options->mountpoint with the subtype "bass", and returns once the mount is usable.
- * Sets the features absorb, passthrough, patch and syncfs. What the config points to must outlive
- * the overlay. With overlay=DIR the mount is attached nowhere: see overlay_detached_fd().
+ * Sets the features absorb, learning, prefetch, passthrough, patch and syncfs. What the config
+ * points to must outlive the overlay. With overlay=DIR the mount is attached nowhere: see
+ * overlay_detached_fd().
  */
 int overlay_start(const struct overlay_config *config, struct overlay **overlay,
                   struct error *error);
@@ -83,6 +85,9 @@ struct overlay_file {
 void overlay_list_files(struct overlay *overlay,
                         void (*visit)(const struct overlay_file *file, void *context),
                         void *context);
+
+/* Adds a sentence for the open file that suffers most from each wrong mode. Does no I/O either. */
+void overlay_warn_of_modes(struct overlay *overlay, GPtrArray *warnings);
 
 /*
  * Ends the connection if the caller's unmount has not, drains and syncs, closes every

@@ -5,6 +5,9 @@
 
 #include "agent/files/lower.h"
 
+/* A stray request or two must not overrule an impression. */
+#define DECISIVE_GAIN_US 200
+
 struct policy {
     const struct options *options;
     char **globs;
@@ -43,8 +46,22 @@ static bool is_named(const struct policy *policy, struct node *node)
     return false;
 }
 
+/* Absorbing costs a request for each write, and pays only where that would wait for a read. */
+struct impression policy_look(struct node *node, int flags, uint64_t size)
+{
+    if ((flags & O_ACCMODE) == O_RDONLY)
+        return (struct impression){OPENING_READER, "opened read-only"};
+    if (size == 0)
+        return (struct impression){OPENING_WARM_WRITER, "new or empty"};
+    if (flags & O_APPEND && lower_is_cached(node->fd, size - 1, 1))
+        return (struct impression){OPENING_WARM_WRITER, "opened to append, with its end cached"};
+    if (lower_is_cached(node->fd, 0, size))
+        return (struct impression){OPENING_WARM_WRITER, "wholly cached"};
+    return (struct impression){OPENING_COLD_WRITER, "cold when opened for writing"};
+}
+
 struct verdict policy_judge(const struct policy *policy, struct node *node, int flags,
-                            uint64_t size)
+                            struct impression impression, int32_t gain_us)
 {
     const struct options *options = policy->options;
     if (options->absorb == ABSORB_NEVER)
@@ -58,14 +75,22 @@ struct verdict policy_judge(const struct policy *policy, struct node *node, int 
     if (options->absorb == ABSORB_GLOBS && is_named(policy, node))
         return (struct verdict){true, "named by absorb="};
 
-    /* Absorbing costs a request for each write, and pays only where that would wait for a read. */
-    if ((flags & O_ACCMODE) == O_RDONLY)
-        return (struct verdict){false, "opened read-only"};
-    if (size == 0)
-        return (struct verdict){false, "new or empty"};
-    if (flags & O_APPEND && lower_is_cached(node->fd, size - 1, 1))
-        return (struct verdict){false, "opened to append, with its end cached"};
-    if (lower_is_cached(node->fd, 0, size))
-        return (struct verdict){false, "wholly cached"};
-    return (struct verdict){true, "cold when opened for writing"};
+    bool is_cold = impression.opening == OPENING_COLD_WRITER;
+    if (is_cold && gain_us < -DECISIVE_GAIN_US)
+        return (struct verdict){false, "absorbing it or its siblings did not pay"};
+    if (!is_cold && gain_us > DECISIVE_GAIN_US)
+        return (struct verdict){true, "writes to it or its siblings have waited"};
+    return (struct verdict){is_cold, impression.reason};
+}
+
+char *policy_glob_for(const char *path)
+{
+    GString *glob = g_string_new("/");
+    for (const char *at = path; *at; at++) {
+        /* The rest would end the glob or the option, or might not survive being typed. */
+        bool is_plain = g_ascii_isalnum(*at) || strchr("/._-+@", *at);
+        if (is_plain || glob->str[glob->len - 1] != '*')
+            g_string_append_c(glob, is_plain ? *at : '*');
+    }
+    return g_string_free(glob, false);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/config/options.h"
+#include "agent/history/history.h"
 #include "fuse/overlay/nodes.h"
 
 struct policy;
@@ -15,6 +16,18 @@ struct verdict {
     const char *reason; /* static text, for the operator */
 };
 
+/* What an open itself says of a file, before anything that was learned. */
+struct impression {
+    enum opening opening;
+    const char *reason;
+};
+
 /* For an open with these flags of a node that is in use, and has this size. */
+struct impression policy_look(struct node *node, int flags, uint64_t size);
+
+/* `gain_us` is as history_gain_us() gives it. */
 struct verdict policy_judge(const struct policy *policy, struct node *node, int flags,
-                            uint64_t size);
+                            struct impression impression, int32_t gain_us);
+
+/* A glob for absorb= that matches this path from the mount's root. For the caller to g_free(). */
+char *policy_glob_for(const char *path);

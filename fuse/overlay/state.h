@@ -25,6 +25,7 @@ struct overlay {
     struct open_files *open_files;
     struct directories *directories;
     struct policy *policy;
+    struct learning *learning;
     struct visible_mount *visible;
     struct collector *collector;
     sem_t refusal_places;

@@ -14,7 +14,7 @@ from tests.lab.guest_volumes import (
 )
 from tests.lab.scribble import PAGE_SIZE, WRITE_SIZE, WRITES, expected
 
-MISSING = {"6.1": {"passthrough", "patch", "syncfs"}, "6.12": {"syncfs"}}
+MISSING = {"6.1": {"passthrough", "patch", "prefetch", "syncfs"}, "6.12": {"syncfs"}}
 
 
 @pytest.mark.parametrize("fs", ["ext4", "xfs"])

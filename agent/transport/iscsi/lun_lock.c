@@ -9,7 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/wire.h"
+#include "common/state_directory.h"
+#include "common/util.h"
 
 #define KEY_FILE_SUFFIX ".claim"
 
@@ -26,17 +27,11 @@ enum {
 #define STARTING_US (5 * US_PER_SECOND) /* for another mount to reserve, or to end */
 #define POLL_US (10 * US_PER_MS)
 
-static const char *state_directory(void)
-{
-    return secure_getenv("BASS_STATE_DIR") ?: "/var/lib/bass";
-}
-
 static int open_state_file(const char *name, const char *suffix, struct error *error)
 {
     if (g_mkdir_with_parents(state_directory(), 0700) < 0)
         return fail_errno(error, "cannot create %s", state_directory());
-    g_autofree char *path = g_strdup_printf("%s/%016" PRIx64 "%s", state_directory(),
-                                            wire_hash(name, strlen(name)), suffix);
+    g_autofree char *path = state_file_path(name, suffix);
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     return fd < 0 ? fail_errno(error, "cannot open %s", path) : fd;
 }
