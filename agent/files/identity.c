@@ -9,13 +9,13 @@
 
 static __thread struct identity current;
 static __thread bool current_is_known;
+static __thread struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
 
 /* Leaving fsuid 0 drops the capabilities that override file permissions: take them up again. */
 static int set_capabilities(bool may_use_reserve)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
-    if (syscall(SYS_capget, &header, sets) < 0)
+    if (sets[0].permitted == 0 && syscall(SYS_capget, &header, sets) < 0)
         return -errno;
     for (int i = 0; i < _LINUX_CAPABILITY_U32S_3; i++)
         sets[i].effective = sets[i].permitted;

@@ -73,7 +73,7 @@ static int look_up(fuse_req_t request, fuse_ino_t parent_id, const char *name,
 {
     struct overlay *overlay = overlay_of(request);
     AUTO_RELEASE struct node *parent = NULL;
-    int result = use_node(request, parent_id, &parent);
+    int result = use_directory(request, parent_id, &parent);
     if (result == 0 && (result = names_look_up(overlay, parent, name, entry)) == -ENOENT) {
         /* An entry with no node lets the kernel remember that the name is free. */
         *entry = (struct fuse_entry_param){.entry_timeout = attributes_timeout(overlay, NULL)};
@@ -120,7 +120,7 @@ static int make_name(fuse_req_t request, fuse_ino_t parent_id, const char *name,
 {
     AUTO_RELEASE struct node *parent = NULL;
     AUTO_RELEASE struct node *existing = NULL;
-    int result = use_node(request, parent_id, &parent) ?: names_create_as_caller(request);
+    int result = use_directory(request, parent_id, &parent) ?: names_create_as_caller(request);
     if (result == 0 && what.existing_id)
         result = use_node(request, what.existing_id, &existing);
     if (result != 0)
@@ -180,8 +180,10 @@ static bool is_space_needed(const struct node *node, uint64_t bytes)
 static void note_removed(struct node *node)
 {
     struct stat status;
-    if (node && fstat(node->fd, &status) == 0 && status.st_nlink == 0 &&
-        !(S_ISREG(status.st_mode) && is_space_needed(node, status.st_blocks * S_BLKSIZE)))
+    if (!node || fstat(node->fd, &status) < 0 || status.st_nlink > 0)
+        return;
+    node_stop_keeping_recent(node);
+    if (!(S_ISREG(status.st_mode) && is_space_needed(node, status.st_blocks * S_BLKSIZE)))
         node_keep_until_forgotten(node);
 }
 
@@ -189,7 +191,7 @@ static int remove_name(fuse_req_t request, fuse_ino_t parent_id, const char *nam
 {
     AUTO_RELEASE struct node *parent = NULL;
     AUTO_RELEASE struct node *victim = NULL;
-    int result = use_node(request, parent_id, &parent);
+    int result = use_directory(request, parent_id, &parent);
     if (result != 0)
         return result;
     node_find_child(parent, name, &victim);
@@ -216,7 +218,7 @@ static int move_name(fuse_req_t request, fuse_ino_t from_id, const char *from_na
     AUTO_RELEASE struct node *to = NULL;
     AUTO_RELEASE struct node *moved = NULL;
     AUTO_RELEASE struct node *replaced = NULL;
-    int result = use_node(request, from_id, &from) ?: use_node(request, to_id, &to);
+    int result = use_directory(request, from_id, &from) ?: use_directory(request, to_id, &to);
     if (result != 0 || (result = node_find_child(from, from_name, &moved)) != 0)
         return result;
     node_find_child(to, to_name, &replaced);

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -301,6 +302,28 @@ void node_keep_until_forgotten(struct node *node)
         return;
     node->kept = true;
     node_share_use(node);
+}
+
+static _Atomic(struct node *) *recent_place(struct node *node)
+{
+    return &node->table->recent_directories[node->id % RECENT_DIRECTORIES];
+}
+
+void node_keep_while_recent(struct node *node)
+{
+    if (*recent_place(node) == node)
+        return;
+    node_share_use(node);
+    struct node *displaced = atomic_exchange(recent_place(node), node);
+    if (displaced)
+        node_release(displaced);
+}
+
+void node_stop_keeping_recent(struct node *node)
+{
+    struct node *expected = node;
+    if (atomic_compare_exchange_strong(recent_place(node), &expected, NULL))
+        node_release(node);
 }
 
 struct absorber *node_absorber(struct node *node, struct flusher *flusher)

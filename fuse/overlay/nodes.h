@@ -53,7 +53,7 @@ struct node {
     pthread_mutex_t lock; /* guards the rest; may be held while the lower file opens or closes */
     _Atomic unsigned users;
     int fd; /* open, and under the same number, while there are users */
-    enum access access;
+    _Atomic enum access access;
 
     /* A regular file's opens: see modes.h. What is atomic may be read without the lock. */
     unsigned opens;
@@ -65,10 +65,13 @@ struct node {
     struct observation *observation; /* see learning.h */
 };
 
+#define RECENT_DIRECTORIES 64
+
 struct nodes {
     pthread_mutex_t lock; /* never held during I/O; nests inside a node's */
     GHashTable *by_handle;
-    struct id_table *by_id; /* read without the lock */
+    struct id_table *by_id;                                        /* read without the lock */
+    _Atomic(struct node *) recent_directories[RECENT_DIRECTORIES]; /* each has a use */
     int root_fd;
     int mount_id;
     /*
@@ -121,6 +124,10 @@ bool nodes_forgetting_may_block(struct nodes *table, fuse_ino_t id, uint64_t loo
 
 /* For a node in use that is losing its last name: its handle is about to lead nowhere. */
 void node_keep_until_forgotten(struct node *node);
+
+/* For a directory in use: keeps its descriptor for the next requests, or no longer. */
+void node_keep_while_recent(struct node *node);
+void node_stop_keeping_recent(struct node *node);
 
 /* For a regular file in use. Makes it if need be. */
 struct absorber *node_absorber(struct node *node, struct flusher *flusher);

@@ -159,7 +159,7 @@ static int create_file(fuse_req_t request, fuse_ino_t parent_id, const char *nam
     struct overlay *overlay = overlay_of(request);
     AUTO_RELEASE struct node *parent = NULL;
     AUTO_RELEASE struct node *node = NULL;
-    int result = use_node(request, parent_id, &parent) ?: names_create_as_caller(request);
+    int result = use_directory(request, parent_id, &parent) ?: names_create_as_caller(request);
     if (result != 0)
         return result;
 

@@ -79,3 +79,28 @@ enum request_class request_class_of(const struct fuse_in_header *request)
         return REQUEST_FREE;
     }
 }
+
+bool request_is_afterthought(const struct fuse_in_header *request)
+{
+    uint32_t opcode = request->opcode;
+    return opcode == FUSE_RELEASE || opcode == FUSE_RELEASEDIR || opcode == FUSE_FORGET ||
+           opcode == FUSE_BATCH_FORGET;
+}
+
+bool request_is_usually_quick(const struct fuse_in_header *request)
+{
+    switch (request->opcode) {
+    case FUSE_READ:
+    case FUSE_WRITE:
+    case FUSE_FALLOCATE:
+    case FUSE_COPY_FILE_RANGE:
+    case FUSE_LSEEK:
+    case FUSE_FSYNC:
+    case FUSE_FSYNCDIR:
+    case FUSE_SYNCFS:
+    case FUSE_DESTROY:
+        return false;
+    default:
+        return true;
+    }
+}

@@ -27,3 +27,9 @@ extern const struct request_limits request_limits[PARKED_CLASSES];
 /* For both, the request's body must follow its header. The first is about names and attributes. */
 bool request_changes_metadata(const struct fuse_in_header *request);
 enum request_class request_class_of(const struct fuse_in_header *request);
+
+/* Whether it is mostly served from memory, and its thread has no other request under way. */
+bool request_is_usually_quick(const struct fuse_in_header *request);
+
+/* Whether the kernel sends it by itself, so that nobody waits for the answer. */
+bool request_is_afterthought(const struct fuse_in_header *request);

@@ -53,6 +53,15 @@ static inline int use_node(fuse_req_t request, fuse_ino_t id, struct node **node
     return nodes_use(&overlay_of(request)->nodes, id, ACCESS_PATH, node);
 }
 
+/* The same for a directory. One that others can replace must be found to be stale. */
+static inline int use_directory(fuse_req_t request, fuse_ino_t id, struct node **node)
+{
+    int result = use_node(request, id, node);
+    if (result == 0 && overlay_of(request)->exclusive)
+        node_keep_while_recent(*node);
+    return result;
+}
+
 static inline void reply_result(fuse_req_t request, int result)
 {
     fuse_reply_err(request, -result);

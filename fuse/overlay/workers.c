@@ -12,6 +12,7 @@
 #include "common/busy_poll.h"
 #include "common/log.h"
 #include "common/util.h"
+#include "fuse/overlay/handover.h"
 
 #define KEPT_IDLE_THREADS 3
 #define IDLE_TIMEOUT_MS 10000
@@ -28,10 +29,12 @@ struct workers {
     struct kernel *kernel;
     struct parking *parking;
     struct inbox *inbox;
-    /* Reports /dev/fuse once each time that it is armed, each wake once, and `exit_fd` always. */
+    /* Reports /dev/fuse once each time that it is armed, each wake and timer once, and `exit_fd`
+     * always. */
     int epoll_fd;
     int exit_fd;
-    _Atomic bool has_listener;
+    _Atomic bool has_listener, may_be_armed;
+    struct handover handover;
     _Atomic bool stopping;
     _Atomic unsigned idle_threads;
 
@@ -56,6 +59,7 @@ struct worker {
     struct workers *workers;
     void *buffer;
     bool listening;
+    bool defers_handover;          /* during this request */
     struct parked_request request; /* the one being served */
     enum request_state state;
 };
@@ -109,11 +113,17 @@ static bool become_listener(struct worker *worker)
 /* In this order: a thread that is woken while there is a listener goes back to sleep. */
 static void stop_listening(struct worker *worker)
 {
+    struct workers *workers = worker->workers;
     worker->listening = false;
-    worker->workers->has_listener = false;
-    set_armed(worker->workers, true);
-    if (parking_is_awake(worker->workers->parking))
-        eventfd_write(parking_wake_fd(worker->workers->parking), 1);
+    if (!worker->defers_handover)
+        workers->may_be_armed = true;
+    workers->has_listener = false;
+    if (worker->defers_handover)
+        handover_defer(&workers->handover);
+    else
+        set_armed(workers, true);
+    if (parking_is_awake(workers->parking))
+        eventfd_write(parking_wake_fd(workers->parking), 1);
 }
 
 bool workers_is_listener(void)
@@ -132,7 +142,8 @@ void workers_step_aside(void)
 
 void workers_step_back(void)
 {
-    if (self && !self->listening && become_listener(self))
+    if (self && !self->listening && become_listener(self) &&
+        atomic_exchange(&self->workers->may_be_armed, false))
         set_armed(self->workers, false);
 }
 
@@ -211,6 +222,7 @@ static void serve(struct worker *worker)
     const struct fuse_in_header *header = kernel_request_in(worker->buffer);
     request->kind = request_class_of(header);
     request->condition = (struct condition){0};
+    worker->defers_handover = handover_note_request(&workers->handover, header);
     bool asks_if_it_blocks = header->opcode == FUSE_WRITE || request->kind == REQUEST_FORGET;
     if (request->kind == REQUEST_FREE || asks_if_it_blocks || enter_class(worker))
         kernel_process(workers->kernel, worker->buffer, request->kept.length);
@@ -224,6 +236,7 @@ static void serve(struct worker *worker)
         inbox_discard(workers->inbox, &request->kept);
     }
     set_state(worker, STATE_UNCOUNTED);
+    worker->defers_handover = false;
 }
 
 static bool resume_parked(struct worker *worker)
@@ -277,7 +290,9 @@ static bool wait_for_turn(struct worker *worker)
         struct epoll_event event;
         int timeout_ms = workers->idle_threads > KEPT_IDLE_THREADS ? IDLE_TIMEOUT_MS : -1;
         int ready = epoll_wait(workers->epoll_fd, &event, 1, timeout_ms);
-        if (workers->stopping || (ready > 0 && become_listener(worker))) {
+        bool is_called = ready > 0 && (event.data.ptr != &workers->handover ||
+                                       handover_is_overdue(&workers->handover));
+        if (workers->stopping || (is_called && become_listener(worker))) {
             workers->idle_threads--;
             return !workers->stopping;
         }
@@ -312,10 +327,13 @@ static int start_first_thread(struct workers *workers)
 {
     struct epoll_event request = {.events = EPOLLIN | EPOLLONESHOT}, end = {.events = EPOLLIN};
     struct epoll_event wake = {.events = EPOLLIN | EPOLLET};
-    if ((workers->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+    struct epoll_event timer = {.events = EPOLLIN | EPOLLET, .data.ptr = &workers->handover};
+    if (handover_init(&workers->handover) < 0 ||
+        (workers->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
         (workers->exit_fd = eventfd(0, EFD_CLOEXEC)) < 0 ||
         epoll_ctl(workers->epoll_fd, EPOLL_CTL_ADD, workers->kernel->fd, &request) < 0 ||
         epoll_ctl(workers->epoll_fd, EPOLL_CTL_ADD, parking_wake_fd(workers->parking), &wake) < 0 ||
+        epoll_ctl(workers->epoll_fd, EPOLL_CTL_ADD, workers->handover.timer_fd, &timer) < 0 ||
         epoll_ctl(workers->epoll_fd, EPOLL_CTL_ADD, workers->exit_fd, &end) < 0)
         return -errno;
     return add_thread(workers);
@@ -358,6 +376,7 @@ void workers_stop(struct workers *workers)
     for (struct parked_request request; parking_take_any(workers->parking, &request);)
         inbox_discard(workers->inbox, &request.kept);
     inbox_free(workers->inbox);
+    handover_clear(&workers->handover);
     close_fd(&workers->epoll_fd);
     close_fd(&workers->exit_fd);
     g_free(workers);

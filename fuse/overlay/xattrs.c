@@ -30,9 +30,11 @@ static ssize_t read_xattr(fuse_req_t request, fuse_ino_t id, const char *name, c
     int result = use_node(request, id, &node);
     if (result != 0)
         return result;
-    struct fd_path path = lower_path(node->fd);
-    ssize_t length =
-        name ? getxattr(path.text, name, bytes, size) : listxattr(path.text, bytes, size);
+    /* The kernel asks before each open's first write, and a path through /proc is slow. */
+    ssize_t length = !name ? listxattr(lower_path(node->fd).text, bytes, size)
+                     : node->access >= ACCESS_READ
+                         ? fgetxattr(node->fd, name, bytes, size)
+                         : getxattr(lower_path(node->fd).text, name, bytes, size);
     return length < 0 ? -errno : length;
 }
 
