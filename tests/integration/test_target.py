@@ -42,7 +42,7 @@ def test_the_documented_example(rig, store):
     sender = Sender(rig.mailbox(store).path)
     assert sender.send(BATCH, body, FLUSH)
     assert store.read_bytes() == expected
-    assert sender.status() == (b"BASSINFO", 1, 1, 0, sender.instance, 1, 1, MIB, 0)
+    assert sender.status() == (b"BASSINFO", 1, 2, 0, sender.instance, 1, 1, MIB, 0)
 
 
 def random_batch(chance, model):
