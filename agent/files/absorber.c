@@ -19,6 +19,12 @@
 /* A run of whole pages this long is a stream, and is written back in steps of this much. */
 #define STREAM_STEP (4 * MIB)
 
+/*
+ * The kernel caches what passes through us above the overlay too. Beyond this much, the copy below
+ * is dropped. A smaller file keeps both, since its next open may well be in passthrough.
+ */
+#define DOUBLED_BYTES (16 * MIB)
+
 struct absorber {
     struct flusher *flusher;
     struct backlog *backlog;
@@ -30,8 +36,10 @@ struct absorber {
     pthread_mutex_t examine_lock;
     _Atomic bool holding, synchronous;
 
-    /* The last run of whole pages, not yet written back. Only a hint, so writers may race. */
-    _Atomic uint64_t stream_start, stream_end;
+    /* Only hints, so callers may race. */
+    _Atomic uint64_t stream_origin;            /* of the last run of whole pages */
+    _Atomic uint64_t stream_start, stream_end; /* its part that is not yet written back */
+    _Atomic uint64_t passed_bytes;             /* read or streamed since it began to hold */
 };
 
 /* A write, or a part of one. */
@@ -73,6 +81,7 @@ void absorber_set_holding(struct absorber *absorber, bool holding)
     LOCKED(&absorber->examine_lock);
     if (!holding) {
         absorber->holding = false;
+        absorber->passed_bytes = 0;
         return;
     }
     /* The kernel reads ahead above us. Doing so below too would fetch what is held. */
@@ -190,16 +199,36 @@ static bool would_overtake_appends(struct file_sizes sizes, uint64_t offset)
     return offset > sizes.lower && sizes.held_end > sizes.lower;
 }
 
+/* Over a directory, a write to a page that is not cached below would cost a read. */
+bool absorber_is_cached_above(const struct absorber *absorber)
+{
+    return absorber->passed_bytes > DOUBLED_BYTES && absorber->routes->volume;
+}
+
+/* Only clean pages go. The last one stays, because an append needs it. */
+static void drop_lower_copy(struct absorber *absorber, uint64_t start, uint64_t end)
+{
+    end = MIN(end, round_down(held_file_sizes(absorber->held).lower, RANGE_PAGE_SIZE));
+    if (start < end)
+        posix_fadvise(*absorber->fd, (off_t)start, (off_t)(end - start), POSIX_FADV_DONTNEED);
+}
+
 /* A stream is copied into two caches here. The network may as well work meanwhile. */
 static void write_behind(struct absorber *absorber, struct span pages)
 {
-    uint64_t start = pages.start == absorber->stream_end ? absorber->stream_start : pages.start;
+    if (pages.start != absorber->stream_end)
+        absorber->stream_origin = absorber->stream_start = pages.start;
+    uint64_t start = absorber->stream_start;
     bool due = pages.end >= start + STREAM_STEP;
     absorber->stream_start = due ? pages.end : start;
     absorber->stream_end = pages.end;
-    if (due)
-        sync_file_range(*absorber->fd, (off_t)start, (off_t)(pages.end - start),
-                        SYNC_FILE_RANGE_WRITE);
+    if (!due)
+        return;
+    sync_file_range(*absorber->fd, (off_t)start, (off_t)(pages.end - start), SYNC_FILE_RANGE_WRITE);
+    absorber->passed_bytes += pages.end - start;
+    /* From the origin each time, for what was still being written back the last time. */
+    if (absorber_is_cached_above(absorber))
+        drop_lower_copy(absorber, absorber->stream_origin, start);
 }
 
 /* Called with the I/O lock shared. Writes the whole pages, and holds what is on either side. */
@@ -322,6 +351,13 @@ ssize_t absorber_read(struct absorber *absorber, void *buffer, size_t length, ui
     held_file_share_io(absorber->held);
     ssize_t got = reads_merge(absorber->held, *absorber->fd, buffer, length, offset);
     held_file_end_io(absorber->held);
+    if (got <= 0 || !absorber->holding)
+        return got;
+    absorber->passed_bytes += got;
+    if (absorber_is_cached_above(absorber)) {
+        drop_lower_copy(absorber, offset, offset + got);
+        held_file_note_cached_above(absorber->held, got / RANGE_PAGE_SIZE);
+    }
     return got;
 }
 

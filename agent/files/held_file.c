@@ -38,7 +38,7 @@ struct held_file {
     struct load leaving; /* the portion that is on its way down, which still takes memory */
     uint64_t overwrites; /* an estimate of how many of both overwrite a part of a page */
     bool is_paced;       /* unless the last overwrites to go down made no small patch */
-    uint64_t waits_avoided;
+    uint64_t waits_avoided, pages_cached_above;
     struct file_sizes sizes;
     struct file_times times;
     struct file_errors errors;
@@ -210,6 +210,12 @@ void held_file_note_written(struct held_file *file, uint64_t start, uint64_t end
     note_change(file);
 }
 
+void held_file_note_cached_above(struct held_file *file, uint64_t pages)
+{
+    LOCKED(&file->lock);
+    file->pages_cached_above += pages;
+}
+
 void held_file_note_truncated(struct held_file *file, uint64_t size)
 {
     LOCKED(&file->lock);
@@ -328,7 +334,10 @@ static void note_plan(void *context, struct plan_summary summary)
 {
     struct held_file *file = context;
     LOCKED(&file->lock);
-    file->waits_avoided += summary.waits_avoided;
+    uint64_t doubtful = MIN(summary.waits_avoided, file->pages_cached_above);
+    file->pages_cached_above -= doubtful;
+    file->waits_avoided += summary.waits_avoided - doubtful;
+    stats_add(&file->routes->stats->waits_avoided, summary.waits_avoided - doubtful);
     /* Appends say nothing about the overwrites that may be held elsewhere in the file. */
     if (!summary.has_overwrites)
         return;

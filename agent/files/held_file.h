@@ -50,6 +50,9 @@ void held_file_heed_recall(struct held_file *file);
 /* Needs room from backlog_reserve(), and not the I/O lock. */
 void held_file_put(struct held_file *file, const void *data, size_t length, uint64_t offset);
 
+/* A write to one of these only seems to avoid a wait, so as many are left uncounted. */
+void held_file_note_cached_above(struct held_file *file, uint64_t pages);
+
 /* These four need the I/O lock shared. */
 
 void held_file_note_written(struct held_file *file, uint64_t start, uint64_t end);

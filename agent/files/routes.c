@@ -236,7 +236,6 @@ int routes_write(const struct routes *routes, int fd, struct range *const *range
     /* A stopped file system still says where the blocks are, but could not refuse a patch. */
     if ((result = stoppage_check_fully(routes->stoppage->type, fd)) < 0)
         return account(routes, NULL, 0, count, result);
-    stats_add(&routes->stats->waits_avoided, plan->waits_avoided);
     log_debug("files: inode %ju drains from %ju to %ju: %zu ranges as patches, %zu as sectors and "
               "%zu through the cache",
               lower_inode(fd), (uintmax_t)ranges[0]->offset,

@@ -75,6 +75,9 @@ struct verdict policy_judge(const struct policy *policy, struct node *node, int 
     if (options->absorb == ABSORB_GLOBS && is_named(policy, node))
         return (struct verdict){true, "named by absorb="};
 
+    if (impression.opening == OPENING_READER && absorber_is_cached_above(node->absorber))
+        return (struct verdict){true, "cached only above the overlay"};
+
     bool is_cold = impression.opening == OPENING_COLD_WRITER;
     if (is_cold && gain_us < -DECISIVE_GAIN_US)
         return (struct verdict){false, "absorbing it or its siblings did not pay"};

@@ -8,6 +8,7 @@ import os
 import random
 import struct
 import threading
+import time
 from concurrent.futures import wait
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from tests.lab.absorbing import (
     METADATA,
     CheckedFile,
     checked_file,
+    lower_file,
     open_files,
     routes,
     wait_until_settled,
@@ -187,6 +189,34 @@ def test_rule_6_a_read_waits_for_a_patch_on_its_way(rig):
         assert read.result(PATIENCE) == file.content[5 * PAGE : 6 * PAGE]
         file.write(b"later", 5 * PAGE + 2000)
     assert volume.image.read_file("file") == file.content
+
+
+def test_rule_6_a_prefetch_does_not_overtake_a_patch(rig):
+    """
+    drain:   finds page 5 uncached ............................... patches it
+    opener:                        prefetches it into the lower cache
+    """
+    volume = rig.volume(cold_image(rig))
+    with rig.mount(volume) as mount, opened(mount.path / "file") as descriptor:
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+        for page in (5, 9):
+            os.pread(descriptor, 1, page * PAGE)
+
+    def write_and_close():
+        with opened(mount.path / "file") as descriptor:
+            with lower_file(mount, "file") as lower:
+                for page in (5, 9):  # waits for this open's prefetch, to undo it
+                    os.pread(lower, 1, page * PAGE)
+                os.posix_fadvise(lower, 0, 0, os.POSIX_FADV_DONTNEED)
+            os.pwrite(descriptor, b"patch", 5 * PAGE + 10)
+
+    with rig.mount(volume) as mount:
+        with drain_stopped(mount, write_and_close), opened(mount.path / "file"):
+            time.sleep(RACE)
+        assert mount.stats()["prefetches"] == 2
+        wait_until_settled(rig, mount)
+        with opened(mount.path / "file", os.O_RDONLY) as descriptor:
+            assert os.pread(descriptor, 5, 5 * PAGE + 10) == b"patch"
 
 
 def test_rule_6_a_whole_page_does_not_overtake_a_drain(rig):

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from tests.lab import MIB, wait_for
-from tests.lab.absorbing import open_files, wait_until_settled
+from tests.lab.absorbing import lower_file, open_files, wait_until_settled
 from tests.lab.contents import noise
 from tests.lab.files import opened, store
 from tests.lab.scsi_proxy import ScsiProxy
@@ -83,12 +83,6 @@ def test_a_file_that_was_created_and_went_cold_absorbs_when_it_is_made_again(rig
         assert mode_of(rig, mount, "table", os.O_RDWR | os.O_CREAT) == "absorbing"
 
 
-def lower_file(mount, name):
-    links = f"/proc/{mount.status()['pids'][0]}/fd"
-    (link,) = (n for n in os.listdir(links) if os.readlink(f"{links}/{n}").endswith(f"/{name}"))
-    return opened(f"{links}/{link}", os.O_RDONLY)
-
-
 def test_hot_writes_to_a_cold_file_end_its_absorbing_until_writes_wait_again(rig):
     with rig.mount(volume_with(rig, ["file"])) as mount:
         with opened(mount.path / "file") as descriptor:
@@ -139,9 +133,9 @@ def test_status_gives_a_glob_for_an_open_file_whose_writes_wait(rig, name):
         scatter(writer, range(0, PAGES, 8))
         (warning,) = mount.status()["warnings"]
         assert warning.startswith(f"{PAGES // 8} writes to {name} have waited")
-    with rig.mount(volume, re.search(r"absorb=\S+$", warning)[0]) as mount:
-        with opened(mount.path / name, os.O_RDONLY):
-            assert open_files(rig, mount)[name]["reason"] == "named by absorb="
+    option = re.search(r"absorb=\S+$", warning)[0]
+    with rig.mount(volume, option) as mount, opened(mount.path / name, os.O_RDONLY):
+        assert open_files(rig, mount)[name]["reason"] == "named by absorb="
 
 
 def test_status_warns_of_an_open_file_that_absorbing_slows_down(rig):

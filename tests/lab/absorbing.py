@@ -59,3 +59,10 @@ def routes(mount: Mount) -> dict[str, int]:
     stats = mount.stats()
     taken = {route: stats[f"{route}_route_bytes"] for route in ("patch", "sector", "cache")}
     return {route: count for route, count in taken.items() if count}
+
+
+def lower_file(mount: Mount, name: str) -> contextlib.AbstractContextManager[int]:
+    """Opens, for reading, what lies below a file that is open."""
+    links = Path(f"/proc/{mount.status()['pids'][0]}/fd")
+    (link,) = (link for link in links.iterdir() if os.path.realpath(link).endswith(f"/{name}"))
+    return opened(link, os.O_RDONLY)
