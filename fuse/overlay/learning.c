@@ -153,8 +153,7 @@ void learning_note_open(struct learning *learning, struct node *node, const stru
         node->observation = g_new0(struct observation, 1);
     struct observation *observation = node->observation;
     observation->learning = learning;
-    /* What is still held goes on the account of the open that wrote it. */
-    if (!absorber_is_busy(node->absorber))
+    if (key)
         observation->key = *key;
     observation->file_pages = round_up(status->stx_size, PATTERN_PAGE_SIZE) / PATTERN_PAGE_SIZE;
     observation->watched = access_watch_add(learning->watch, status->stx_ino);

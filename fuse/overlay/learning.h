@@ -29,7 +29,10 @@ struct history_key learning_key(struct node *node, uint64_t size, enum opening o
 /* As history_gain_us(). */
 int32_t learning_gain_us(struct learning *learning, const struct history_key *key);
 
-/* These need the node's lock. At its first open, and after its last close: */
+/*
+ * These need the node's lock. At its first open, and after its last close. Without a key, the open
+ * counts as a part of the one before, whose writes are still held.
+ */
 void learning_note_open(struct learning *learning, struct node *node, const struct history_key *key,
                         const struct statx *status);
 void learning_note_close(struct learning *learning, struct node *node);

@@ -63,16 +63,17 @@ static void choose_mode(struct overlay *overlay, const struct open_file *file, i
     bool first = node->opens == 0;
     if (!first && node->mode != MODE_FORWARDING)
         return;
+    /* Only we know of held writes and of their errors, so the last mode goes on. */
+    if (first && node->mode != MODE_PASSTHROUGH && absorber_is_busy(file->absorber)) {
+        node->reason = "opened again before its writes were settled";
+        learning_note_open(overlay->learning, node, NULL, status);
+        return;
+    }
+
     struct impression impression = policy_look(node, flags, status->stx_size);
     struct history_key key = learning_key(node, status->stx_size, impression.opening);
     if (first)
         learning_note_open(overlay->learning, node, &key, status);
-    /* Only we know of held writes and of their errors, so the last mode goes on. */
-    if (first && node->mode != MODE_PASSTHROUGH && absorber_is_busy(file->absorber)) {
-        node->reason = "opened again before its writes were settled";
-        return;
-    }
-
     struct verdict verdict = judge(overlay, file, flags, impression, &key);
     /* A passthrough mapping outlives its open, and would miss whatever we hold. */
     if (verdict.absorb && !lower_is_only_user(node->fd))
