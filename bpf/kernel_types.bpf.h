@@ -17,15 +17,20 @@
 #define IOMAP_FAULT (1 << 3)
 #define IOMAP_DIRECT (1 << 4)
 #define IOMAP_UNSHARE (1 << 7)
+#define PF_KTHREAD 0x00200000
+#define INODE_TYPE_MASK 0170000
+#define INODE_DIRECTORY 0040000
 
 /* The values come from the running kernel, through KERNEL_BIT(). */
 enum pageflags {
+    PG_locked,
     PG_writeback,
     PG_dirty,
     PG_head
 };
 enum req_flag_bits {
-    __REQ_META
+    __REQ_META,
+    __REQ_RAHEAD
 };
 enum bh_state_bits {
     BH_Dirty,
@@ -48,6 +53,7 @@ struct range {
 
 struct super_block {
     __u32 s_dev;
+    struct dentry *s_root;
 };
 
 struct xa_node {
@@ -74,6 +80,7 @@ struct hlist_head {
 };
 
 struct inode {
+    __u16 i_mode;
     struct super_block *i_sb;
     struct address_space *i_mapping;
     unsigned long i_ino;
@@ -87,8 +94,28 @@ struct xfs_inode {
     struct inode i_vnode;
 };
 
+struct path {
+    struct dentry *dentry;
+};
+
 struct file {
     struct inode *f_inode;
+    struct path f_path;
+    unsigned int f_flags;
+    __s64 f_pos;
+};
+
+struct fdtable {
+    unsigned int max_fds;
+    struct file **fd;
+};
+
+struct files_struct {
+    struct fdtable *fdt;
+};
+
+struct nameidata {
+    struct path path;
 };
 
 struct hlist_node {
@@ -104,6 +131,7 @@ struct dentry {
     struct dentry *d_parent;
     struct qstr d_name;
     struct inode *d_inode;
+    struct super_block *d_sb;
     struct hlist_node d_alias;
 };
 
@@ -117,10 +145,29 @@ struct task_io_accounting {
     __u64 syscw;
 };
 
+struct sched_info {
+    __u64 run_delay;
+};
+
 struct task_struct {
+    unsigned int flags;
+    unsigned int in_iowait : 1;
+    struct sched_info sched_info;
+    struct files_struct *files;
+    struct nameidata *nameidata;
     struct task_struct *group_leader;
     char comm[16];
     struct task_io_accounting ioac;
+};
+
+struct pt_regs___x86 {
+    unsigned long orig_ax, di, r10;
+};
+
+struct pt_regs___arm64 {
+    __u64 regs[31];
+    __u64 orig_x0;
+    __s32 syscallno;
 };
 
 struct page {
@@ -192,6 +239,38 @@ struct bio {
     unsigned int bi_opf;
     struct bio_vec *bi_io_vec;
     struct bvec_iter bi_iter;
+};
+
+struct fuse_inode {
+    __u64 nodeid;
+};
+
+struct fuse_conn {
+    __u32 dev;
+};
+
+struct fuse_chan {
+    struct fuse_conn *conn;
+};
+
+struct fuse_mount {
+    struct fuse_conn *fc;
+};
+
+struct fuse_in_header {
+    __u32 opcode;
+    __u64 nodeid;
+};
+
+struct fuse_req {
+    struct {
+        struct fuse_in_header h;
+    } in;
+    struct fuse_chan *chan;
+};
+
+struct fuse_req___6_12 {
+    struct fuse_mount *fm;
 };
 
 #pragma clang attribute pop

@@ -1,7 +1,13 @@
 /* Counts the writes, waits and traffic of one ext4 or XFS for `bassctl probe`. It only observes. */
 #include "bpf/bio_walk.bpf.h"
-#include "bpf/probe_names.bpf.h"
+#include "bpf/probe_fuse.bpf.h"
+#include "bpf/probe_moves.bpf.h"
 #include "bpf/probe_pages.bpf.h"
+#include "bpf/probe_updates.bpf.h"
+#include "bpf/probe_waits.bpf.h"
+
+/* O_DIRECT differs from one processor to another. */
+const volatile __u32 direct_flag;
 
 /* The file system shows a write in chunks: a folio at a time on ext4, an extent on XFS. */
 struct writer {
@@ -10,8 +16,10 @@ struct writer {
     __u64 start, end;
     __u64 asked_end;        /* where an iomap write will end, if all goes well */
     __u64 blocked_since_ns; /* zero unless this chunk has had to read */
-    bool read_inner_page;   /* and that was not for the file's last, partial page */
+    __u64 blocked_page;
+    bool read_inner_page; /* and that was not for the file's last, partial page */
     bool in_chunk;
+    bool in_call; /* the system call that wrote the last chunk has not returned */
     bool is_partial;
     bool has_blocked;
 };
@@ -44,7 +52,7 @@ static __always_inline struct writer *begin_chunk(struct inode *inode, __u64 fil
     if (!may_continue || writer->mapping != mapping || writer->call != call ||
         writer->end != file_offset || file_offset % PAGE_SIZE)
         *writer = (struct writer){mapping, call, .start = file_offset, .end = file_offset};
-    writer->in_chunk = true;
+    writer->in_chunk = writer->in_call = true;
     return writer;
 }
 
@@ -86,18 +94,23 @@ static __always_inline void end_chunk(struct writer *writer, struct inode *inode
     bool is_partial =
         writer->start % PAGE_SIZE || (writer->end % PAGE_SIZE && writer->end >= writer->asked_end);
     bool blocked = writer->blocked_since_ns != 0;
-    struct write_counts more = {
+    struct activity more = {
         .writes = earlier == 0,
         .bytes = length,
         .partial_writes = is_partial && !writer->is_partial,
         .blocked_writes = blocked && !writer->has_blocked,
-        .blocked_ns = blocked ? bpf_ktime_get_ns() - writer->blocked_since_ns : 0,
+        .blocked_ns = blocked ? unqueued_time_ns() - writer->blocked_since_ns : 0,
     };
     writer->is_partial |= is_partial;
     writer->has_blocked |= blocked;
 
-    attribute_counts((__u64)inode_dentry(inode), &more);
-    count_size(earlier, earlier + length);
+    /* What the overlay writes was counted when the program wrote it. */
+    if (!is_overlay_thread()) {
+        attribute_counts((__u64)inode_dentry(inode), &more);
+        count_size(earlier, earlier + length);
+    }
+    if (more.blocked_writes)
+        note_cold_write(writer->mapping, writer->blocked_page, true);
     write_pages(inode->i_ino, file_offset, length, earlier, writer->read_inner_page);
     writer->blocked_since_ns = 0;
     writer->read_inner_page = false;
@@ -105,12 +118,14 @@ static __always_inline void end_chunk(struct writer *writer, struct inode *inode
 
 static __always_inline void count_direct_write(struct inode *inode, __u64 file_offset, __u64 length)
 {
+    count_rewritten(inode, file_offset, file_offset + length);
+    if (is_overlay_thread())
+        return;
     struct probe_totals *totals = cpu_totals();
     if (totals)
         count(&totals->direct_writes, 1);
-    attribute_counts((__u64)inode_dentry(inode), &(struct write_counts){1, .bytes = length});
+    attribute_counts((__u64)inode_dentry(inode), &(struct activity){1, .bytes = length});
     count_size(0, length);
-    count_rewritten(inode, file_offset, file_offset + length);
 }
 
 static __always_inline int begin_ext4_chunk(struct inode *inode, __u64 file_offset)
@@ -161,7 +176,7 @@ int BPF_PROG(ext4_journalled_end, struct inode *inode, __s64 position, __u32 ask
     return end_ext4_chunk(inode, position, copied);
 }
 
-/* Buffered writes on XFS, and direct ones on both. */
+/* Buffered writes on XFS, and direct writes on both. */
 SEC("tp_btf/iomap_iter")
 int BPF_PROG(iomap_step, struct iomap_iter *iter)
 {
@@ -189,26 +204,55 @@ int BPF_PROG(iomap_step, struct iomap_iter *iter)
     return 0;
 }
 
+/* Its pages belong to no file, and from Linux 7 a small one passes no hook of iomap. */
+__noinline int note_direct_read(__u64 sector, __u64 length)
+{
+    struct file *file = file_of_running_call();
+    if (file)
+        begin_cold_read((__u64)READ(file, f_inode), sector << SECTOR_SHIFT, length, 0);
+    return 0;
+}
+
 static __always_inline void note_data_read(struct probe_totals *totals, struct bio_walk *walk)
 {
     __u32 length = walk->bytes_left;
     count(&totals->data_read_bytes, length);
 
+    struct bio_vec *first = (void *)walk->vector;
+    struct bio_run run;
+    if (!bio_walk_next(walk, &run))
+        return;
+    struct inode *inode = READ(run.mapping, host);
+    if (READ(inode, i_mapping) != run.mapping || inode_device(inode) != watched_device) {
+        note_direct_read(run.sector, length);
+        return;
+    }
+
     /* A failed write leaves in_chunk set, and a fault on the buffer may read another file. */
     struct writer *writer = current_writer(0);
-    struct bio_run run;
-    if (!writer || !writer->in_chunk ||
-        writer->call != task_write_calls(bpf_get_current_task_btf()) ||
-        !bio_walk_next(walk, &run) || (__u64)run.mapping != writer->mapping)
+    bool is_for_write = writer && writer->in_chunk && (__u64)run.mapping == writer->mapping &&
+                        writer->call == task_write_calls(bpf_get_current_task_btf());
+    if (!is_for_write || is_overlay_thread()) {
+        begin_cold_read((__u64)inode, run.file_offset, length,
+                        (__u64)page_folio((__u64)READ(first, bv_page)));
         return;
+    }
     if (!writer->blocked_since_ns)
-        writer->blocked_since_ns = bpf_ktime_get_ns();
+        writer->blocked_since_ns = unqueued_time_ns();
+    writer->blocked_page = run.file_offset >> PAGE_SHIFT;
+    begin_read_for_write();
 
-    struct inode *inode = READ(run.mapping, host);
     if (run.file_offset + length <= (__u64)READ(inode, i_size)) {
         writer->read_inner_page = true;
         count(&totals->avoidable_read_bytes, length);
     }
+}
+
+static __always_inline void note_metadata_read(struct probe_totals *totals, struct bio *bio)
+{
+    count(&totals->metadata_read_bytes, bio->bi_iter.bi_size);
+    if (!bio_is_readahead(bio) && !is_kernel_thread())
+        begin_cold_read(0, bio->bi_iter.bi_sector << SECTOR_SHIFT, bio->bi_iter.bi_size, 0);
 }
 
 /* Linux 6.1 does not mark the writes of ext4's journal as metadata. */
@@ -238,8 +282,6 @@ static long count_written_run(__u32 step, struct bio_walk *walk)
         return LOOP_ON;
     }
     count(&totals->data_written_bytes, run.length);
-    if (READ(mapping, i_mmap_writable.counter) > 0)
-        count(&totals->mapped_bytes, run.length);
     write_back_pages(READ(inode, i_ino), run.file_offset, run.length);
     return LOOP_ON;
 }
@@ -252,10 +294,10 @@ int BPF_PROG(bio_queued, struct bio *bio)
     if (!totals || (operation != REQ_OP_READ && operation != REQ_OP_WRITE))
         return 0;
     struct bio_walk walk = bio_walk_start(bio);
-    if (bio_is_metadata(bio))
-        count(operation == REQ_OP_READ ? &totals->metadata_read_bytes
-                                       : &totals->metadata_written_bytes,
-              walk.bytes_left);
+    if (bio_is_metadata(bio) && operation == REQ_OP_READ)
+        note_metadata_read(totals, bio);
+    else if (bio_is_metadata(bio))
+        count(&totals->metadata_written_bytes, walk.bytes_left);
     else if (operation == REQ_OP_READ)
         note_data_read(totals, &walk);
     else
@@ -265,9 +307,8 @@ int BPF_PROG(bio_queued, struct bio *bio)
 
 static __always_inline int count_sync(struct inode *inode)
 {
-    struct probe_totals *totals = is_watched(inode) ? cpu_totals() : NULL;
-    if (totals)
-        count(&totals->syncs, 1);
+    if (is_watched(inode))
+        begin_sync((__u64)inode_dentry(inode));
     return 0;
 }
 
@@ -318,4 +359,138 @@ SEC("tp_btf/xfs_destroy_inode")
 int BPF_PROG(xfs_evict, struct xfs_inode *inode)
 {
     return inode && !inode->i_vnode.i_nlink ? shrink(&inode->i_vnode, 0) : 0;
+}
+
+static __always_inline int count_entry(struct inode *directory, bool is_new)
+{
+    if (is_watched(directory))
+        attribute_counts((__u64)inode_dentry(directory),
+                         &(struct activity){.creates = is_new, .removes = !is_new});
+    return 0;
+}
+
+SEC("tp_btf/ext4_request_inode")
+int BPF_PROG(ext4_create, struct inode *directory)
+{
+    return count_entry(directory, true);
+}
+
+SEC("tp_btf/ext4_unlink_enter")
+int BPF_PROG(ext4_remove, struct inode *directory)
+{
+    return count_entry(directory, false);
+}
+
+SEC("tp_btf/xfs_create")
+int BPF_PROG(xfs_create_entry, struct xfs_inode *directory)
+{
+    return directory ? count_entry(&directory->i_vnode, true) : 0;
+}
+
+SEC("tp_btf/xfs_remove")
+int BPF_PROG(xfs_remove_entry, struct xfs_inode *directory)
+{
+    return directory ? count_entry(&directory->i_vnode, false) : 0;
+}
+
+/* At writeback the mapping may be long gone, so a store is counted when it dirties the folio. */
+SEC("tp_btf/writeback_dirty_folio")
+int BPF_PROG(folio_dirtied, struct folio *folio, struct address_space *mapping)
+{
+    if (!folio || !mapping || !is_mapped_writable(mapping))
+        return 0;
+    struct inode *inode = READ(mapping, host);
+    __u32 device = inode_device(inode);
+    struct probe_totals *totals = cpu_totals();
+    if (!totals || (device != watched_device && !is_overlay(device)) || is_overlay_thread())
+        return 0;
+    struct writer *writer = current_writer(0);
+    if (writer && writer->in_call && writer->mapping == mapping_address(inode))
+        return 0;
+
+    __u64 bytes = (__u64)folio_pages(folio, folio_flags(folio)) * PAGE_SIZE;
+    count(&totals->mapped_bytes, bytes);
+    attribute_counts((__u64)inode_dentry(inode), &(struct activity){.mapped_writes = 1});
+    note_update(READ(inode, i_ino));
+    return 0;
+}
+
+/* A write that went to the overlay, and not past it to the file system. */
+__noinline int count_overlay_write(__u64 address, __u64 start, __u64 length)
+{
+    struct file *file = (void *)address;
+    struct inode *inode = READ(file, f_inode);
+    struct probe_totals *totals = cpu_totals();
+    bool is_direct = READ(file, f_flags) & direct_flag;
+    if (totals)
+        count(&totals->direct_writes, is_direct);
+
+    __u64 end = start + length, mapping = mapping_address(inode);
+    bool head_is_cold = start % PAGE_SIZE && was_uncached(mapping, start >> PAGE_SHIFT);
+    bool tail_is_cold = end % PAGE_SIZE && end < (__u64)READ(inode, i_size) &&
+                        was_uncached(mapping, end >> PAGE_SHIFT);
+    struct activity more = {
+        .writes = 1,
+        .bytes = length,
+        .partial_writes = !is_direct && (start | end) % PAGE_SIZE,
+        .waits_avoided = head_is_cold || tail_is_cold,
+    };
+    attribute_counts((__u64)READ(file, f_path.dentry), &more);
+    count_size(0, length);
+    if (more.waits_avoided)
+        note_cold_write(mapping, (head_is_cold ? start : end) >> PAGE_SHIFT, false);
+    return 0;
+}
+
+__noinline int count_use(__u64 address, __u64 opens, __u64 listed_bytes)
+{
+    struct file *file = (void *)address;
+    struct account account = {};
+    find_account((__u64)READ(file, f_path.dentry), false, &account);
+    charge(&account, &(struct activity){.opens = opens, .listed_bytes = listed_bytes});
+    struct inode *inode = READ(file, f_inode);
+    if (!is_directory(inode))
+        note_open(READ(inode, i_ino), &account.directory);
+    return 0;
+}
+
+static __always_inline void count_call(const struct system_call *call, __s64 result,
+                                       bool wrote_below)
+{
+    enum call_kind kind = kind_of(call);
+    if (kind == CALL_MOVE)
+        end_move();
+    if (kind == CALL_OTHER || kind == CALL_MOVE || result < 0)
+        return;
+    struct file *file = watched_file(kind == CALL_OPEN ? result : call->first_argument);
+    if (!file || is_overlay_thread())
+        return;
+    if (kind == CALL_OPEN || kind == CALL_LIST) {
+        count_use((__u64)file, kind == CALL_OPEN, kind == CALL_LIST ? result : 0);
+        return;
+    }
+
+    bool has_offset =
+        (kind == CALL_READ_AT || kind == CALL_WRITE_AT) && (__s64)call->fourth_argument >= 0;
+    __u64 start = has_offset ? call->fourth_argument : READ(file, f_pos) - result;
+    if (result && (kind == CALL_READ || kind == CALL_READ_AT))
+        note_read((__u64)file, start, result);
+    else if (result && !wrote_below && is_overlay(inode_device(READ(file, f_inode))))
+        count_overlay_write((__u64)file, start, result);
+}
+
+SEC("tp_btf/sys_exit")
+int BPF_PROG(call_returned, struct pt_regs *registers, long result)
+{
+    struct writer *writer = current_writer(0);
+    bool wrote_below = writer && writer->in_call;
+    if (writer)
+        writer->in_call = false;
+    end_waits_of_call();
+
+    struct system_call call;
+    if (read_system_call((__u64)registers, &call))
+        count_call(&call, result, wrote_below);
+    forget_uncached();
+    return 0;
 }

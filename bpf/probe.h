@@ -7,6 +7,8 @@
 #define PROBE_SECTOR_SIZE 512 /* one word of a page's bitmap */
 
 #define PROBE_MAX_FILES 16384
+#define PROBE_MAX_DIRECTORIES 8192
+#define PROBE_MAX_MOVES 16384
 #define PROBE_MAX_PROGRAMS 1024
 #define PROBE_PAGE_SETS 32768 /* 131,072 pages in 19 MiB */
 #define PROBE_PATH_SIZE 288
@@ -18,13 +20,48 @@
 #define DIRTY_BUCKETS 9    /* bucket i: at most i + 1 eighths of a page; the last: all of it */
 #define LIFETIME_BUCKETS 6 /* bucket i: at most 10 * 10^i milliseconds */
 #define SHORTEST_LIFETIME_MS 10
+#define READ_TIME_BUCKETS 8 /* bucket i: at most 500 * 2^i microseconds */
+#define SHORTEST_READ_US 500
 
-struct write_counts {
+/* The system calls that the probe looks at, since the file systems have no hooks for them. */
+enum call_kind {
+    CALL_OTHER,
+    CALL_OPEN,
+    CALL_LIST,
+    CALL_MOVE, /* a rename or a link */
+    CALL_READ,
+    CALL_READ_AT,
+    CALL_WRITE,
+    CALL_WRITE_AT,
+};
+#define CALL_NUMBERS 512
+
+/*
+ * Of a file, a directory's own entries, a program, or the whole file system. A chain of calls in
+ * the kernel has 512 bytes of stack, which is room for one of these.
+ */
+struct activity {
     __u64 writes;
     __u64 bytes;
     __u64 partial_writes; /* buffered, and beginning or ending inside a page */
     __u64 blocked_writes;
     __u64 blocked_ns;
+    __u64 waits_avoided; /* writes that would have blocked, had the overlay not held them */
+    __u64 read_back;     /* of either kind, those whose page the writer went on to read */
+    __u64 mapped_writes; /* clean folios that a store through a mapping made dirty */
+
+    __u64 cold_reads; /* a sequential run counts once */
+    __u64 cold_read_ns;
+    __u64 serial_reads; /* for one update of a file just opened, after the first; not by file */
+    __u64 syncs;
+    __u64 sync_ns;
+    __u64 fuse_requests;
+    __u64 fuse_ns; /* without the cold reads and syncs that the requests were waiting for */
+
+    __u64 opens;
+    __u64 creates;
+    __u64 removes;
+    __u64 listed_bytes; /* of directory entries */
 };
 
 struct partial_pages {
@@ -41,21 +78,21 @@ struct page_counts {
 };
 
 struct probe_totals {
-    struct write_counts all;
+    struct activity all;
     __u64 direct_writes;
     __u64 sizes[SIZE_BUCKETS];
     __u64 rewritten_bytes;      /* whole pages and direct writes, over older data */
     __u64 avoidable_read_bytes; /* read by blocked writes; BASS still reads a file's tail */
-    __u64 syncs;
 
     __u64 data_read_bytes;
     __u64 data_written_bytes;
     __u64 metadata_read_bytes;
     __u64 metadata_written_bytes;
+    __u64 read_times[READ_TIME_BUCKETS]; /* from queueing a read until its thread is woken */
 
     struct page_counts partial;        /* the pages that were written back partly dirty */
     __u64 dirty_shares[DIRTY_BUCKETS]; /* of the pages written back */
-    __u64 mapped_bytes;                /* written back from a file that was mapped writable */
+    __u64 mapped_bytes;                /* in the folios of all.mapped_writes */
 
     __u64 overwritten_bytes[LIFETIME_BUCKETS];
     __u64 deleted_bytes[LIFETIME_BUCKETS];
@@ -71,9 +108,15 @@ struct file_key {
     __u64 name_hash;
 };
 
+/* Two directories that one rename or link has changed. */
+struct move_key {
+    struct file_key ends[2];
+};
+
 struct file_record {
-    struct write_counts counts;
+    struct activity counts;
     __u32 names_length;
+    __u32 is_directory;
     __u32 is_complete;           /* the names lead up to the mount point */
     char names[PROBE_PATH_SIZE]; /* the file's, then each parent's, each ending in a zero */
 };

@@ -1,8 +1,8 @@
 /* The probe's totals, kept for each CPU so that writers do not contend. */
 #pragma once
 
-#include "bpf/kernel.bpf.h"
 #include "bpf/probe.h"
+#include "bpf/probe_kernel.bpf.h"
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);

@@ -100,8 +100,9 @@ static int run_probe(int argc, char **argv)
 const struct command probe_command = {
     .name = "probe",
     .arguments = "PATH [--duration SECONDS] [--json]",
-    .summary = "Watch an ext4 or XFS mount, and say whether BASS would help",
+    .summary = "Watch an ext4, XFS or BASS mount, and advise on options",
     .details = "Watches the whole file system that holds PATH with eBPF, and changes nothing.\n"
+               "Shows where programs wait, whether BASS helps, and which options to mount with.\n"
                "Run it as root, under the usual load. Ctrl-C reports what it has seen so far.\n"
                "\n"
                "  --duration SECONDS  how long to watch (default 60)\n"

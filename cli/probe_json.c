@@ -34,13 +34,26 @@ static json_object *append_object(json_object *array)
     return object;
 }
 
-static void add_write_counts(json_object *object, const struct write_counts *counts)
+static void add_write_counts(json_object *object, const struct activity *counts)
 {
     add_count(object, "writes", counts->writes);
     add_count(object, "written_bytes", counts->bytes);
     add_count(object, "partial_writes", counts->partial_writes);
     add_count(object, "blocked_writes", counts->blocked_writes);
     add_real(object, "blocked_seconds", counts->blocked_ns / 1e9);
+}
+
+static void add_waits(json_object *object, const struct activity *counts)
+{
+    add_count(object, "waits_avoided", counts->waits_avoided);
+    add_count(object, "writes_read_back", counts->read_back);
+    add_count(object, "mapped_writes", counts->mapped_writes);
+    add_count(object, "cold_reads", counts->cold_reads);
+    add_real(object, "cold_read_seconds", counts->cold_read_ns / 1e9);
+    add_count(object, "syncs", counts->syncs);
+    add_real(object, "sync_seconds", counts->sync_ns / 1e9);
+    add_count(object, "fuse_requests", counts->fuse_requests);
+    add_real(object, "fuse_seconds", counts->fuse_ns / 1e9);
 }
 
 /* Files have a `directory`, programs none. */
@@ -52,7 +65,17 @@ static void add_subjects(json_object *list, const GPtrArray *subjects, const cha
         g_autofree char *path = directory ? g_build_filename(directory, subject->name, NULL) : NULL;
         add_text(entry, path ? "path" : "name", path ? path : subject->name);
         add_write_counts(entry, &subject->counts);
+        add_waits(entry, &subject->counts);
     }
+}
+
+static void add_lists(json_object *object, const struct probe_report *report,
+                      GPtrArray *(*choose)(const GPtrArray *subjects))
+{
+    g_autoptr(GPtrArray) files = choose(report->observation.files);
+    g_autoptr(GPtrArray) programs = choose(report->observation.programs);
+    add_subjects(add_child(object, "files", json_object_new_array()), files, report->mount.path);
+    add_subjects(add_child(object, "programs", json_object_new_array()), programs, NULL);
 }
 
 /* The last bucket has no bound. */
@@ -94,6 +117,13 @@ static void add_traffic(json_object *device, const struct probe_totals *totals)
     add_count(device, "metadata_written_bytes", totals->metadata_written_bytes);
 }
 
+static void add_balance(json_object *object, const struct overlay_balance *balance)
+{
+    add_count(object, "spared_writes", balance->spared_writes);
+    add_count(object, "prefetched_reads", balance->prefetched_reads);
+    add_count(object, "fuse_requests", balance->fuse_requests);
+}
+
 static void add_verdict(json_object *object, const struct probe_report *report)
 {
     static const char *const answers[] = {
@@ -104,13 +134,19 @@ static void add_verdict(json_object *object, const struct probe_report *report)
     const struct probe_verdict *verdict = &report->verdict;
     add_text(object, "helps", answers[verdict->helps]);
     add_text(object, "summary", verdict->summary);
-    add_text(object, "options", verdict->options);
+    add_text(object, "options", verdict->advice.options);
+    add_text(object, "options_reason", verdict->advice.reason);
+    add_real(object, "round_trip_seconds", verdict->advice.round_trip_us / 1e6);
+    add_balance(add_child(object, "advised_overlay", json_object_new_object()),
+                &verdict->advice.balance);
+    add_balance(add_child(object, "whole_overlay", json_object_new_object()),
+                &verdict->advice.whole_balance);
     add_count(object, "traffic_bytes", verdict->traffic_bytes);
 
     json_object *savings = add_child(object, "savings", json_object_new_object());
     for (int kind = 0; kind < SETUPS; kind++) {
         json_object *saving = add_child(savings, sources[kind], json_object_new_object());
-        add_real(saving, "blocked_seconds", report->observation.totals.all.blocked_ns / 1e9);
+        add_real(saving, "blocked_seconds", verdict->spared_ns / 1e9);
         add_count(saving, "bytes", verdict->savings[kind].bytes);
         add_count(saving, "bytes_at_best", verdict->savings[kind].bytes_at_best);
     }
@@ -129,17 +165,22 @@ void probe_print_json(const struct probe_report *report)
     json_object *root = json_object_new_object();
     add_text(root, "mountpoint", report->mount.path);
     add_text(root, "fs_type", report->mount.type);
+    add_child(root, "is_bass", json_object_new_boolean(observation->kind != MOUNT_PLAIN));
     add_real(root, "duration_seconds", seconds);
     add_child(root, "interrupted", json_object_new_boolean(report->interrupted));
     add_write_counts(root, &totals->all);
     add_count(root, "direct_writes", totals->direct_writes);
-    add_count(root, "syncs", totals->syncs);
-    add_real(root, "syncs_per_second", share(totals->syncs, seconds));
+    add_waits(root, &totals->all);
+    add_child(root, "misses_fuse", json_object_new_boolean(observation->misses_fuse));
+    add_count(root, "serial_reads", totals->all.serial_reads);
+    add_count(root, "opens", totals->all.opens);
+    add_count(root, "creates", totals->all.creates);
+    add_count(root, "removes", totals->all.removes);
+    add_real(root, "syncs_per_second", share(totals->all.syncs, seconds));
     add_traffic(add_child(root, "device", json_object_new_object()), totals);
     add_histograms(root, totals);
-    add_subjects(add_child(root, "files", json_object_new_array()), observation->files,
-                 report->mount.path);
-    add_subjects(add_child(root, "programs", json_object_new_array()), observation->programs, NULL);
+    add_lists(root, report, subjects_that_wrote);
+    add_lists(add_child(root, "waits", json_object_new_object()), report, subjects_that_waited);
     add_count(root, "dropped_events", totals->dropped_events);
     add_count(root, "dropped_pages", totals->dropped_pages);
     add_count(root, "unlisted_writes", totals->unlisted_writes);

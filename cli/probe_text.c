@@ -51,20 +51,35 @@ static void print_paragraph(const char *first_indent, const char *text)
     putchar('\n');
 }
 
-static void print_writes(const struct observation *observation)
+static void print_share(const char *label, uint64_t part, uint64_t whole)
+{
+    printf("%-20s %11" PRIu64 " %4.0f%%\n", label, part, 100 * share(part, whole));
+}
+
+static void print_totals(const struct observation *observation)
 {
     const struct probe_totals *totals = &observation->totals;
-    const struct write_counts *all = &totals->all;
+    const struct activity *all = &totals->all;
     printf("\nWrites               %11llu        %s\n", all->writes, format_bytes(all->bytes).text);
-    printf("  partial            %11llu %4.0f%%\n", all->partial_writes,
-           100 * share(all->partial_writes, all->writes));
+    print_share("  partial", all->partial_writes, all->writes);
     printf("  blocked on a read  %11llu %4.0f%%  %s in all\n", all->blocked_writes,
            100 * share(all->blocked_writes, all->writes),
            format_duration(all->blocked_ns / 1000).text);
-    printf("  direct             %11llu %4.0f%%\n", totals->direct_writes,
-           100 * share(totals->direct_writes, all->writes));
-    printf("Syncs                %11llu        %.1f a second\n", totals->syncs,
-           share(totals->syncs * US_PER_SECOND, observation->duration_us));
+    if (observation->kind != MOUNT_PLAIN)
+        print_share("  spared that wait", all->waits_avoided, all->writes);
+    print_share("  then read back", all->read_back, all->writes);
+    print_share("  direct", totals->direct_writes, all->writes);
+    printf("Stores to mappings   %11llu\n", all->mapped_writes);
+    printf("Cold reads           %11llu        %s in all\n", all->cold_reads,
+           format_duration(all->cold_read_ns / 1000).text);
+    printf("Syncs                %11llu        %s in all, %.1f a second\n", all->syncs,
+           format_duration(all->sync_ns / 1000).text,
+           share(all->syncs * US_PER_SECOND, observation->duration_us));
+    if (all->fuse_requests)
+        printf("FUSE requests        %11llu        %s in all\n", all->fuse_requests,
+               format_duration(all->fuse_ns / 1000).text);
+    printf("Files opened         %11llu        %llu created, %llu removed\n", all->opens,
+           all->creates, all->removes);
 }
 
 static void print_sizes(const struct probe_totals *totals)
@@ -121,42 +136,82 @@ static void print_traffic(const struct probe_totals *totals)
            format_bytes(totals->metadata_written_bytes).text);
 }
 
-static void print_subjects(const char *kind, const GPtrArray *subjects)
+static void end_heading(const char *kind, const GPtrArray *subjects)
 {
-    if (!subjects->len)
-        return;
-    printf("\n%9s %9s %9s %9s %11s  %s", "writes", "partial", "blocked", "waited", "written", kind);
+    printf("  %s", kind);
     if (subjects->len > PROBE_TOP_SUBJECTS)
         printf(" (top %d of %u)", PROBE_TOP_SUBJECTS, subjects->len);
     putchar('\n');
+}
+
+static void end_row(const struct subject *subject)
+{
+    fputs("  ", stdout);
+    print_text(*subject->name ? subject->name : "./");
+    putchar('\n');
+}
+
+static void print_writers(const char *kind, const GPtrArray *all)
+{
+    g_autoptr(GPtrArray) subjects = subjects_that_wrote(all);
+    if (!subjects->len)
+        return;
+    printf("\n%9s %9s %9s %9s %11s", "writes", "partial", "blocked", "waited", "written");
+    end_heading(kind, subjects);
     for (unsigned i = 0; i < MIN(subjects->len, PROBE_TOP_SUBJECTS); i++) {
         const struct subject *subject = subjects->pdata[i];
-        const struct write_counts *counts = &subject->counts;
-        printf("%9llu %9llu %9llu %9s %11s  ", counts->writes, counts->partial_writes,
+        const struct activity *counts = &subject->counts;
+        printf("%9llu %9llu %9llu %9s %11s", counts->writes, counts->partial_writes,
                counts->blocked_writes, format_duration(counts->blocked_ns / 1000).text,
                format_bytes(counts->bytes).text);
-        print_text(subject->name);
-        putchar('\n');
+        end_row(subject);
     }
 }
 
-static void print_limits(const struct probe_totals *totals)
+static void print_wait(uint64_t count, uint64_t waited_ns)
 {
+    printf(" %10s", count ? format_duration(waited_ns / 1000).text : "-");
+}
+
+static void print_waiters(const char *kind, const GPtrArray *all)
+{
+    g_autoptr(GPtrArray) subjects = subjects_that_waited(all);
+    if (!subjects->len)
+        return;
+    printf("\nTime spent on\n%15s %10s %10s %10s", "blocked writes", "cold reads", "syncs", "FUSE");
+    end_heading(kind, subjects);
+    for (unsigned i = 0; i < MIN(subjects->len, PROBE_TOP_SUBJECTS); i++) {
+        const struct subject *subject = subjects->pdata[i];
+        const struct activity *counts = &subject->counts;
+        fputs("    ", stdout);
+        print_wait(counts->blocked_writes, counts->blocked_ns);
+        print_wait(counts->cold_reads, counts->cold_read_ns);
+        print_wait(counts->syncs, counts->sync_ns);
+        print_wait(counts->fuse_requests, counts->fuse_ns);
+        end_row(subject);
+    }
+}
+
+static void print_limits(const struct observation *observation)
+{
+    const struct probe_totals *totals = &observation->totals;
     puts("\nWhat the probe cannot see");
     for (const char *const *spot = verdict_blind_spots; *spot; spot++)
         print_paragraph("  - ", *spot);
+    if (observation->misses_fuse)
+        print_paragraph("  - ", "FUSE requests, which take Linux 6.12. What the overlay reads and "
+                                "syncs is listed under bassd. The advice does not depend on them.");
     printf("  Dropped: %llu events, %llu pages. In the totals only: %llu writes.\n",
            totals->dropped_events, totals->dropped_pages, totals->unlisted_writes);
 }
 
-static void print_verdict(const struct probe_report *report)
+static void print_savings(const struct probe_verdict *verdict)
 {
     static const char *const sources[] = {
         [SETUP_MAILBOX] = "iSCSI with bass-target",
         [SETUP_STOCK_TARGET] = "iSCSI, stock target",
         [SETUP_DIRECTORY] = "directory on a disk",
     };
-    const struct probe_verdict *verdict = &report->verdict;
     printf("\n%-24s %11s   of %s of traffic\n", "BASS would save", "waiting",
            format_bytes(verdict->traffic_bytes).text);
     for (int kind = 0; kind < SETUPS; kind++) {
@@ -164,22 +219,38 @@ static void print_verdict(const struct probe_report *report)
         double expected = 100 * share(saving->bytes, verdict->traffic_bytes);
         double at_best = 100 * share(saving->bytes_at_best, verdict->traffic_bytes);
         printf("  %-22s %11s %11s %4.0f%%", sources[kind],
-               format_duration(report->observation.totals.all.blocked_ns / 1000).text,
-               format_bytes(saving->bytes).text, expected);
+               format_duration(verdict->spared_ns / 1000).text, format_bytes(saving->bytes).text,
+               expected);
         if (at_best >= expected + 1)
             printf(", at best %.0f%%", at_best);
         putchar('\n');
     }
+}
+
+static void print_balance(const char *label, const struct overlay_balance *balance)
+{
+    printf("  %-22s %14" PRIu64 " %16" PRIu64 " %14" PRIu64 "\n", label, balance->spared_writes,
+           balance->prefetched_reads, balance->fuse_requests);
+}
+
+static void print_verdict(const struct probe_report *report)
+{
+    const struct advice *advice = &report->verdict.advice;
+    printf("\n%-24s %14s %16s %14s\n", "An overlay, estimated", "spares writes", "prefetches reads",
+           "adds requests");
+    print_balance("on everything", &advice->whole_balance);
+    print_balance("as advised", &advice->balance);
+    printf("  Weighed at a round trip of %s.\n", format_duration(advice->round_trip_us).text);
 
     putchar('\n');
-    print_paragraph("", verdict->summary);
-    if (verdict->helps == ANSWER_NO)
-        return;
-    if (verdict->options[0])
-        printf("  bassctl mount SOURCE MOUNTPOINT -o '%s'\n", verdict->options);
-    else
-        puts("  bassctl mount SOURCE MOUNTPOINT");
-    print_paragraph("", verdict->options_reason);
+    print_paragraph("", report->verdict.summary);
+    if (advice->is_mount) {
+        g_autofree char *quoted = g_shell_quote(advice->options);
+        printf("  bassctl mount SOURCE MOUNTPOINT%s%s\n", *advice->options ? " -o " : "",
+               *advice->options ? quoted : "");
+    }
+    if (*advice->reason)
+        print_paragraph("", advice->reason);
 }
 
 void probe_print_text(const struct probe_report *report)
@@ -187,17 +258,21 @@ void probe_print_text(const struct probe_report *report)
     const struct observation *observation = &report->observation;
     const struct probe_totals *totals = &observation->totals;
     print_text(report->mount.path);
-    printf(" (%s), watched for %s\n", report->mount.type,
-           format_duration(observation->duration_us).text);
+    printf(" (%s%s), watched for %s\n", observation->kind == MOUNT_PLAIN ? "" : "BASS, ",
+           report->mount.type, format_duration(observation->duration_us).text);
 
-    print_writes(observation);
+    print_totals(observation);
     print_sizes(totals);
     print_dirty_shares(totals);
     print_lifetimes("overwritten", totals->overwritten_bytes);
     print_lifetimes("deleted", totals->deleted_bytes);
     print_traffic(totals);
-    print_subjects("file", observation->files);
-    print_subjects("program", observation->programs);
-    print_limits(totals);
+    print_writers("file", observation->files);
+    print_writers("program", observation->programs);
+    print_waiters("file", observation->files);
+    print_waiters("program", observation->programs);
+    print_limits(observation);
+    if (observation->kind == MOUNT_PLAIN)
+        print_savings(&report->verdict);
     print_verdict(report);
 }

@@ -12,7 +12,10 @@ static void free_subject(void *pointer)
 void observation_clear(struct observation *observation)
 {
     g_clear_pointer(&observation->files, g_ptr_array_unref);
+    g_clear_pointer(&observation->subtree, g_free);
+    g_clear_pointer(&observation->directories, g_ptr_array_unref);
     g_clear_pointer(&observation->programs, g_ptr_array_unref);
+    g_clear_pointer(&observation->moves, g_ptr_array_unref);
 }
 
 GPtrArray *subjects_new(void)
@@ -20,7 +23,7 @@ GPtrArray *subjects_new(void)
     return g_ptr_array_new_with_free_func(free_subject);
 }
 
-void subjects_add(GPtrArray *subjects, char *name, const struct write_counts *counts)
+void subjects_add(GPtrArray *subjects, char *name, const struct activity *counts)
 {
     struct subject *subject = g_new(struct subject, 1);
     *subject = (struct subject){name, *counts};
@@ -34,8 +37,8 @@ static int compare_names(const void *left, const void *right)
 
 static int compare_ranks(const void *left, const void *right)
 {
-    const struct write_counts *a = &(*(struct subject *const *)left)->counts;
-    const struct write_counts *b = &(*(struct subject *const *)right)->counts;
+    const struct activity *a = &(*(struct subject *const *)left)->counts;
+    const struct activity *b = &(*(struct subject *const *)right)->counts;
     if (a->blocked_writes != b->blocked_writes)
         return a->blocked_writes > b->blocked_writes ? -1 : 1;
     if (a->writes != b->writes)
@@ -54,6 +57,60 @@ void subjects_rank(GPtrArray *subjects)
         }
     }
     g_ptr_array_sort(subjects, compare_ranks);
+}
+
+GPtrArray *subjects_that_wrote(const GPtrArray *subjects)
+{
+    GPtrArray *chosen = g_ptr_array_new();
+    for (unsigned i = 0; i < subjects->len; i++)
+        if (((struct subject *)subjects->pdata[i])->counts.writes)
+            g_ptr_array_add(chosen, subjects->pdata[i]);
+    return chosen;
+}
+
+static uint64_t waited_ns(const struct subject *subject)
+{
+    const struct activity *counts = &subject->counts;
+    return counts->blocked_ns + counts->cold_read_ns + counts->sync_ns + counts->fuse_ns;
+}
+
+static int compare_waits(const void *left, const void *right)
+{
+    uint64_t a = waited_ns(*(struct subject *const *)left);
+    uint64_t b = waited_ns(*(struct subject *const *)right);
+    return a == b ? compare_names(left, right) : a > b ? -1 : 1;
+}
+
+GPtrArray *subjects_that_waited(const GPtrArray *subjects)
+{
+    GPtrArray *chosen = g_ptr_array_new();
+    for (unsigned i = 0; i < subjects->len; i++) {
+        const struct activity *counts = &((struct subject *)subjects->pdata[i])->counts;
+        if (counts->blocked_writes || counts->cold_reads || counts->syncs || counts->fuse_requests)
+            g_ptr_array_add(chosen, subjects->pdata[i]);
+    }
+    g_ptr_array_sort(chosen, compare_waits);
+    return chosen;
+}
+
+static void free_move(void *pointer)
+{
+    struct move *move = pointer;
+    g_free(move->ends[0]);
+    g_free(move->ends[1]);
+    g_free(move);
+}
+
+GPtrArray *moves_new(void)
+{
+    return g_ptr_array_new_with_free_func(free_move);
+}
+
+void moves_add(GPtrArray *moves, char *from, char *to)
+{
+    struct move *move = g_new(struct move, 1);
+    *move = (struct move){{from, to}};
+    g_ptr_array_add(moves, move);
 }
 
 void counters_add(void *sum, const void *more, size_t size)

@@ -2,20 +2,38 @@
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "bpf/probe.h"
 
-/* A file, by its path below the mount point, or a program. The name is raw bytes. */
+/*
+ * A file, by its path below the mount point, or a program. The name is raw bytes. A directory's
+ * path ends in a slash, and that of the mount point is empty.
+ */
 struct subject {
     char *name;
-    struct write_counts counts;
+    struct activity counts;
 };
 
 /* Before the path of a file that is too deep, or that lies outside the mount. */
 #define PARTIAL_PATH_PREFIX ".../"
 
+/* The directories that a rename or a link joined, by their paths. NULL where that is unknown. */
+struct move {
+    char *ends[2];
+};
+
+enum mount_kind {
+    MOUNT_PLAIN,
+    MOUNT_BASS_LUN,
+    MOUNT_BASS_DIRECTORY,
+};
+
 struct observation {
+    enum mount_kind kind;
+    char *subtree;    /* from the file system's root to the mount point, as a directory's path */
+    bool misses_fuse; /* there is an overlay, but this kernel does not show its requests */
     uint64_t duration_us;
     struct probe_totals totals;
     /* Written, and still waiting for writeback at the end. */
@@ -23,7 +41,9 @@ struct observation {
     uint64_t pending_whole_bytes;
     /* Of struct subject: those that blocked most come first, then those that wrote most. */
     GPtrArray *files;
+    GPtrArray *directories; /* each with its own files, and without its subdirectories */
     GPtrArray *programs;
+    GPtrArray *moves; /* of struct move */
 };
 
 void observation_clear(struct observation *observation);
@@ -32,10 +52,22 @@ void observation_clear(struct observation *observation);
 GPtrArray *subjects_new(void);
 
 /* Takes `name`. */
-void subjects_add(GPtrArray *subjects, char *name, const struct write_counts *counts);
+void subjects_add(GPtrArray *subjects, char *name, const struct activity *counts);
 
 /* Merges the subjects that have the same name, and sorts them. */
 void subjects_rank(GPtrArray *subjects);
+
+/* The subjects that wrote, in the same order. The array does not own them. */
+GPtrArray *subjects_that_wrote(const GPtrArray *subjects);
+
+/* The subjects that waited, the longest first. The array does not own them. */
+GPtrArray *subjects_that_waited(const GPtrArray *subjects);
+
+/* Frees its elements. */
+GPtrArray *moves_new(void);
+
+/* Takes both paths. */
+void moves_add(GPtrArray *moves, char *from, char *to);
 
 /* Adds one structure of counters to another of the same type. */
 void counters_add(void *sum, const void *more, size_t size);
@@ -57,6 +89,11 @@ static inline uint64_t lifetime_bucket_ms(int bucket)
     while (bucket-- > 0)
         bound_ms *= 10;
     return bound_ms;
+}
+
+static inline uint64_t less(uint64_t from, uint64_t amount)
+{
+    return from > amount ? from - amount : 0;
 }
 
 static inline double share(double part, double whole)

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "agent/probe/observation.h"
+#include "agent/probe/advice.h"
 
 /* The kinds of source, by what they let BASS do. */
 enum setup {
@@ -26,11 +26,11 @@ enum answer {
 
 struct probe_verdict {
     enum answer helps;
-    const char *summary;
+    char summary[192];
     uint64_t traffic_bytes; /* of the device, with what was still to be written back */
     struct saving savings[SETUPS];
-    char options[256]; /* for `bassctl mount -o`; empty for the defaults */
-    const char *options_reason;
+    uint64_t spared_ns; /* of the time that writes were blocked, with any kind of source */
+    struct advice advice;
 };
 
 void verdict_reach(const struct observation *observation, struct probe_verdict *verdict);

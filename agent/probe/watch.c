@@ -3,11 +3,8 @@
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <stdlib.h>
-#include <sys/stat.h>
-#include <sys/sysmacros.h>
-#include <sys/vfs.h>
+#include <string.h>
+#include <sys/syscall.h>
 
 #include "common/tracing.h"
 #include "common/util.h"
@@ -16,59 +13,64 @@
 
 struct watch {
     struct probe_bpf *programs;
+    const struct watched_mount *mount;
     uint64_t started_us;
 };
 
-int watched_mount_find(const char *path, struct watched_mount *mount, struct error *error)
-{
-    struct statfs file_system;
-    if (!realpath(path, mount->path) || statfs(mount->path, &file_system) < 0)
-        return fail_errno(error, "cannot probe %s", path);
-    if (file_system.f_type != EXT4_SUPER_MAGIC && file_system.f_type != XFS_SUPER_MAGIC)
-        return fail(error, -EINVAL, "%s is not on ext4 or XFS%s", path,
-                    file_system.f_type == FUSE_SUPER_MAGIC
-                        ? "; for a BASS mount, use `bassctl stats`"
-                        : ", the file systems that BASS works with");
-    mount->type = file_system.f_type == XFS_SUPER_MAGIC ? "xfs" : "ext4";
+// clang-format off
+static const __u8 call_kinds[CALL_NUMBERS] = {
+#ifdef __x86_64__
+    [SYS_open] = CALL_OPEN, [SYS_creat] = CALL_OPEN,
+    [SYS_rename] = CALL_MOVE, [SYS_link] = CALL_MOVE,
+#endif
+#if defined __x86_64__ || defined __aarch64__
+    [SYS_openat] = CALL_OPEN, [SYS_openat2] = CALL_OPEN,
+    [SYS_getdents64] = CALL_LIST,
+    [SYS_renameat] = CALL_MOVE, [SYS_renameat2] = CALL_MOVE, [SYS_linkat] = CALL_MOVE,
+    [SYS_read] = CALL_READ, [SYS_readv] = CALL_READ,
+    [SYS_pread64] = CALL_READ_AT, [SYS_preadv] = CALL_READ_AT, [SYS_preadv2] = CALL_READ_AT,
+    [SYS_write] = CALL_WRITE, [SYS_writev] = CALL_WRITE,
+    [SYS_pwrite64] = CALL_WRITE_AT, [SYS_pwritev] = CALL_WRITE_AT, [SYS_pwritev2] = CALL_WRITE_AT,
+#endif
+};
+// clang-format on
 
-    struct statx status;
-    for (;;) {
-        if (statx(AT_FDCWD, mount->path, 0, STATX_INO, &status) < 0)
-            return fail_errno(error, "cannot probe %s", mount->path);
-        if (status.stx_attributes & STATX_ATTR_MOUNT_ROOT || strcmp(mount->path, "/") == 0)
-            break;
-        char *slash = strrchr(mount->path, '/');
-        slash[slash == mount->path] = '\0';
-    }
-    mount->device = makedev(status.stx_dev_major, status.stx_dev_minor);
-    mount->root_inode = status.stx_ino;
-    return 0;
+/* By the first word of its name. */
+static bool is_wanted(const struct bpf_program *program, const struct watched_mount *mount)
+{
+    const char *name = bpf_program__name(program);
+    if (g_str_has_prefix(name, "ext4_") || g_str_has_prefix(name, "xfs_"))
+        return g_str_has_prefix(name, mount->type);
+    if (g_str_has_prefix(name, "fuse_") || g_str_has_prefix(name, "overlay_"))
+        return mount->overlay_device != 0;
+    return true;
 }
 
 static int start_programs(struct probe_bpf *programs, const struct watched_mount *mount,
                           struct error *error)
 {
-    bool is_xfs = strcmp(mount->type, "xfs") == 0;
-    const char *unwanted = is_xfs ? "ext4_" : "xfs_";
-    for (int i = 0; i < programs->skeleton->prog_cnt; i++)
-        if (g_str_has_prefix(programs->skeleton->progs[i].name, unwanted))
-            bpf_program__set_autoload(*programs->skeleton->progs[i].prog, false);
+    struct bpf_program *program;
+    bpf_object__for_each_program(program, programs->obj)
+        bpf_program__set_autoload(program, is_wanted(program, mount));
     programs->rodata->watched_device = tracing_device_number(mount->device);
+    programs->rodata->overlay_device = tracing_device_number(mount->overlay_device);
     programs->rodata->mount_root_inode = mount->root_inode;
+    programs->rodata->direct_flag = O_DIRECT;
+    memcpy(programs->rodata->call_kinds, call_kinds, sizeof call_kinds);
 
     int result = tracing_start(programs->skeleton, error);
     if (result < 0)
         return result;
-    /* Counts that lack a hook would mislead. */
-    for (int i = 0; i < programs->skeleton->prog_cnt; i++) {
-        const struct bpf_program *program = *programs->skeleton->progs[i].prog;
-        if (!bpf_program__autoload(program) &&
-            !g_str_has_prefix(bpf_program__name(program), unwanted))
-            return fail(error, -EOPNOTSUPP,
-                        "this kernel does not offer %s; for a module, that takes root and "
-                        "CONFIG_DEBUG_INFO_BTF_MODULES",
-                        bpf_program__section_name(program));
-    }
+    /* Counts that lack a hook would mislead. Those of FUSE are only shown, never judged by. */
+    bpf_object__for_each_program(
+        program, programs->obj) if (!bpf_program__autoload(program) && is_wanted(program, mount) &&
+                                    !g_str_has_prefix(
+                                        bpf_program__name(program),
+                                        "fuse_")) return fail(error, -EOPNOTSUPP,
+                                                              "this kernel does not offer %s; for "
+                                                              "a module, that takes root and "
+                                                              "CONFIG_DEBUG_INFO_BTF_MODULES",
+                                                              bpf_program__section_name(program));
     return 0;
 }
 
@@ -86,7 +88,7 @@ int watch_start(const struct watched_mount *mount, struct watch **watch, struct 
         return result;
     }
     *watch = g_new(struct watch, 1);
-    **watch = (struct watch){programs, now_us()};
+    **watch = (struct watch){programs, mount, now_us()};
     return 0;
 }
 
@@ -125,6 +127,8 @@ static char *path_of(const struct file_record *record)
         g_string_prepend_len(path, record->names + at, name_length);
         at += name_length + 1;
     }
+    if (record->is_directory && path->len)
+        g_string_append_c(path, '/');
     if (!record->is_complete)
         g_string_prepend(path, PARTIAL_PATH_PREFIX);
     return g_string_free(path, false);
@@ -142,11 +146,29 @@ static GPtrArray *read_files(int map)
     return files;
 }
 
+/* NULL if the directory is not listed, or its path is not known. */
+static char *whole_path_of(int directories, const struct file_key *key)
+{
+    struct file_record record;
+    bool is_known = bpf_map_lookup_elem(directories, key, &record) == 0 && record.is_complete;
+    return is_known ? path_of(&record) : NULL;
+}
+
+static GPtrArray *read_moves(int map, int directories)
+{
+    GPtrArray *moves = moves_new();
+    struct move_key key;
+    for (void *last = NULL; bpf_map_get_next_key(map, last, &key) == 0; last = &key)
+        moves_add(moves, whole_path_of(directories, &key.ends[0]),
+                  whole_path_of(directories, &key.ends[1]));
+    return moves;
+}
+
 static GPtrArray *read_programs(int map)
 {
     GPtrArray *programs = subjects_new();
     struct program_key key;
-    struct write_counts counts;
+    struct activity counts;
     for (void *last = NULL; bpf_map_get_next_key(map, last, &key) == 0; last = &key)
         if (bpf_map_lookup_elem(map, &key, &counts) == 0)
             subjects_add(programs, g_strndup(key.name, sizeof key.name), &counts);
@@ -169,12 +191,21 @@ static void add_pending_page(const struct traced_page *page, struct observation 
 void watch_finish(struct watch *watch, struct observation *observation)
 {
     struct probe_bpf *programs = watch->programs;
-    *observation = (struct observation){.duration_us = now_us() - watch->started_us};
+    const struct watched_mount *mount = watch->mount;
+    *observation = (struct observation){
+        .duration_us = now_us() - watch->started_us,
+        .kind = mount->kind,
+        .subtree = g_strdup(mount->subtree),
+        .misses_fuse = mount->overlay_device && !bpf_program__autoload(programs->progs.fuse_sent),
+    };
     probe_bpf__detach(programs);
 
     watch_peek(watch, &observation->totals);
     observation->totals.dropped_events += skipped_runs(programs->skeleton);
     observation->files = read_files(bpf_map__fd(programs->maps.files));
+    observation->directories = read_files(bpf_map__fd(programs->maps.directories));
+    observation->moves =
+        read_moves(bpf_map__fd(programs->maps.moves), bpf_map__fd(programs->maps.directories));
     observation->programs = read_programs(bpf_map__fd(programs->maps.programs));
     const struct traced_pages *traced = &programs->bss->traced;
     for (int set = 0; set < PROBE_PAGE_SETS; set++)

@@ -77,8 +77,12 @@ on standard error that it is still waiting, and what is wrong with the mount.
 	Extend the mounted file system to fill an enlarged LUN.
 
 *probe* _PATH_ [*--duration* _SECONDS_] [*--json*]
-	Watch the writes to any ext4 or XFS mount, and say whether BASS would help.
-	It watches for 60 seconds unless told otherwise, or until Ctrl-C.
+	Watch the ext4, XFS or BASS mount that holds _PATH_, for 60 seconds unless told
+	otherwise, or until Ctrl-C. Show the time that each file and program spent on
+	blocked writes, cold reads, syncs and FUSE. Say whether BASS helps, and print a
+	*bassctl mount* command with the options to use, such as *overlay*=_DIR_. It
+	avoids directories whose edge a rename or a link crossed while it watched.
+	FUSE requests are visible from Linux 6.12.
 
 *help* [_command_], _command_ *--help*
 	Show help, with examples.

@@ -86,7 +86,7 @@ def test_cold_partial_writes_are_counted_exactly(rig, root):
     assert report["dropped_events"] == report["dropped_pages"] == report["unlisted_writes"] == 0
 
     verdict = report["verdict"]
-    assert (verdict["helps"], verdict["options"]) == ("yes", "absorb=*.wsp")
+    assert (verdict["helps"], verdict["options"]) == ("yes", "overlay=metrics,absorb=*.wsp")
     # Each cold page saves its read and its write, less two sectors that are read and written.
     assert verdict["savings"]["directory"]["bytes"] == 300 * (2 * PAGE - 4 * 512)
     assert verdict["savings"]["mailbox"]["bytes"] > 300 * (2 * PAGE - 250)
@@ -139,7 +139,7 @@ def test_appends_to_cold_files_block_and_the_worst_are_listed(rig, root):
     assert report["syncs"] == 30
     assert report["device"]["data_written_bytes"] in (30 * PAGE, 31 * PAGE)  # dd did not sync
     assert report["device"]["metadata_written_bytes"] >= 30 * 512
-    assert report["verdict"]["options"] == "absorb=mail/*"
+    assert report["verdict"]["options"] == "overlay=mail"
 
 
 def test_lifetimes_end_by_overwriting_truncating_and_deleting(rig, root):
@@ -166,7 +166,7 @@ def test_it_will_not_help_a_streaming_copy(rig, root):
         run("dd", "if=/dev/zero", f"of={root / 'copy'}", "bs=1M", "count=16", "conv=fsync")
     assert counts(report) == (16, 0, 0)
     assert report["mean_dirty_share"] == 1
-    assert report["verdict"]["helps"] == "no"
+    assert (report["verdict"]["helps"], report["verdict"]["options"]) == ("no", "overlay=off")
     assert "BASS will not help here" in report["verdict"]["summary"]
 
 
@@ -196,6 +196,67 @@ def test_it_is_unsure_about_stores_through_a_mapping(rig):
     assert any("mmap" in line for line in report["verdict"]["cannot_see"])
 
 
+def test_stores_count_even_if_the_mapping_has_gone_before_writeback(rig, root):
+    path = make_cold(root / "file", 4 * MIB)
+    with opened(path) as fd:
+        os.read(fd, 4 * MIB)
+        with probing(rig, path) as report, mmap.mmap(fd, 0) as mapping:
+            mapping[::PAGE] = bytes(1024)
+    assert (report["writes"], report["verdict"]["helps"]) == (0, "maybe")
+    assert report["mapped_writes"] > 0
+    assert report["verdict"]["traffic_bytes"] >= 4 * MIB
+
+
+def test_a_write_to_a_mapped_file_is_no_store(rig, root):
+    path = make_cold(root / "file", MIB)
+    with opened(path) as fd, mmap.mmap(fd, 0), probing(rig, path) as report:
+        os.pwrite(fd, b"x", 5)
+    assert (report["writes"], report["mapped_writes"]) == (1, 0)
+
+
+def test_a_page_that_is_read_back_spares_no_wait(rig, root):
+    path = make_cold(root / "file", 4 * MIB)
+    with opened(path) as fd, probing(rig, root) as report:
+        for page in range(0, 600, 2):
+            os.pwrite(fd, bytes(12), page * PAGE + 400)
+            os.pread(fd, 100, page * PAGE + 350)
+            os.pread(fd, 100, page * PAGE + 350)
+    assert (report["blocked_writes"], report["writes_read_back"]) == (300, 300)
+    assert report["verdict"]["savings"]["mailbox"]["blocked_seconds"] == 0
+    assert report["verdict"]["options"] == "overlay=off"
+
+
+def test_cold_reads_are_counted_and_timed_for_calls_and_page_faults(rig):
+    image = rig.image()
+    with image.mounted() as root:
+        for name in ("called", "direct", "faulted", "streamed"):
+            (root / name).write_bytes(bytes(8 * MIB))
+    # Behind a delay, so that no read can end before its thread has gone to sleep.
+    with rig.mount(rig.volume(image, rtt_us=5000), "overlay=off") as mount:
+        offsets = range(7 * MIB, 0, -MIB)
+        with (
+            probing(rig, mount.path) as report,
+            opened(mount.path / "called") as called,
+            opened(mount.path / "direct", os.O_DIRECT) as direct,
+            opened(mount.path / "faulted") as faulted,
+            mmap.mmap(faulted, 0) as mapping,
+            mmap.mmap(-1, PAGE) as buffer,
+        ):
+            mapping.madvise(mmap.MADV_RANDOM)
+            for offset in offsets:
+                os.pread(called, 10, offset)
+                os.preadv(direct, [buffer], offset)
+                assert mapping[offset] == 0
+            (mount.path / "streamed").read_bytes()
+
+    files = {Path(file["path"]).name: file for file in report["waits"]["files"]}
+    reads = {name: file["cold_reads"] for name, file in files.items()}
+    assert reads == {"called": 7, "direct": 7, "faulted": 7, "streamed": 1}
+    assert all(0 < it["cold_read_seconds"] < report["duration_seconds"] for it in files.values())
+    assert report["files"] == []
+    assert report["verdict"]["round_trip_seconds"] >= 0.004  # the link's delay, rounded down
+
+
 def test_full_tables_are_reported_and_totals_stay_exact(rig):
     root = rig.disk(rig.image(size=1024 * MIB))
     with probing(rig, root) as report:
@@ -208,6 +269,7 @@ def test_full_tables_are_reported_and_totals_stay_exact(rig):
                 os.pwrite(fd, b"x", (1 + page * 32_768) * PAGE)
     assert report["writes"] == 16_508
     assert report["unlisted_writes"] == 16_500 - 16_384
+    assert report["creates"] == 16_500 + 165
     assert report["dropped_pages"] >= 4
 
 

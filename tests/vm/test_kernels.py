@@ -1,5 +1,7 @@
 """Each kernel gets the fast paths that it can have, and `status` names the ones that it cannot."""
 
+import json
+
 import pytest
 
 from tests.lab import Rig
@@ -63,3 +65,27 @@ def test_fast_paths(rig: Rig, guest: Guest, fs: str) -> None:
 
     volume.image.fsck()
     assert volume.image.read_file("f") == expected(1, 2, 3)
+
+
+@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+def test_the_probe_advises_alike_with_the_overlay_and_without(guest: Guest, fs: str) -> None:
+    guest.run(f"""
+        mkfs.{fs} -q /dev/vdb; mkdir -p /srv/data; mount /dev/vdb /srv/data; mkdir /srv/data/mail
+        for box in $(seq 30); do printf %5000s >/srv/data/mail/$box; done
+    """)
+    for overlay in (False, True):
+        output = guest.run(f"""
+            umount /srv/data; mount /dev/vdb /srv/data; rm -f /tmp/progress
+            {"bassctl mount /srv/data /srv/data >/dev/null" * overlay}
+            bassctl probe /srv/data --json --duration=1h >/tmp/report 2>/tmp/progress &
+            until grep -qs Watching /tmp/progress; do kill -0 $!; sleep 0.2; done
+            for box in $(seq 30); do echo hello >>/srv/data/mail/$box; done
+            sync /srv/data/mail/1
+            kill $!; wait $!; cat /tmp/report
+        """)
+        report = json.loads(output[output.index("{") :])
+        assert report["waits_avoided" if overlay else "blocked_writes"] == report["writes"] == 30
+        assert report["verdict"]["advised_overlay"]["spared_writes"] == 30
+        assert report["sync_seconds"] > 0
+        assert report["misses_fuse"] == (overlay and guest.kernel == "6.1")
+        assert (report["fuse_requests"] > 0) == (overlay and guest.kernel != "6.1")

@@ -1,0 +1,15 @@
+/* From an observation to the options to mount with. Does no I/O. */
+#pragma once
+
+#include "agent/probe/costs.h"
+
+struct advice {
+    bool is_mount;      /* false if the observation supports no options at all */
+    char options[1536]; /* for `bassctl mount -o`, and printable; empty for the defaults */
+    char reason[1536];
+    double round_trip_us;
+    struct overlay_balance balance;       /* of the overlay that the options give */
+    struct overlay_balance whole_balance; /* of one on everything */
+};
+
+void advise(const struct observation *observation, struct advice *advice);
