@@ -13,6 +13,9 @@ from tests.lab import Rig, run
 
 # What Debian's 50-server.cnf sets, beside paths. The machine's own files are not read.
 SETTINGS = ("--character-set-server=utf8mb4", "--collation-server=utf8mb4_general_ci")
+# sysbench begins a transaction again after these errors: its own three, and a duplicate key.
+# MyISAM has no transactions, so two threads may delete the same row and both insert it.
+RETRIED_ERRORS = "--mysql-ignore-errors=1213,1020,1205,1062"
 
 
 @dataclass(kw_only=True)
@@ -52,7 +55,7 @@ class Sysbench(Workload):
     def run(self, site: Site) -> Work:
         report = self._sysbench(
             *(f"--threads={self.threads}", f"--events={site.count}", "--time=0"),
-            *(f"--rand-seed={site.round + 2}", "--percentile=99", "run"),
+            *(f"--rand-seed={site.round + 2}", "--percentile=99", RETRIED_ERRORS, "run"),
         )
         started = time.perf_counter()
         # MyISAM has written everything by the end of each statement.
