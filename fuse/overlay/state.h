@@ -57,7 +57,7 @@ static inline int use_node(fuse_req_t request, fuse_ino_t id, struct node **node
 static inline int use_directory(fuse_req_t request, fuse_ino_t id, struct node **node)
 {
     int result = use_node(request, id, node);
-    if (result == 0 && overlay_of(request)->exclusive)
+    if (result == 0 && overlay_of(request)->exclusive && !overlay_of(request)->scoped)
         node_keep_while_recent(*node);
     return result;
 }

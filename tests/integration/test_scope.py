@@ -608,3 +608,21 @@ def test_an_idle_copy_in_another_namespace_does_not_hold_up_the_end(rig):
     mount.umount()
     assert_released(rig, mount.path, mount.pids)
     assert_changed(volume.image)
+
+
+def test_a_directory_that_was_in_use_can_be_replaced_around_the_overlay(rig):
+    _, mount = scoped(rig)
+    with mount:
+        inside = mount.path / "mail/sub"
+        inside.mkdir()
+        (inside / "first").touch()
+        (inside / "first").unlink()
+        around = rig.directory("around")
+        run("mount", "--bind", mount.path, around)
+        try:
+            (around / "mail/sub").rmdir()
+            (around / "mail/sub").mkdir()
+        finally:
+            run("umount", around)
+        (inside / "second").touch()
+        assert os.listdir(inside) == ["second"]
