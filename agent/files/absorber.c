@@ -40,6 +40,7 @@ struct absorber {
     _Atomic uint64_t stream_origin;            /* of the last run of whole pages */
     _Atomic uint64_t stream_start, stream_end; /* its part that is not yet written back */
     _Atomic uint64_t passed_bytes;             /* read or streamed since it began to hold */
+    _Atomic bool was_resized; /* each time, the kernel empties its cache above us */
 };
 
 /* A write, or a part of one. */
@@ -200,9 +201,11 @@ static bool would_overtake_appends(struct file_sizes sizes, uint64_t offset)
 }
 
 /* Over a directory, a write to a page that is not cached below would cost a read. */
-bool absorber_is_cached_above(const struct absorber *absorber)
+uint64_t absorber_bytes_only_above(const struct absorber *absorber)
 {
-    return absorber->passed_bytes > DOUBLED_BYTES && absorber->routes->volume;
+    uint64_t passed = absorber->passed_bytes;
+    bool drops = passed > DOUBLED_BYTES && absorber->routes->volume && !absorber->was_resized;
+    return drops ? passed - DOUBLED_BYTES : 0;
 }
 
 /* Only clean pages go. The last one stays, because an append needs it. */
@@ -227,7 +230,7 @@ static void write_behind(struct absorber *absorber, struct span pages)
     sync_file_range(*absorber->fd, (off_t)start, (off_t)(pages.end - start), SYNC_FILE_RANGE_WRITE);
     absorber->passed_bytes += pages.end - start;
     /* From the origin each time, for what was still being written back the last time. */
-    if (absorber_is_cached_above(absorber))
+    if (absorber_bytes_only_above(absorber) > 0)
         drop_lower_copy(absorber, absorber->stream_origin, start);
 }
 
@@ -354,7 +357,7 @@ ssize_t absorber_read(struct absorber *absorber, void *buffer, size_t length, ui
     if (got <= 0 || !absorber->holding)
         return got;
     absorber->passed_bytes += got;
-    if (absorber_is_cached_above(absorber)) {
+    if (absorber_bytes_only_above(absorber) > 0) {
         drop_lower_copy(absorber, offset, offset + got);
         held_file_note_cached_above(absorber->held, got / RANGE_PAGE_SIZE);
     }
@@ -372,6 +375,8 @@ void absorber_prefetch(struct absorber *absorber, uint64_t offset, uint64_t leng
 
 int absorber_truncate(struct absorber *absorber, uint64_t size)
 {
+    if (size > 0)
+        absorber->was_resized = true;
     /* The lower file would also seem to grow, and so keep the space set aside beyond its end. */
     if (would_overtake_appends(held_file_sizes(absorber->held), size))
         absorber_drain(absorber);

@@ -42,8 +42,8 @@ ssize_t absorber_write(struct absorber *absorber, const void *data, size_t lengt
 ssize_t absorber_read(struct absorber *absorber, void *buffer, size_t length, uint64_t offset,
                       bool direct);
 
-/* Whether pages that it has read or streamed are being dropped from the lower file's cache. */
-bool absorber_is_cached_above(const struct absorber *absorber);
+/* About how much of what it has read or streamed was dropped from the lower file's cache. */
+uint64_t absorber_bytes_only_above(const struct absorber *absorber);
 
 /* Starts reading these bytes into the lower file's cache, unless that would wait for a drain. */
 void absorber_prefetch(struct absorber *absorber, uint64_t offset, uint64_t length);

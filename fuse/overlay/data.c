@@ -21,12 +21,23 @@
 
 static_assert(KERNEL_MAX_TRANSFER <= ABSORBER_MAX_WRITE, "a request must fit an absorber");
 
+/*
+ * The open that a cached request comes through has dropped any stale cache. Another drop would cost
+ * the pages, and could let a read overtake a write. In passthrough, readahead() still gets here.
+ */
+static void note_cache_is_fresh(const struct open_file *file)
+{
+    if (!file->direct_io && file->node->mode != MODE_PASSTHROUGH)
+        file->node->cache_is_stale = false;
+}
+
 static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *info)
 {
     (void)id;
     const struct open_file *file = open_file_of(request, info);
     learning_note_request(file->node);
+    note_cache_is_fresh(file);
     char *buffer = kernel_reply_space();
     /* Only the caller's own reads name a lock owner. Those that fill a mapping are never direct. */
     bool direct = info->flags & O_DIRECT && info->lock_owner;
@@ -130,9 +141,7 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
         fuse_reply_write(request, size);
         return;
     }
-    /* This open has dropped any stale cache. Another drop could let a read overtake this write. */
-    if (!file->direct_io)
-        file->node->cache_is_stale = false;
+    note_cache_is_fresh(file);
     if (!info->writepage && workers_would_park_as_pipe())
         protect_old_end(file, data, size, offset);
     if (!workers_begin_blocking(request))

@@ -8,6 +8,8 @@
 /* A stray request or two must not overrule an impression. */
 #define DECISIVE_GAIN_US 200
 
+#define FETCH_BYTES_PER_US 1000 /* a fast link */
+
 struct policy {
     const struct options *options;
     char **globs;
@@ -75,7 +77,9 @@ struct verdict policy_judge(const struct policy *policy, struct node *node, int 
     if (options->absorb == ABSORB_GLOBS && is_named(policy, node))
         return (struct verdict){true, "named by absorb="};
 
-    if (impression.opening == OPENING_READER && absorber_is_cached_above(node->absorber))
+    /* Passthrough would have to fetch those pages again. */
+    int64_t refetch_us = (int64_t)(absorber_bytes_only_above(node->absorber) / FETCH_BYTES_PER_US);
+    if (refetch_us > 0 && gain_us > -refetch_us)
         return (struct verdict){true, "cached only above the overlay"};
 
     bool is_cold = impression.opening == OPENING_COLD_WRITER;

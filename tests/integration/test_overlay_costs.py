@@ -127,3 +127,61 @@ def test_a_stream_is_cached_once(rig):
             os.fsync(descriptor)
         assert cached_below(mount, "file") < LARGE / 2
     assert volume.image.read_file("file") == content
+
+
+def large_cold_volume(rig):
+    image = rig.image("ext4", 256 * MIB)
+    image.write_files({"file": noise(LARGE)})
+    return rig.volume(image)
+
+
+def mib_fetched_by_scan(mount, descriptor):
+    before = mount.stats()["fetched_bytes"]
+    for at in range(0, LARGE, MIB):
+        os.pread(descriptor, MIB, at)
+    return (mount.stats()["fetched_bytes"] - before) // MIB
+
+
+def test_the_one_copy_serves_the_next_writer(rig):
+    with rig.mount(large_cold_volume(rig)) as mount:
+        fetched = []
+        for _ in range(2):
+            with opened(mount.path / "file") as descriptor:
+                fetched.append(mib_fetched_by_scan(mount, descriptor))
+            wait_until_settled(rig, mount)
+    assert fetched == [LARGE // MIB, 0]
+
+
+def test_the_one_copy_serves_further_opens(rig):
+    with rig.mount(large_cold_volume(rig)) as mount:
+        path = mount.path / "file"
+        read(path)  # in passthrough, after which the cache above counts as stale
+        wait_until_settled(rig, mount)
+        with opened(path) as first:
+            assert mib_fetched_by_scan(mount, first) > 0
+            with opened(path) as second:
+                assert mib_fetched_by_scan(mount, second) == 0
+
+
+def test_a_file_that_is_resized_keeps_its_copy_below(rig):
+    with rig.mount(large_cold_volume(rig)) as mount, opened(mount.path / "file") as descriptor:
+        fetched = []
+        for pages in range(1, 4):
+            os.ftruncate(descriptor, LARGE + pages * PAGE)
+            fetched.append(mib_fetched_by_scan(mount, descriptor))
+    assert fetched == [LARGE // MIB, 0, 0]
+
+
+def test_readahead_in_passthrough_leaves_nothing_stale(rig):
+    image = rig.image()
+    image.write_files({"file": b"old" + noise(MIB)})
+    with rig.mount(rig.volume(image)) as mount:
+        path = mount.path / "file"
+        with opened(path, os.O_RDONLY) as reader, opened(path, os.O_WRONLY) as writer:
+            os.posix_fadvise(reader, 0, PAGE, os.POSIX_FADV_WILLNEED)
+            wait_for(lambda: cached_below(mount, "file") > 0, "the page")
+            os.pwrite(writer, b"new", 0)
+        wait_until_settled(rig, mount)
+        with opened(path) as descriptor:
+            assert open_files(rig, mount)["file"]["mode"] == "absorbing"
+            assert os.pread(descriptor, 3, 0) == b"new"
