@@ -99,12 +99,18 @@ void flush_begin_now(struct flushes *flushes)
     assert(!flushes->in_flight);
     flushes->in_flight = true;
     flushes->covered_sequence = coverable_sequence(flushes);
+    flushes->marked_sequence = 0;
+}
+
+static bool can_begin(const struct flushes *flushes, uint64_t now)
+{
+    uint64_t wanted = worthwhile_sequence(flushes, now);
+    return !flushes->in_flight && wanted != UINT64_MAX && coverable_sequence(flushes) >= wanted;
 }
 
 bool flush_begin(struct flushes *flushes, uint64_t now)
 {
-    uint64_t wanted = worthwhile_sequence(flushes, now);
-    if (flushes->in_flight || wanted == UINT64_MAX || coverable_sequence(flushes) < wanted)
+    if (!can_begin(flushes, now))
         return false;
     flush_begin_now(flushes);
     return true;
@@ -160,21 +166,44 @@ static void end_job(struct job *job, uint64_t now)
 
 /*
  * Without a write cache, a target may still put off a discard, or hold what a bass-target left
- * unsynced. A write that equals that content is not even sent. And tgt syncs its whole store after
- * each write, so one that is still in flight may bring the error of one that has ended.
+ * unsynced. A write that equals that content is not even sent.
  */
-static bool needs_command(const struct flushes *flushes, bool sectors_are_idle)
+static bool needs_command(const struct flushes *flushes)
 {
     return !dispatch_lun(flushes->dispatch)->writes_are_durable || !flushes->has_flushed_lun ||
-           !sectors_are_idle || discards_first(flushes->discards) <= flushes->covered_sequence;
+           discards_first(flushes->discards) <= flushes->covered_sequence;
 }
 
-void flush_send_to_data_lun(struct flushes *flushes, bool sectors_are_idle, uint64_t now,
+/*
+ * tgt without a write cache syncs its whole store after each write, so one that is still in flight
+ * may bring the error of one that has ended.
+ */
+static bool begin_after_writes_in_flight(struct flushes *flushes, struct sector_lane *sectors,
+                                         uint64_t now)
+{
+    if (!flushes->marked_sequence && can_begin(flushes, now)) {
+        flushes->marked_sequence = coverable_sequence(flushes);
+        sector_lane_mark(sectors);
+    }
+    uint64_t marked_sequence = flushes->marked_sequence;
+    if (!marked_sequence || sectors->marked_writes > 0)
+        return false;
+    flush_begin_now(flushes);
+    if (!sector_lane_is_idle(sectors))
+        flushes->covered_sequence = MIN(flushes->covered_sequence, marked_sequence);
+    return true;
+}
+
+void flush_send_to_data_lun(struct flushes *flushes, struct sector_lane *sectors, uint64_t now,
                             uint64_t *deadline_us)
 {
-    if (!flush_is_wanted(flushes, now, deadline_us) || !flush_begin(flushes, now))
+    if (!flush_is_wanted(flushes, now, deadline_us))
         return;
-    if (!needs_command(flushes, sectors_are_idle)) {
+    bool writes_through = dispatch_lun(flushes->dispatch)->writes_are_durable;
+    if (writes_through ? !begin_after_writes_in_flight(flushes, sectors, now)
+                       : !flush_begin(flushes, now))
+        return;
+    if (!needs_command(flushes)) {
         flush_end(flushes, true, now);
         *deadline_us = now; /* for whoever has waited for it */
         return;
@@ -196,4 +225,5 @@ void flushes_fail(struct flushes *flushes)
 void flushes_replay(struct flushes *flushes)
 {
     flushes->has_flushed_lun = false;
+    flushes->marked_sequence = 0;
 }

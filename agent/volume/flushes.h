@@ -1,7 +1,7 @@
 /* When to flush, and what a flush that has succeeded sets free. One is in flight at a time. */
 #pragma once
 
-#include "agent/volume/discards.h"
+#include "agent/volume/sector_lane.h"
 
 struct flushes {
     struct dispatch *dispatch;
@@ -22,7 +22,8 @@ struct flushes {
 
     /* For when there is no mailbox. */
     struct job job;
-    bool has_flushed_lun; /* since the last replay */
+    bool has_flushed_lun;     /* since the last replay */
+    uint64_t marked_sequence; /* was stored at the sector lane's mark; 0 without one */
 };
 
 void flushes_submit(struct flushes *flushes, struct request *request);
@@ -49,7 +50,7 @@ void flush_end(struct flushes *flushes, bool succeeded, uint64_t now);
 bool flush_can_confirm_barrier(const struct flushes *flushes);
 void flush_begin_now(struct flushes *flushes);
 
-void flush_send_to_data_lun(struct flushes *flushes, bool sectors_are_idle, uint64_t now,
+void flush_send_to_data_lun(struct flushes *flushes, struct sector_lane *sectors, uint64_t now,
                             uint64_t *deadline_us);
 
 uint64_t flushes_oldest_us(const struct flushes *flushes);

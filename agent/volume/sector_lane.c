@@ -19,6 +19,7 @@
 /* Neighbouring sectors. For a piece that covers some only partly, the job starts as their read. */
 struct sector_write {
     struct job job;
+    uint64_t marks; /* the lane's, when it began */
     int count;
     struct piece *pieces[MAX_PIECES_PER_COMMAND];
     struct iovec vectors[MAX_PIECES_PER_COMMAND];
@@ -63,6 +64,7 @@ static void end_job(struct job *job, uint64_t now)
     else
         dispatch_note_write_failure(lane->dispatch, job, now);
     lane->writes--;
+    lane->marked_writes -= write->marks != lane->marks;
     lane->bytes -= job->command.length;
     g_free(write);
 }
@@ -73,6 +75,7 @@ static struct sector_write *new_write(struct sector_lane *lane, uint64_t offset,
     struct sector_write *write = g_malloc(sizeof *write + fill_length);
     write->job = job_new((struct command){.kind = COMMAND_WRITE, .offset = offset}, ROLE_WRITE,
                          end_job, lane);
+    write->marks = lane->marks;
     write->count = 0;
     lane->writes++;
     return write;

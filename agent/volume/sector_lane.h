@@ -14,7 +14,15 @@ struct sector_lane {
 
     unsigned writes; /* in flight, or being gathered */
     uint64_t bytes;
+    uint64_t marks;
+    unsigned marked_writes; /* of those that were in flight at the last mark */
 };
+
+static inline void sector_lane_mark(struct sector_lane *lane)
+{
+    lane->marks++;
+    lane->marked_writes = lane->writes;
+}
 
 void sector_lane_send(struct sector_lane *lane, uint64_t now);
 

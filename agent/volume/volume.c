@@ -321,8 +321,7 @@ static void send_writes(struct volume *volume, uint64_t now, uint64_t *deadline_
         batch_lane_send(&volume->batch_lane, writes_wait_for_pacer(&volume->writes),
                         sector_lane_is_idle(&volume->sector_lane), now, deadline_us);
     else
-        flush_send_to_data_lun(&volume->flushes, sector_lane_is_idle(&volume->sector_lane), now,
-                               deadline_us);
+        flush_send_to_data_lun(&volume->flushes, &volume->sector_lane, now, deadline_us);
 }
 
 static void send_commands(struct volume *volume, uint64_t now, uint64_t *deadline_us)

@@ -84,6 +84,17 @@ static void fail_writes(struct run *run)
     *(one_in(2) ? &run->host.disk.writes_to_fail : &run->host.disk.syncs_to_fail) = random_scale(6);
 }
 
+static void fail_writes_around_flushes(struct run *run)
+{
+    for (int i = 0; i < 4; i++) {
+        run->host.disk.writes_to_fail = 1;
+        workload_submit_change(&run->workload);
+        workload_submit_flush(&run->workload);
+        workload_submit_change(&run->workload);
+        run_until_answered(run);
+    }
+}
+
 static void spoil_block(struct run *run)
 {
     struct disk *disk = &run->host.disk;
@@ -183,6 +194,7 @@ static const struct {
     {"a block goes bad", spoil_block, EXCUSES_READS},
     {"messages are garbled", garble_message, EXCUSES_WRITES},
     {"writes fail", fail_writes, EXCUSES_WRITES},
+    {"writes fail around flushes", fail_writes_around_flushes, EXCUSES_WRITES},
     {"another host takes over", take_over, EXCUSES_ALL},
 };
 

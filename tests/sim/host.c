@@ -14,7 +14,7 @@ struct flight {
     enum command_kind kind;
     struct extent extent; /* with its own copy of the data */
     uint64_t due_us;
-    bool meets_change, is_answer;
+    bool meets_change, takes_error, is_answer;
     enum command_result result;
 };
 
@@ -221,6 +221,23 @@ static bool is_turned_down(struct host *host, const struct flight *flight)
            (flight->meets_change || (host->commands_to_refuse > 0 && host->commands_to_refuse--));
 }
 
+/*
+ * tgt without a cache syncs its whole store after each write, and only one sync gets an error.
+ * bass-target has a descriptor of its own, so nobody can take an error from it.
+ */
+static void pass_error_on(struct host *host, struct flight *failed)
+{
+    for (GList *link = host->flights.tail; link; link = link->prev) {
+        struct flight *other = link->data;
+        if (other != failed && other->command && other->kind == COMMAND_WRITE) {
+            other->takes_error = true;
+            other->due_us += host->max_delay_us;
+            failed->result = RESULT_DONE;
+            return;
+        }
+    }
+}
+
 static void arrive(struct host *host, GList *link)
 {
     struct flight *flight = link->data;
@@ -229,6 +246,9 @@ static void arrive(struct host *host, GList *link)
         return;
     }
     flight->result = is_turned_down(host, flight) ? RESULT_BUSY : carry_out(host, flight);
+    if (flight->kind == COMMAND_WRITE && flight->result == RESULT_FAILED &&
+        host->transport.capabilities.writes_are_durable && !host->receiver)
+        pass_error_on(host, flight);
     flight->is_answer = true;
     flight->due_us = after_delay(host);
     if (!flight->command)
@@ -239,7 +259,7 @@ static void answer(struct host *host, GList *link)
 {
     const struct flight *flight = link->data;
     struct command *command = flight->command;
-    enum command_result result = flight->result;
+    enum command_result result = flight->takes_error ? RESULT_FAILED : flight->result;
     if (result == RESULT_DONE && flight->kind == COMMAND_READ)
         memcpy((uint8_t *)command->data + command->done, flight->extent.data,
                flight->extent.length);

@@ -56,7 +56,7 @@ void run_begin(struct run *run)
         .size = LUN_SIZE,
         .write_unit = one_in(4) ? BLOCK : SECTOR,
         .discards = one_in(2),
-        .writes_are_durable = one_in(6),
+        .writes_are_durable = one_in(3),
     };
     lun.max_write = one_in(4) ? lun.write_unit * (1 + random_below(12)) : 256 * KIB;
     host_init(&run->host, content, lun);

@@ -237,7 +237,7 @@ void workload_submit_flush(struct workload *workload)
 
 void workload_submit_change(struct workload *workload)
 {
-    if (workload->lun->discards && one_in(5))
+    if (workload->lun->discards && one_in(3))
         submit_discard(workload);
     else if (one_in(4))
         submit_patches(workload);
