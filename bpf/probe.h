@@ -28,7 +28,7 @@ enum call_kind {
     CALL_OTHER,
     CALL_OPEN,
     CALL_LIST,
-    CALL_MOVE, /* a rename or a link */
+    CALL_MOVE, /* a rename, a link, or what may remove a directory */
     CALL_READ,
     CALL_READ_AT,
     CALL_WRITE,

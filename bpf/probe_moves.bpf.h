@@ -1,7 +1,7 @@
 /*
  * Finds the directories that renames and links join: an overlay's edge between them would make
- * those calls fail. ext4 has no hook for either, so this goes by the inodes that such a call
- * changes.
+ * those calls fail. So would the removal of a directory, which joins it to its parent. ext4 has no
+ * hook for these, so this goes by the inodes that such a call changes.
  */
 #pragma once
 

@@ -21,12 +21,13 @@ struct watch {
 static const __u8 call_kinds[CALL_NUMBERS] = {
 #ifdef __x86_64__
     [SYS_open] = CALL_OPEN, [SYS_creat] = CALL_OPEN,
-    [SYS_rename] = CALL_MOVE, [SYS_link] = CALL_MOVE,
+    [SYS_rename] = CALL_MOVE, [SYS_link] = CALL_MOVE, [SYS_rmdir] = CALL_MOVE,
 #endif
 #if defined __x86_64__ || defined __aarch64__
     [SYS_openat] = CALL_OPEN, [SYS_openat2] = CALL_OPEN,
     [SYS_getdents64] = CALL_LIST,
     [SYS_renameat] = CALL_MOVE, [SYS_renameat2] = CALL_MOVE, [SYS_linkat] = CALL_MOVE,
+    [SYS_unlinkat] = CALL_MOVE,
     [SYS_read] = CALL_READ, [SYS_readv] = CALL_READ,
     [SYS_pread64] = CALL_READ_AT, [SYS_preadv] = CALL_READ_AT, [SYS_preadv2] = CALL_READ_AT,
     [SYS_write] = CALL_WRITE, [SYS_writev] = CALL_WRITE,

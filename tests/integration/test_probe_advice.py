@@ -187,6 +187,18 @@ def test_no_edge_is_put_where_files_are_renamed_or_linked_across(rig, mounted):
     assert second["verdict"]["options"] == "overlay=linked:moved"
 
 
+@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+@pytest.mark.parametrize("command", ["rm -r job", "rm job/* && rmdir job", "mv job done"])
+def test_no_overlay_is_put_on_a_directory_that_has_gone(rig, fs, command):
+    image = rig.image(fs)
+    with image.mounted() as root:
+        make_mailboxes(root / "spool/job")
+    with image.mounted() as root, probing(rig, root) as report:
+        deliver(root / "spool/job")
+        run("sh", "-c", command, cwd=root / "spool")
+    assert report["verdict"]["options"] in ("overlay=spool", "overlay=off")
+
+
 def test_the_advice_is_the_same_under_load(rig, images):
     def advice():
         with images("ext4").mounted() as root, probing(rig, root) as report:
