@@ -8,6 +8,9 @@
 
 #define WAYS 4
 
+/* Three million entries. All of it is scanned at an unmount, and copied if it is in use. */
+#define MAX_BYTES ((uint64_t)256 << 20)
+
 /* However much one open gained or lost, some twenty others can outweigh it. */
 #define MAX_GAIN_US 100000
 
@@ -62,7 +65,7 @@ struct history *history_new(uint64_t memory_bytes)
 {
     struct history *history = g_new(struct history, 1);
     pthread_mutex_init(&history->lock, NULL);
-    history->set_count = MAX(memory_bytes / sizeof(struct set), 1);
+    history->set_count = MAX(MIN(memory_bytes, MAX_BYTES) / sizeof(struct set), 1);
     history->sets = g_new0(struct set, history->set_count);
     return history;
 }

@@ -55,8 +55,7 @@ static struct access_watch *start_watch(const struct options *options, struct st
     return watch;
 }
 
-struct learning *learning_start(const struct options *options, struct stats *stats, int lower_fd,
-                                bool has_passthrough)
+struct learning *learning_start(const struct options *options, struct stats *stats, int lower_fd)
 {
     struct stat lower = {0};
     fstat(lower_fd, &lower);
@@ -65,7 +64,6 @@ struct learning *learning_start(const struct options *options, struct stats *sta
         .options = options,
         .stats = stats,
         .watch = start_watch(options, stats, lower.st_dev),
-        .request_us = has_passthrough ? REQUEST_US : 0,
     };
     if (!learning->watch)
         return learning;
@@ -73,6 +71,11 @@ struct learning *learning_start(const struct options *options, struct stats *sta
     learning->history = history_new(options_history_bytes(options));
     history_file_load(learning->history, options);
     return learning;
+}
+
+void learning_note_passthrough(struct learning *learning)
+{
+    learning->request_us = REQUEST_US;
 }
 
 void learning_stop(struct learning *learning)

@@ -15,8 +15,10 @@ struct learning;
  * Takes up what the last mount of the source has learned, and sets the features learning and
  * prefetch. It never fails: without eBPF it learns nothing. The arguments must outlive it.
  */
-struct learning *learning_start(const struct options *options, struct stats *stats, int lower_fd,
-                                bool has_passthrough);
+struct learning *learning_start(const struct options *options, struct stats *stats, int lower_fd);
+
+/* Before the first request, if the kernel has passthrough. */
+void learning_note_passthrough(struct learning *learning);
 
 /* Saves it for the next mount. Every file must be closed and drained. Accepts NULL. */
 void learning_stop(struct learning *learning);

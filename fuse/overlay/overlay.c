@@ -196,15 +196,17 @@ static int prepare(struct overlay *overlay, struct error *error)
 
 static int serve(struct overlay *overlay, struct error *error)
 {
+    /* First: the history's path may lead through the mount point, where nobody answers yet. */
+    overlay->learning =
+        learning_start(overlay->config.options, overlay->config.stats, overlay->lower_fd);
     int result =
         visible_mount_attach(&overlay->config, overlay->kernel.fd, &overlay->visible, error);
     if (result < 0)
         return result;
     overlay->collector = collector_new(overlay->visible);
     result = kernel_negotiate(&overlay->kernel, overlay->config.options->idmap, error);
-    if (result == 0)
-        overlay->learning = learning_start(overlay->config.options, overlay->config.stats,
-                                           overlay->lower_fd, !overlay->kernel.no_passthrough);
+    if (result == 0 && !overlay->kernel.no_passthrough)
+        learning_note_passthrough(overlay->learning);
     if (result == 0 &&
         (result = workers_start(&overlay->kernel, overlay->parking, &overlay->workers)) < 0)
         error_set(error, "cannot start the overlay's threads: %s", strerror(-result));

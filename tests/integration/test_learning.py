@@ -8,8 +8,10 @@ import pytest
 
 from tests.lab import MIB, wait_for
 from tests.lab.absorbing import lower_file, open_files, wait_until_settled
+from tests.lab.bass import Bassctl, kill_all
 from tests.lab.contents import noise
 from tests.lab.files import opened, store
+from tests.lab.host import abort_mounts_under
 from tests.lab.scsi_proxy import ScsiProxy
 from tests.lab.system import PAGE
 
@@ -227,3 +229,22 @@ def test_prefetched_pages_and_held_writes_agree(rig):
                             assert os.pread(descriptor, PAGE, at) == content[at : at + PAGE]
             assert round_number == 0 or mount.stats()["prefetches"] > 0
     assert {name: volume.image.read_file(name) for name in METRICS} == expected
+
+
+def test_a_huge_memory_limit_does_not_size_the_history(rig):
+    with rig.mount(rig.disk(), "memory=1T") as mount:
+        (mount.path / "file").write_bytes(b"data")
+
+
+@pytest.mark.parametrize("kind", ["directory", "lun"])
+def test_the_history_may_be_kept_below_the_mount_point(rig, kind):
+    """As it is with a mount at /var/lib."""
+    top = rig.disk() / "lib"
+    top.mkdir()
+    bassctl = Bassctl({**rig.env, "BASS_STATE_DIR": str(top / "bass")})
+    rig.defer(lambda: abort_mounts_under(top))
+    rig.defer(lambda: kill_all(bassctl.daemons()))
+    bassctl("mount", top if kind == "directory" else rig.volume().url, top, timeout=20)
+    (top / "file").write_bytes(b"data")
+    bassctl("umount", top, timeout=20)
+    assert not os.path.ismount(top)
