@@ -3,6 +3,7 @@
 from tests.bench.experiment import Case, Experiment
 from tests.bench.workload import OTHER_DIRECTORY, Workload
 from tests.bench.workloads.files import (
+    ConcurrentSyncs,
     Creates,
     MaildirDeliveries,
     MboxAppends,
@@ -45,6 +46,15 @@ COMMITS = Experiment(
             SqliteCommits(count=1000, journal_mode="WAL", earlier_commits=1100),
         ),
         commits("log", "600 appends of 100 bytes, each with fdatasync", SyncedAppends(count=600)),
+        *(
+            Case(
+                name,
+                f"3,000 synced writes by 16 threads, to {title}",
+                ConcurrentSyncs(count=3000, files=files),
+                once=(NO_OVERLAY,),
+            )
+            for name, title, files in (("many-logs", "a file each", 16), ("one-log", "one file", 1))
+        ),
         Case("maildir", "300 deliveries to cold maildirs", MaildirDeliveries(count=300)),
         Case(
             "mbox", "500 appends to cold files, each with fsync", MboxAppends(count=500, sync=True)

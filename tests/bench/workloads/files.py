@@ -1,5 +1,6 @@
 """Work on many small files, and on logs."""
 
+import contextlib
 import itertools
 import os
 import random
@@ -50,6 +51,29 @@ class SyncedAppends(Workload):
                 os.fdatasync(log)
 
             return repeat(site, commit)
+
+
+@dataclass(kw_only=True)
+class ConcurrentSyncs(Workload):
+    """Each thread writes records to places of their own in a new file, and syncs each one."""
+
+    threads: int = 16
+    files: int
+    size: int = 100
+
+    def run(self, site: Site) -> Work:
+        generator = site.generator()
+        records = [generator.randbytes(self.size) for _ in range(site.count)]
+        with contextlib.ExitStack() as stack:
+            paths = (site.root / f"log{number}" for number in range(self.files))
+            logs = [stack.enter_context(opened(path, os.O_WRONLY | os.O_CREAT)) for path in paths]
+
+            def commit(number: int) -> None:
+                place, log = divmod(number, self.files)
+                os.pwrite(logs[log], records[number], place * self.size)
+                os.fdatasync(logs[log])
+
+            return repeat(site, commit, self.threads)
 
 
 @dataclass(kw_only=True)
