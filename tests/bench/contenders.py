@@ -29,6 +29,7 @@ class Contender:
 
 
 BASELINE = "plain"
+ADVISED = "bass-advised"  # the runner adds the options that `bassctl probe` gives
 STACKS = {
     "plain": Contender("Plain iSCSI", disk="plain"),
     "plain-1k": Contender("Plain iSCSI, 1 KiB blocks", disk="plain", mkfs=("-b1024",)),
@@ -38,10 +39,15 @@ STACKS = {
     "local": Contender("Local disk", disk="local"),
     "local-xfs": Contender("Local disk, XFS", disk="local", fs="xfs"),
     "bass": Contender("BASS", bass=True, mailbox=True),
+    ADVISED: Contender("BASS as advised", bass=True, mailbox=True),
     "bass-xfs": Contender("BASS on XFS", bass=True, mailbox=True, fs="xfs"),
     "bass-stock": Contender("BASS, stock target", bass=True),
     "bass-directory": Contender("BASS over a directory", disk="plain", bass=True),
 }
+
+
+def is_advised(name: str) -> bool:
+    return name.split(",")[0] == ADVISED
 
 
 def contender_named(name: str) -> Contender:

@@ -4,10 +4,10 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tests.bench import contenders, usage
-from tests.bench.contenders import Contender, Mounted
+from tests.bench.contenders import BASELINE, STACKS, Contender, Mounted
 from tests.bench.experiment import Case
 from tests.bench.results import Sample
 from tests.bench.verify import Verifier
@@ -15,7 +15,10 @@ from tests.bench.workload import OTHER_DIRECTORY, WORK_DIRECTORY, Site, Work, Wo
 from tests.lab import Image, Network, Rig, run
 from tests.lab.bass import kill_all
 from tests.lab.cgroup import MemoryLimit
+from tests.lab.probe import probing
 from tests.lab.slow_store import SlowStore
+
+Observer = Callable[[Site], contextlib.AbstractContextManager[object]]
 
 
 @contextlib.contextmanager
@@ -42,7 +45,22 @@ class Bench:
         self.counters: dict[str, object] = {}  # BASS's own, at the end of the last sample
         workload.prepare(rig, self._prepared)
 
-    def sample(self, case: Case, contender: Contender) -> Sample:
+    def advice(self, case: Case) -> list[str]:
+        """The options that `bassctl probe` advises, having watched the case on the baseline."""
+        options: list[str] = []
+
+        @contextlib.contextmanager
+        def probed(site: Site) -> Iterator[None]:
+            with probing(site.rig, site.mountpoint) as report:
+                yield
+            options.extend(filter(None, report["verdict"]["options"].split(",")))
+
+        self.sample(case, STACKS[BASELINE], probed)
+        return options
+
+    def sample(
+        self, case: Case, contender: Contender, observer: Observer = contextlib.nullcontext
+    ) -> Sample:
         workload = self._workload
         shortened = contender.waits_on_partial_writes and workload.short_count
         count = math.ceil((shortened or workload.count) * case.share * self._scale)
@@ -80,7 +98,8 @@ class Bench:
                 mounted.flush()
                 if store:
                     store.delay(case.disk_read_us / 1e6, case.disk_depth)
-                work, sample = self._measure(case, site, mounted, volume.network)
+                with observer(site):
+                    work, sample = self._measure(case, site, mounted, volume.network)
             image.fsck()
             with image.mounted() as root:
                 stored = Site(rig, root / WORK_DIRECTORY)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tests.bench.contenders import contender_named
+from tests.bench.contenders import ADVISED, contender_named
 from tests.bench.experiment import Case, Experiment
 from tests.bench.figures import figure
 from tests.bench.measure import Bench
@@ -58,8 +58,12 @@ class Runner:
 
     def _run_case(self, bench: Bench, key: str, case: Case) -> Samples:
         samples: Samples = {}
+        advice = None
         for name in schedule(case):
             self._announce(f"{key} on {name}")
+            if name == ADVISED:
+                advice = bench.advice(case) if advice is None else advice
+                name = ",".join([ADVISED, *advice])
             sample = bench.sample(case, contender_named(name))
             samples.setdefault(name, []).append(sample)
             print(summary(sample), file=sys.stderr)

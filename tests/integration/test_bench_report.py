@@ -37,7 +37,7 @@ def test_each_condition_of_a_program_has_its_column():
     }
     header, _, row = (
         [cell.strip() for cell in line.split("|")[1:-1]]
-        for line in programs.matrix(Results("", cases)).splitlines()
+        for line in programs.speed_table(Results("", cases)).splitlines()
     )
     assert dict(zip(header, row, strict=True)) == {
         "Program": "git",
@@ -46,6 +46,22 @@ def test_each_condition_of_a_program_has_its_column():
         "Warm, 2 ms": "3×",
         "Bytes, cold": "100%",
     }
+
+
+def test_advice_that_differs_by_condition_shares_a_row_and_is_listed():
+    cases = {
+        "programs/git-cold-300us": {"plain": samples(10), "bass-advised": samples(20)},
+        "programs/git-warm-2ms": {"plain": samples(30), "bass-advised,overlay=off": samples(10)},
+    }
+    rows = [
+        [cell.strip() for cell in line.split("|")[1:-1]]
+        for line in programs.tables(Results("", cases)).splitlines()
+        if "git" in line
+    ]
+    assert rows == [
+        ["git", "BASS as advised", "0.500×", "3×", "100%"],
+        ["git", "the defaults", "`overlay=off`"],
+    ]
 
 
 def test_publishing_leaves_nothing_of_another_baseline_on_the_page():

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from tests.bench.contenders import contender_named
+from tests.bench.contenders import ADVISED, BASELINE, contender_named, is_advised
 from tests.bench.experiment import USUAL_RTT_US, Case, Experiment
 from tests.bench.figures import Spread, ratio
-from tests.bench.results import Results
+from tests.bench.results import Results, Samples
 from tests.bench.tables import markdown
 from tests.bench.workload import Workload
 from tests.bench.workloads.dovecot import Deliveries, ImapSessions
@@ -49,6 +49,7 @@ class Program:
             f"{self.name}-{condition.name}",
             f"{self.title}; {condition.title.lower()}",
             self.workload,
+            contenders=(BASELINE, "bass", ADVISED),
             rtt_us=condition.rtt_us,
             warm=condition.warm,
             earlier_mount=not condition.warm,
@@ -83,11 +84,16 @@ PROGRAMS = (
 )
 
 
-def matrix(results: Results) -> str:
+def without_advice(measured: Samples) -> Samples:
+    """The advice differs from case to case, but belongs in one row."""
+    return {ADVISED if is_advised(name) else name: each for name, each in measured.items()}
+
+
+def speed_table(results: Results) -> str:
     """A row for each program and contender, against the first contender of each case."""
     rows = []
     for program in PROGRAMS:
-        cases = [results.cases.get(program.key(condition), {}) for condition in CONDITIONS]
+        cases = [without_advice(results.cases.get(program.key(each), {})) for each in CONDITIONS]
         names = dict.fromkeys(name for measured in cases for name in list(measured)[1:])
         for index, name in enumerate(names):
             pairs = [(each.get(name, []), next(iter(each.values()), [])) for each in cases]
@@ -104,8 +110,29 @@ def matrix(results: Results) -> str:
     return markdown(["Program", "Stack", *speeds, "Bytes, cold", "Bytes, warm"], rows)
 
 
+def advice_in(measured: Samples) -> str:
+    for name in filter(is_advised, measured):
+        options = contender_named(name).options
+        return f"`{','.join(options)}`" if options else "the defaults"
+    return ""
+
+
+def advice_table(results: Results) -> str:
+    rows = []
+    for program in PROGRAMS:
+        advice = [advice_in(results.cases.get(program.key(each), {})) for each in CONDITIONS]
+        if any(advice):
+            rows.append([program.title, *advice])
+    header = ["The advice for", *(condition.title for condition in CONDITIONS)]
+    return markdown(header, rows, text_columns=len(header))
+
+
+def tables(results: Results) -> str:
+    return "\n".join(filter(None, (speed_table(results), advice_table(results))))
+
+
 EXPERIMENT = Experiment(
     "programs",
     [program.case(condition) for program in PROGRAMS for condition in CONDITIONS],
-    table=matrix,
+    table=tables,
 )
