@@ -15,6 +15,10 @@ def samples(*seconds):
     return [{**same, "seconds": each} for each in seconds]
 
 
+def cells(row):
+    return [cell.strip() for cell in row.split("|")[1:-1]]
+
+
 def test_order_alternates():
     first, second, third = ["plain", "bass", "bass-stock"], ["bass", "plain"], ["plain", "bass"]
     assert schedule(CASE) == first + second + third
@@ -24,7 +28,7 @@ def test_a_ratio_is_the_median_of_paired_runs():
     experiment = Experiment("it", [CASE], figures=("rate", "bytes"))
     results = Results("", {"it/case": {"plain": samples(10, 20, 90), "bass": samples(2, 10, 3)}})
     rows = tables.experiment_table(experiment, results).splitlines()[2:]
-    assert [[cell.strip() for cell in row.split("|")[3:-1]] for row in rows] == [
+    assert [cells(row)[2:] for row in rows] == [
         ["5", "600", ""],
         ["33.3", "600", "5× (2–30)"],
     ]
@@ -35,10 +39,7 @@ def test_each_condition_of_a_program_has_its_column():
         "programs/git-cold-300us": {"plain": samples(10), "bass": samples(20)},
         "programs/git-warm-2ms": {"plain": samples(30), "bass": samples(10)},
     }
-    header, _, row = (
-        [cell.strip() for cell in line.split("|")[1:-1]]
-        for line in programs.speed_table(Results("", cases)).splitlines()
-    )
+    header, _, row = map(cells, programs.speed_table(Results("", cases)).splitlines())
     assert dict(zip(header, row, strict=True)) == {
         "Program": "git",
         "Stack": "BASS",
@@ -54,9 +55,7 @@ def test_advice_that_differs_by_condition_shares_a_row_and_is_listed():
         "programs/git-warm-2ms": {"plain": samples(30), "bass-advised,overlay=off": samples(10)},
     }
     rows = [
-        [cell.strip() for cell in line.split("|")[1:-1]]
-        for line in programs.tables(Results("", cases)).splitlines()
-        if "git" in line
+        cells(line) for line in programs.tables(Results("", cases)).splitlines() if "git" in line
     ]
     assert rows == [
         ["git", "BASS as advised", "0.500×", "3×", "100%"],
