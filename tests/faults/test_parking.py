@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab import KIB, MIB, run, wait_for
-from tests.lab.absorbing import KEEP
+from tests.lab.absorbing import KEEP, kept_in_cache
 from tests.lab.background import PATIENCE, background
 from tests.lab.contents import noise
 from tests.lab.files import opened
@@ -139,6 +139,7 @@ def test_writers_wait_for_memory_without_threads(rig, files):
     volume = crowded_volume(rig)
     with rig.mount(volume, "memory=8M", "absorb=always", KEEP) as mount, files:
         crowd = open_crowd(files, mount)
+        files.enter_context(kept_in_cache(mount, "bystander"))
         read_bystander(mount)
         with volume.network.stalled():
             writes = [background(os.pwrite, fd, data_of(n), len(OLD)) for n, fd in enumerate(crowd)]
@@ -155,6 +156,7 @@ def test_syncs_that_wait_for_the_target_leave_threads_for_reads(rig, files):
     volume = crowded_volume(rig)
     with rig.mount(volume, "absorb=always", KEEP) as mount, files:
         crowd = open_crowd(files, mount)
+        files.enter_context(kept_in_cache(mount, "bystander"))
         read_bystander(mount)
         for descriptor in crowd:
             os.pwrite(descriptor, b"held", 0)

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from tests.lab import KIB, MIB, run, wait_for
-from tests.lab.absorbing import KEEP, METADATA, checked_file, routes
+from tests.lab.absorbing import KEEP, METADATA, checked_file, kept_in_cache, routes
 from tests.lab.background import background, still_waits
 from tests.lab.contents import noise
 from tests.lab.files import opened
@@ -230,6 +230,7 @@ def test_writers_wait_at_the_memory_limit_and_readers_go_on(rig):
         rig.mount(volume, "memory=8M", KEEP) as mount,
         checked_file(mount.path / "big", big) as file,
         checked_file(mount.path / "other", OLD) as other,
+        kept_in_cache(mount, "other"),
     ):
         file.write(b"first", 1)
         other.check()

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 from tests.lab import Mount, Rig, wait_for
 from tests.lab.contents import noise
 from tests.lab.files import opened
-from tests.lab.system import PAGE
+from tests.lab.system import MAP_LOCKED, PAGE, Mapping
 
 KEEP = "max-age=600"  # held bytes then stay until something has a reason to drain them
 METADATA = 8 * PAGE  # what a file system may read at any time, such as its bitmaps
@@ -66,3 +67,10 @@ def lower_file(mount: Mount, name: str) -> contextlib.AbstractContextManager[int
     links = Path(f"/proc/{mount.status()['pids'][0]}/fd")
     (link,) = (link for link in links.iterdir() if os.path.realpath(link).endswith(f"/{name}"))
     return opened(link, os.O_RDONLY)
+
+
+def kept_in_cache(mount: Mount, name: str) -> Mapping:
+    """Locks the pages below a file. Some machines evict clean pages with memory to spare."""
+    with opened(mount.path / name, os.O_RDONLY), lower_file(mount, name) as lower:
+        size = os.fstat(lower).st_size
+        return Mapping(lower, size, writable=False, flags=mmap.MAP_SHARED | MAP_LOCKED)
