@@ -13,7 +13,6 @@
 
 #include "agent/transport/iscsi/iscsi.h"
 #include "agent/volume/health.h"
-#include "common/busy_poll.h"
 #include "common/inherited.h"
 #include "common/log.h"
 #include "fuse/connection.h"
@@ -27,15 +26,11 @@
 /* Enough to fill a batch or a command from a burst; few enough not to keep the socket waiting. */
 #define REQUESTS_PER_TURN 16
 
-/* A commit is a quick run of requests, and waking an idle core for each costs about this long. */
-#define STAY_AWAKE_US 60
-
 struct volume_process {
     struct volume_files files;
     struct volume_config config;
     struct fuse_session *session;
     struct fuse_buf buffer;
-    struct busy_poll busy_poll;
     int orphaned_fd;
     bool watching, ending;
     uint64_t end_us; /* when to start ending, and then when to give up */
@@ -76,17 +71,6 @@ static void serve_requests(struct volume_process *process)
     }
 }
 
-static void await_event(struct busy_poll *busy_poll, struct pollfd *watched, size_t count,
-                        uint64_t deadline_us)
-{
-    uint64_t awake_until_us = MIN(now_us() + STAY_AWAKE_US, deadline_us);
-    while (poll_until(watched, count, 0) == 0)
-        if (!busy_poll_yield(busy_poll, awake_until_us)) {
-            poll_until(watched, count, deadline_us);
-            return;
-        }
-}
-
 static void wait_and_work(struct volume_process *process)
 {
     struct volume *volume = process->files.volume;
@@ -100,8 +84,7 @@ static void wait_and_work(struct volume_process *process)
     *requests = (struct pollfd){listens ? fuse_session_fd(process->session) : -1, POLLIN, 0};
     *orphaned =
         (struct pollfd){process->end_us == UINT64_MAX ? process->orphaned_fd : -1, POLLIN, 0};
-    await_event(&process->busy_poll, watched, G_N_ELEMENTS(watched),
-                volume_has_ended(volume) ? 0 : deadline_us);
+    poll_until(watched, G_N_ELEMENTS(watched), volume_has_ended(volume) ? 0 : deadline_us);
 
     volume_service(volume, watched, now_us());
     if (requests->revents)
