@@ -30,6 +30,7 @@ class Contender:
 
 BASELINE = "plain"
 ADVISED = "bass-advised"  # the runner adds the options that `bassctl probe` gives
+NO_OVERLAY = "bass,overlay=off"
 STACKS = {
     "plain": Contender("Plain iSCSI", disk="plain"),
     "plain-1k": Contender("Plain iSCSI, 1 KiB blocks", disk="plain", mkfs=("-b1024",)),

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tests.bench.contenders import ADVISED, contender_named
+from tests.bench.contenders import ADVISED, contender_named, is_advised
 from tests.bench.experiment import Case, Experiment
 from tests.bench.figures import figure
 from tests.bench.measure import Bench
@@ -61,9 +61,9 @@ class Runner:
         advice = None
         for name in schedule(case):
             self._announce(f"{key} on {name}")
-            if name == ADVISED:
+            if is_advised(name):
                 advice = bench.advice(case) if advice is None else advice
-                name = ",".join([ADVISED, *advice])
+                name = ",".join([ADVISED, *advice, *contender_named(name).options])
             sample = bench.sample(case, contender_named(name))
             samples.setdefault(name, []).append(sample)
             print(summary(sample), file=sys.stderr)

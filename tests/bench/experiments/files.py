@@ -1,5 +1,6 @@
 """What programs do, one kind of step at a time: commits, appends, and work on names."""
 
+from tests.bench.contenders import NO_OVERLAY
 from tests.bench.experiment import Case, Experiment
 from tests.bench.workload import OTHER_DIRECTORY, Workload
 from tests.bench.workloads.files import (
@@ -14,7 +15,6 @@ from tests.bench.workloads.postmark import PostMark
 from tests.bench.workloads.sqlite import SqliteCommits
 from tests.bench.workloads.trees import Du
 
-NO_OVERLAY = "bass,overlay=off"
 BESIDE_OVERLAY = f"bass,overlay={OTHER_DIRECTORY}"
 EACH_OFF = ("bass,barriers=off", "bass,bpf=off", "bass,diff=off", "bass,compress=off", NO_OVERLAY)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tests.bench.contenders import ADVISED, BASELINE, contender_named, is_advised
+from tests.bench.contenders import ADVISED, BASELINE, NO_OVERLAY, contender_named, is_advised
 from tests.bench.experiment import USUAL_RTT_US, Case, Experiment
 from tests.bench.figures import Spread, ratio
 from tests.bench.results import Results, Samples
@@ -43,6 +43,7 @@ class Program:
     name: str
     title: str
     workload: Workload
+    once: tuple[str, ...] = ()  # what the advice has to beat, if it is not the defaults
 
     def case(self, condition: Condition) -> Case:
         case = Case(
@@ -50,6 +51,7 @@ class Program:
             f"{self.title}; {condition.title.lower()}",
             self.workload,
             contenders=(BASELINE, "bass", ADVISED),
+            once=() if condition.warm else self.once,
             rtt_us=condition.rtt_us,
             warm=condition.warm,
             earlier_mount=not condition.warm,
@@ -67,8 +69,8 @@ def sqlite(count: int, journal_mode: str) -> Workload:
 
 
 PROGRAMS = (
-    Program("whisper", "Graphite's whisper", Whisper(count=600)),
-    Program("rrdtool", "rrdtool", Rrdtool(count=600)),
+    Program("whisper", "Graphite's whisper", Whisper(count=600), (NO_OVERLAY,)),
+    Program("rrdtool", "rrdtool", Rrdtool(count=600), (NO_OVERLAY,)),
     Program("lmtp-mdbox", "Dovecot delivery, mdbox", Deliveries(count=100, format="mdbox")),
     Program("lmtp-maildir", "Dovecot delivery, maildir", Deliveries(count=100, format="maildir")),
     Program("imap-mdbox", "Dovecot IMAP, mdbox", ImapSessions(count=60, format="mdbox")),
