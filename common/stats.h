@@ -9,34 +9,35 @@
 #include <stdint.h>
 
 /* X(name, help). The names are JSON fields and metrics: add to them, never rename. */
-#define STATS_COUNTERS(X)                                                                 \
-    X(absorbed_writes, "Writes that the overlay held and answered at once")               \
-    X(absorbed_bytes, "Bytes in absorbed writes")                                         \
-    X(waits_avoided, "Absorbed partial writes that would have waited for a read")         \
-    X(blocked_writes, "Writes that did wait for a read, counted as their file is closed") \
-    X(prefetches, "Opens that asked for the pages that were needed last time")            \
-    X(memory_waits, "Times that a writer waited at the memory limit")                     \
-    X(pacing_waits, "Times that a writer waited for a slow target to catch up")           \
-    X(patch_route_bytes, "Held bytes drained as patches")                                 \
-    X(sector_route_bytes, "Held bytes drained as direct sector writes")                   \
-    X(cache_route_bytes, "Held bytes drained through the lower page cache")               \
-    X(drain_errors, "Writes that failed after they had returned")                         \
-    X(written_bytes, "Bytes written to the volume, as blocks or patches")                 \
-    X(sent_bytes, "Bytes of write data sent to the target")                               \
-    X(fetched_bytes, "Bytes read from the target")                                        \
-    X(batches, "Batches sent to the mailbox")                                             \
-    X(compressed_batches, "Batches that LZ4 made smaller")                                \
-    X(flushes, "Flushes that the target completed")                                       \
-    X(barriers, "Flushes that only ordered writes, and took no round trip")               \
-    X(hint_hits, "Blocks sent as a delta from an eBPF hint")                              \
-    X(hint_refusals, "Batches refused by the hash check and sent again whole")            \
-    X(diff_hits, "Blocks sent as a delta against the block cache")                        \
-    X(copy_hits, "Blocks sent as a delta against another block")                          \
-    X(zero_hits, "Blocks sent as ranges on a zero base")                                  \
-    X(whole_blocks, "Blocks sent whole")                                                  \
-    X(reconnects, "Times that the connection to the target was made again")               \
-    X(replays, "Times that the unflushed writes were sent again")                         \
-    X(target_errors, "Commands that the target failed")                                   \
+#define STATS_COUNTERS(X)                                                                  \
+    X(absorbed_writes, "Writes that the overlay held and answered at once")                \
+    X(absorbed_bytes, "Bytes in absorbed writes")                                          \
+    X(waits_avoided, "Absorbed partial writes that would have waited for a read")          \
+    X(blocked_writes, "Writes that did wait for a read, counted as their file is closed")  \
+    X(prefetches, "Opens that asked for the pages that were needed last time")             \
+    X(prefetched_directories, "Directories that were read ahead of a walk through a tree") \
+    X(memory_waits, "Times that a writer waited at the memory limit")                      \
+    X(pacing_waits, "Times that a writer waited for a slow target to catch up")            \
+    X(patch_route_bytes, "Held bytes drained as patches")                                  \
+    X(sector_route_bytes, "Held bytes drained as direct sector writes")                    \
+    X(cache_route_bytes, "Held bytes drained through the lower page cache")                \
+    X(drain_errors, "Writes that failed after they had returned")                          \
+    X(written_bytes, "Bytes written to the volume, as blocks or patches")                  \
+    X(sent_bytes, "Bytes of write data sent to the target")                                \
+    X(fetched_bytes, "Bytes read from the target")                                         \
+    X(batches, "Batches sent to the mailbox")                                              \
+    X(compressed_batches, "Batches that LZ4 made smaller")                                 \
+    X(flushes, "Flushes that the target completed")                                        \
+    X(barriers, "Flushes that only ordered writes, and took no round trip")                \
+    X(hint_hits, "Blocks sent as a delta from an eBPF hint")                               \
+    X(hint_refusals, "Batches refused by the hash check and sent again whole")             \
+    X(diff_hits, "Blocks sent as a delta against the block cache")                         \
+    X(copy_hits, "Blocks sent as a delta against another block")                           \
+    X(zero_hits, "Blocks sent as ranges on a zero base")                                   \
+    X(whole_blocks, "Blocks sent whole")                                                   \
+    X(reconnects, "Times that the connection to the target was made again")                \
+    X(replays, "Times that the unflushed writes were sent again")                          \
+    X(target_errors, "Commands that the target failed")                                    \
     X(freeze_timeouts, "Freezes that ended at their time limit")
 
 #define STATS_GAUGES(X)                                                             \

@@ -50,7 +50,8 @@ a unit, as in *500ms* or *2min*.
 
 *prefetch*=*on*|*off*
 	When a file is opened, fetch together the pages that it or its siblings needed
-	last time. It needs the overlay, eBPF and Linux 6.12, and is on by default.
+	last time; that needs eBPF and Linux 6.12. When a program walks a cold tree,
+	read directories ahead of it. Both need the overlay. It is on by default.
 
 *barriers*=*on*|*off*
 	Send a journal commit and its flushes in one round trip instead of two. It needs

@@ -4,17 +4,20 @@
 #include <dirent.h>
 #include <errno.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "agent/files/lock.h"
 #include "agent/files/lower.h"
 #include "common/util.h"
 #include "fuse/overlay/names.h"
+#include "fuse/overlay/walks.h"
 
 /* The kernel sends the reads of one open directory one at a time. */
 struct directory {
     uint64_t handle;
-    struct node *node; /* in use */
+    struct node *node;     /* in use */
+    bool was_cold_at_open; /* XFS starts reading it then */
     pthread_mutex_t lock;
     DIR *stream;           /* opened by the first read: the kernel may have them all cached */
     bool is_hashed;        /* its positions are too long to be cookies */
@@ -79,16 +82,25 @@ void directories_free(struct directories *table)
     g_free(table);
 }
 
+static long blocks_read_by_this_thread(void)
+{
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_inblock;
+}
+
 static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     struct overlay *overlay = overlay_of(request);
     struct node *node = NULL;
+    long read_before = blocks_read_by_this_thread();
     int result = nodes_use(&overlay->nodes, id, ACCESS_READ, &node);
     if (result != 0) {
         reply_result(request, result);
         return;
     }
     struct directory *directory = add_directory(overlay->directories, node);
+    directory->was_cold_at_open = blocks_read_by_this_thread() > read_before;
     info->fh = directory->handle;
     info->cache_readdir = info->keep_cache = overlay->exclusive;
     if (fuse_reply_open(request, info) < 0)
@@ -191,9 +203,14 @@ static ssize_t list_entries(fuse_req_t request, struct directory *directory, cha
 static void reply_entries(fuse_req_t request, const struct fuse_file_info *info, size_t size,
                           off_t cookie, bool with_attributes)
 {
+    struct directory *directory = directory_of(request, info);
+    struct walks *walks = cookie == 0 ? overlay_of(request)->walks : NULL;
+    long read_before = walks ? blocks_read_by_this_thread() : 0;
     char *buffer = kernel_reply_space();
-    ssize_t used = list_entries(request, directory_of(request, info), buffer,
-                                MIN(size, KERNEL_MAX_TRANSFER), cookie, with_attributes);
+    ssize_t used = list_entries(request, directory, buffer, MIN(size, KERNEL_MAX_TRANSFER), cookie,
+                                with_attributes);
+    if (walks && (directory->was_cold_at_open || blocks_read_by_this_thread() > read_before))
+        walks_note_cold_listing(walks, fuse_req_ctx(request)->pid, directory->node);
     if (used < 0)
         reply_result(request, (int)used);
     else

@@ -249,6 +249,20 @@ int node_find_child(struct node *parent, const char *name, struct node **child)
     return nodes_adopt(parent->table, fd, ACCESS_PATH, child);
 }
 
+struct node *node_use_parent(struct node *node)
+{
+    pthread_mutex_lock(&node->table->lock);
+    struct node *parent = node->parent;
+    if (parent)
+        parent->references++;
+    pthread_mutex_unlock(&node->table->lock);
+    if (!parent)
+        return NULL;
+    int result = node_use(parent, ACCESS_PATH);
+    unreference(parent);
+    return result == 0 ? parent : NULL;
+}
+
 /* Directories that were moved below us could otherwise come to be their own ancestors. */
 static bool is_within(const struct node *node, const struct node *ancestor)
 {

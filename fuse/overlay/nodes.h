@@ -115,6 +115,9 @@ int nodes_adopt(struct nodes *table, int fd, enum access access, struct node **n
 /* The same for a name in a directory that is in use. */
 int node_find_child(struct node *parent, const char *name, struct node **child);
 
+/* Starts a use of the directory in which the node was last seen. NULL if that cannot be done. */
+struct node *node_use_parent(struct node *node);
+
 /* For a node in use: notes where it is, and that the kernel gets `lookups` more references. */
 void node_place(struct node *node, struct node *parent, const char *name, unsigned lookups);
 void nodes_forget(struct nodes *table, fuse_ino_t id, uint64_t lookups);

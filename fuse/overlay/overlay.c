@@ -22,6 +22,7 @@
 #include "fuse/overlay/policy.h"
 #include "fuse/overlay/refusals.h"
 #include "fuse/overlay/visible_mount.h"
+#include "fuse/overlay/walks.h"
 #include "fuse/overlay/workers.h"
 #include "fuse/overlay/xattrs.h"
 
@@ -191,6 +192,9 @@ static int prepare(struct overlay *overlay, struct error *error)
     };
     if ((result = flusher_start(&flusher, &overlay->flusher)) < 0)
         return fail(error, result, "cannot start the flusher: %s", strerror(-result));
+    if (options->prefetch &&
+        (result = walks_start(overlay->config.stats, &overlay->walks, error)) < 0)
+        return result;
     return open_connection(&overlay->kernel, overlay, error);
 }
 
@@ -221,6 +225,7 @@ static int serve(struct overlay *overlay, struct error *error)
 static void free_overlay(struct overlay *overlay)
 {
     kernel_close(&overlay->kernel);
+    walks_stop(overlay->walks);
     flusher_stop(overlay->flusher);
     learning_stop(overlay->learning);
     parking_free(overlay->parking);

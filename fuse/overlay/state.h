@@ -26,6 +26,7 @@ struct overlay {
     struct directories *directories;
     struct policy *policy;
     struct learning *learning;
+    struct walks *walks; /* NULL with prefetch=off */
     struct visible_mount *visible;
     struct collector *collector;
     sem_t refusal_places;
