@@ -86,7 +86,21 @@ static void drop_reference(struct node *node)
     }
 }
 
-static void unreference(struct node *node)
+void node_reference(struct node *node)
+{
+    LOCKED(&node->table->lock);
+    node->references++;
+}
+
+struct node *node_reference_parent(struct node *node)
+{
+    LOCKED(&node->table->lock);
+    if (node->parent)
+        node->parent->references++;
+    return node->parent;
+}
+
+void node_unreference(struct node *node)
 {
     LOCKED(&node->table->lock);
     drop_reference(node);
@@ -164,10 +178,8 @@ static int start_use(struct node *node, enum access access, int offered_fd)
             return -errno;
         node->access = access;
     }
-    if (node->users++ == 0) {
-        LOCKED(&node->table->lock);
-        node->references++;
-    }
+    if (node->users++ == 0)
+        node_reference(node);
     return 0;
 }
 
@@ -201,7 +213,7 @@ void node_release_and_unlock(struct node *node)
     }
     pthread_mutex_unlock(&node->lock);
     if (last)
-        unreference(node);
+        node_unreference(node);
 }
 
 void node_release(struct node *node)
@@ -237,7 +249,7 @@ int nodes_adopt(struct nodes *table, int fd, enum access access, struct node **n
     result = start_use(found, access, fd);
     if (result == 0)
         *node = found;
-    unreference(found);
+    node_unreference(found);
     return result;
 }
 
@@ -247,20 +259,6 @@ int node_find_child(struct node *parent, const char *name, struct node **child)
     if (fd < 0)
         return errno == EMFILE ? -ENFILE : -errno;
     return nodes_adopt(parent->table, fd, ACCESS_PATH, child);
-}
-
-struct node *node_use_parent(struct node *node)
-{
-    pthread_mutex_lock(&node->table->lock);
-    struct node *parent = node->parent;
-    if (parent)
-        parent->references++;
-    pthread_mutex_unlock(&node->table->lock);
-    if (!parent)
-        return NULL;
-    int result = node_use(parent, ACCESS_PATH);
-    unreference(parent);
-    return result == 0 ? parent : NULL;
 }
 
 /* Directories that were moved below us could otherwise come to be their own ancestors. */

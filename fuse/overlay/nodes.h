@@ -45,7 +45,7 @@ struct node {
 
     /* Under the table's lock. */
     uint64_t lookups;    /* the kernel's references */
-    unsigned references; /* ours: one for each child, and one for all users */
+    unsigned references; /* ours: among them one for each child, and one for all users */
     bool kept;           /* one use lasts until the kernel forgets the node */
     struct node *parent; /* with `name`, where it was last seen */
     char *name;
@@ -89,6 +89,11 @@ void nodes_clear(struct nodes *table);
 struct node *nodes_get(struct nodes *table, fuse_ino_t id);
 fuse_ino_t node_id(const struct node *node);
 
+/* A reference keeps the node, but no descriptor. The root has no parent, which gives NULL. */
+void node_reference(struct node *node);
+struct node *node_reference_parent(struct node *node);
+void node_unreference(struct node *node);
+
 /* Takes the lock; if that means waiting, lets other requests be served meanwhile. */
 void node_lock(struct node *node);
 
@@ -114,9 +119,6 @@ int nodes_adopt(struct nodes *table, int fd, enum access access, struct node **n
 
 /* The same for a name in a directory that is in use. */
 int node_find_child(struct node *parent, const char *name, struct node **child);
-
-/* Starts a use of the directory in which the node was last seen. NULL if that cannot be done. */
-struct node *node_use_parent(struct node *node);
 
 /* For a node in use: notes where it is, and that the kernel gets `lookups` more references. */
 void node_place(struct node *node, struct node *parent, const char *name, unsigned lookups);

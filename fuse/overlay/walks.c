@@ -41,7 +41,7 @@ struct walks {
     GThreadPool *readers;
 
     pthread_mutex_t lock; /* never held during I/O */
-    bool stopping;
+    _Atomic bool stopping;
     uint64_t walks_begun;
     struct walker walkers[WALKERS];
 
@@ -49,9 +49,9 @@ struct walks {
     struct cursor cursors[CURSORS];
 };
 
-/* To read the subdirectory `name` of `directory`; without a name, to find its next siblings. */
+/* To read the subdirectory `name` of `directory`; without a name, to find the next ones. */
 struct task {
-    struct node *directory; /* in use */
+    struct node *directory; /* referenced: a descriptor would keep it alive after its removal */
     char *name;
     uint64_t walk;
 };
@@ -82,7 +82,7 @@ static void add_task(struct walks *walks, struct node *directory, const char *na
     LOCKED(&walks->lock);
     if (walks->stopping || g_thread_pool_unprocessed(walks->readers) >= MAX_QUEUED_TASKS)
         return;
-    node_share_use(directory);
+    node_reference(directory);
     struct task *task = g_new(struct task, 1);
     *task = (struct task){directory, g_strdup(name), walk};
     g_thread_pool_push(walks->readers, task, NULL);
@@ -102,16 +102,13 @@ static void read_next_batch(struct walks *walks, const struct node *directory, u
     cursor->position = lseek(fd, 0, SEEK_CUR);
 }
 
-static void find_siblings(struct walks *walks, const struct task *task)
+static void find_subdirectories(struct walks *walks, const struct task *task)
 {
-    AUTO_RELEASE struct node *parent = node_use_parent(task->directory);
-    if (!parent)
-        return;
     struct batch batch = {0};
-    read_next_batch(walks, parent, task->walk, &batch);
+    read_next_batch(walks, task->directory, task->walk, &batch);
     for (const struct dirent64 *entry; (entry = next_entry(&batch));)
         if (entry->d_type == DT_DIR)
-            add_task(walks, parent, entry->d_name, task->walk);
+            add_task(walks, task->directory, entry->d_name, task->walk);
 }
 
 /* The inodes too, since the answer to a first listing has their attributes. */
@@ -123,23 +120,21 @@ static void read_directory(struct walks *walks, const struct task *task)
         return;
     struct batch batch = {0};
     read_batch(fd, &batch);
-    for (const struct dirent64 *entry; (entry = next_entry(&batch));)
+    for (const struct dirent64 *entry; !walks->stopping && (entry = next_entry(&batch));)
         fstatat(fd, entry->d_name, &(struct stat){0}, AT_SYMLINK_NOFOLLOW);
     stats_add(&walks->stats->prefetched_directories, 1);
 }
 
-static bool is_stopping(struct walks *walks)
-{
-    LOCKED(&walks->lock);
-    return walks->stopping;
-}
-
-static void run_task(void *item, void *walks)
+static void run_task(void *item, void *context)
 {
     g_autofree struct task *task = item;
-    if (!is_stopping(walks))
-        (task->name ? read_directory : find_siblings)(walks, task);
-    node_release(task->directory);
+    struct walks *walks = context;
+    pthread_setname_np(pthread_self(), "bass-prefetch");
+    if (!walks->stopping && node_use(task->directory, ACCESS_PATH) == 0) {
+        (task->name ? read_directory : find_subdirectories)(walks, task);
+        node_release(task->directory);
+    }
+    node_unreference(task->directory);
     g_free(task->name);
 }
 
@@ -188,6 +183,9 @@ void walks_note_cold_listing(struct walks *walks, pid_t thread, struct node *dir
 {
     /* All threads outside of our PID namespace have the number 0. */
     uint64_t walk = thread > 0 ? count_listing(walks, thread) : 0;
-    if (walk)
-        add_task(walks, directory, NULL, walk);
+    struct node *parent = walk ? node_reference_parent(directory) : NULL;
+    if (!parent)
+        return;
+    add_task(walks, parent, NULL, walk);
+    node_unreference(parent);
 }
