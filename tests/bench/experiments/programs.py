@@ -71,7 +71,12 @@ def sqlite(count: int, journal_mode: str) -> Workload:
 PROGRAMS = (
     Program("whisper", "Graphite's whisper", Whisper(count=600), (NO_OVERLAY,)),
     Program("rrdtool", "rrdtool", Rrdtool(count=600), (NO_OVERLAY,)),
-    Program("lmtp-mdbox", "Dovecot delivery, mdbox", Deliveries(count=100, format="mdbox")),
+    Program(
+        "lmtp-mdbox",
+        "Dovecot delivery, mdbox",
+        Deliveries(count=100, format="mdbox"),
+        (NO_OVERLAY,),
+    ),
     Program("lmtp-maildir", "Dovecot delivery, maildir", Deliveries(count=100, format="maildir")),
     Program("imap-mdbox", "Dovecot IMAP, mdbox", ImapSessions(count=60, format="mdbox")),
     Program("imap-maildir", "Dovecot IMAP, maildir", ImapSessions(count=60, format="maildir")),
