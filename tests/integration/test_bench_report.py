@@ -70,4 +70,5 @@ def test_publishing_leaves_nothing_of_another_baseline_on_the_page():
     assert results == new
     page = publish.fill_in(publish.PAGE.read_text(), results)
     assert "Legacy" not in page
-    assert page.count("| Plain iSCSI") == 1
+    generated = "".join(part[0] for part in publish.GENERATED.finditer(page))
+    assert generated.count("| Plain iSCSI") == 1
