@@ -2,7 +2,7 @@
 
 # ThreadSanitizer is slow, so it gets the tests in which many threads meet.
 THREADED_TESTS := tests/faults/test_mailbox.py \
-	$(addprefix tests/integration/,test_faults.py test_absorb_safety.py test_stats.py \
+	$(addprefix tests/integration/,test_faults.py test_absorb_safety.py test_stats.py test_walks.py \
 	test_posix_data.py::test_threads_that_share_pages_lose_nothing)
 
 test-sanitize: ## the integration tests under ASan and UBSan, and the threaded ones under TSan

@@ -38,9 +38,12 @@ struct cursor {
 /* In both tables, an entry simply displaces another. */
 struct walks {
     struct stats *stats;
-    GThreadPool *readers;
+    pthread_t readers[READERS];
+    unsigned reader_count;
 
     pthread_mutex_t lock; /* never held during I/O */
+    GQueue tasks;
+    pthread_cond_t work;
     _Atomic bool stopping;
     uint64_t walks_begun;
     struct walker walkers[WALKERS];
@@ -80,12 +83,13 @@ static const struct dirent64 *next_entry(struct batch *batch)
 static void add_task(struct walks *walks, struct node *directory, const char *name, uint64_t walk)
 {
     LOCKED(&walks->lock);
-    if (walks->stopping || g_thread_pool_unprocessed(walks->readers) >= MAX_QUEUED_TASKS)
+    if (walks->stopping || walks->tasks.length >= MAX_QUEUED_TASKS)
         return;
     node_reference(directory);
     struct task *task = g_new(struct task, 1);
     *task = (struct task){directory, g_strdup(name), walk};
-    g_thread_pool_push(walks->readers, task, NULL);
+    g_queue_push_tail(&walks->tasks, task);
+    pthread_cond_signal(&walks->work);
 }
 
 static void read_next_batch(struct walks *walks, const struct node *directory, uint64_t walk,
@@ -125,17 +129,28 @@ static void read_directory(struct walks *walks, const struct task *task)
     stats_add(&walks->stats->prefetched_directories, 1);
 }
 
-static void run_task(void *item, void *context)
+/* NULL once the walks have stopped and no task is left. */
+static struct task *wait_for_task(struct walks *walks)
 {
-    g_autofree struct task *task = item;
-    struct walks *walks = context;
+    LOCKED(&walks->lock);
+    while (walks->tasks.length == 0 && !walks->stopping)
+        pthread_cond_wait(&walks->work, &walks->lock);
+    return g_queue_pop_head(&walks->tasks);
+}
+
+static void *run_reader(void *argument)
+{
+    struct walks *walks = argument;
     pthread_setname_np(pthread_self(), "bass-prefetch");
-    if (!walks->stopping && node_use(task->directory, ACCESS_PATH) == 0) {
-        (task->name ? read_directory : find_subdirectories)(walks, task);
-        node_release(task->directory);
+    for (struct task *task; (task = wait_for_task(walks)); g_free(task)) {
+        if (!walks->stopping && node_use(task->directory, ACCESS_PATH) == 0) {
+            (task->name ? read_directory : find_subdirectories)(walks, task);
+            node_release(task->directory);
+        }
+        node_unreference(task->directory);
+        g_free(task->name);
     }
-    node_unreference(task->directory);
-    g_free(task->name);
+    return NULL;
 }
 
 int walks_start(struct stats *stats, struct walks **started, struct error *error)
@@ -144,11 +159,14 @@ int walks_start(struct stats *stats, struct walks **started, struct error *error
     walks->stats = stats;
     pthread_mutex_init(&walks->lock, NULL);
     pthread_mutex_init(&walks->cursors_lock, NULL);
-    g_autoptr(GError) failure = NULL;
-    walks->readers = g_thread_pool_new(run_task, walks, READERS, true, &failure);
-    if (failure) {
-        walks_stop(walks);
-        return fail(error, -EAGAIN, "cannot start the threads for prefetch: %s", failure->message);
+    pthread_cond_init(&walks->work, NULL);
+    for (; walks->reader_count < READERS; walks->reader_count++) {
+        int failure = pthread_create(&walks->readers[walks->reader_count], NULL, run_reader, walks);
+        if (failure) {
+            walks_stop(walks);
+            return fail(error, -failure, "cannot start a thread for prefetch: %s",
+                        strerror(failure));
+        }
     }
     *started = walks;
     return 0;
@@ -160,9 +178,10 @@ void walks_stop(struct walks *walks)
         return;
     pthread_mutex_lock(&walks->lock);
     walks->stopping = true;
+    pthread_cond_broadcast(&walks->work);
     pthread_mutex_unlock(&walks->lock);
-    if (walks->readers)
-        g_thread_pool_free(walks->readers, false, true);
+    for (unsigned i = 0; i < walks->reader_count; i++)
+        pthread_join(walks->readers[i], NULL);
     g_free(walks);
 }
 
