@@ -82,15 +82,15 @@ static int find_flags(const struct mount_entry *mount, const char *list, const c
 }
 
 /*
- * With overlay=DIR this remounts the file system itself, on which bassd has each file open until it
- * is drained, and until a moment after the program has closed it.
+ * A file stays in use until a moment after the program has closed it. With overlay=DIR this remounts
+ * the file system itself, on which bassd also has each file open until it is drained.
  */
 static int apply_flags(const char *path, unsigned long flags, bool scoped, struct error *error)
 {
     int result = scoped && flags & MS_RDONLY
                      ? control_call(path, REQUEST_FLUSH, UINT64_MAX, NULL, error)
                      : 0;
-    uint64_t deadline_us = now_us() + (scoped ? SETTLE_US : 0);
+    uint64_t deadline_us = now_us() + SETTLE_US;
     for (; result == 0 && mount(NULL, path, NULL, flags, NULL) < 0; g_usleep(RETRY_US))
         if (errno != EBUSY || now_us() >= deadline_us)
             return fail_errno(error, "cannot remount %s%s", path,

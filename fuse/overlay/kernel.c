@@ -265,8 +265,8 @@ void kernel_process(struct kernel *kernel, void *buffer, size_t length)
     current.drops_set_id = read_drops_set_id(request);
     if (log_debug_enabled)
         request_log_arrival(request);
-    if (opcode != FUSE_WRITE && opcode != FUSE_RELEASE && opcode != FUSE_FORGET &&
-        opcode != FUSE_BATCH_FORGET)
+    /* These say so themselves if they must. A close that lags keeps a removed inode in use. */
+    if (opcode != FUSE_WRITE && !request_is_afterthought(request))
         kernel->hooks->may_block();
     if (is_change(request))
         kernel->hooks->prepare_change(kernel->userdata);

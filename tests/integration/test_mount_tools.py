@@ -174,6 +174,20 @@ def test_a_remount_without_the_helper_is_followed_too(rig, volume):
         wait_for(lambda: not needs_recovery(volume.image), "the journal to close")
 
 
+def test_a_removed_directory_does_not_keep_a_bare_remount_busy(rig, volume):
+    """The kernel sends a close without waiting, and keeps the inode until it is answered."""
+    remount, read_only = 0x20, 0x1
+    with rig.mount(volume) as mount:
+        for _ in range(2 * os.cpu_count()):
+            rig.spawn("sh", "-c", "while :; do :; done")
+        for _ in range(500):
+            background((mount.path / "directory").mkdir).result()
+            os.listdir(mount.path / "directory")
+            (mount.path / "directory").rmdir()
+            assert libc.mount(None, bytes(mount.path), None, remount | read_only, None) == 0
+            assert libc.mount(None, bytes(mount.path), None, remount, None) == 0
+
+
 def test_a_change_right_after_a_bare_remount_finds_the_journal_open(rig, volume):
     remount, read_only = 0x20, 0x1
     changes = [
