@@ -82,8 +82,8 @@ static int find_flags(const struct mount_entry *mount, const char *list, const c
 }
 
 /*
- * A file stays in use until a moment after the program has closed it. With overlay=DIR this remounts
- * the file system itself, on which bassd also has each file open until it is drained.
+ * A file stays in use until a moment after the program has closed it. With overlay=DIR this
+ * remounts the file system itself, on which bassd also has each file open until it is drained.
  */
 static int apply_flags(const char *path, unsigned long flags, bool scoped, struct error *error)
 {

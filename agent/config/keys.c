@@ -26,6 +26,8 @@ void options_init(struct options *options)
         .bpf = true,
         .diff = true,
         .compress = true,
+        .dedup = true,
+        .cache = true,
         .memory_bytes = 256 * MIB,
         .max_age_us = 5 * US_PER_SECOND,
         .timeout_us = 120 * US_PER_SECOND,

@@ -58,9 +58,12 @@ struct options {
     int mailbox; /* a LUN, MAILBOX_AUTO or MAILBOX_OFF */
     enum absorb_policy absorb;
     char absorb_globs[1024]; /* separated by colons */
-    bool overlay, idmap, barriers, prefetch, bpf, diff, compress;
+    bool overlay, idmap, barriers, prefetch, bpf, diff, compress, dedup;
     char overlay_directories[1024]; /* empty for the whole tree; see directories.h */
     uint64_t memory_bytes;
+    bool cache;                     /* known content serves reads */
+    char cache_directory[PATH_MAX]; /* absolute; empty for no cache on a disk */
+    uint64_t cache_size_bytes;      /* 0: not given */
     uint64_t max_age_us;
     uint64_t timeout_us;
 
@@ -104,4 +107,25 @@ static inline uint64_t options_cache_bytes(const struct options *options)
 {
     return options->memory_bytes - options_history_bytes(options) - options_held_bytes(options) -
            options_queue_bytes(options);
+}
+
+/* Of the cache's share. At 60 bytes a block, it covers 20 times `memory`. */
+static inline uint64_t options_fingerprint_bytes(const struct options *options)
+{
+    bool are_of_use = options->diff && options->mailbox != MAILBOX_OFF && !options->read_only;
+    return are_of_use ? options->memory_bytes / 64 * 19 : 0;
+}
+
+/* The rest of it: for blocks in memory, and for the index and the buffers of a cache on a disk. */
+static inline uint64_t options_content_bytes(const struct options *options)
+{
+    return options_cache_bytes(options) - options_fingerprint_bytes(options);
+}
+
+/* The index takes 16 bytes for each 4 KiB on the disk. */
+#define CACHE_BYTES_PER_INDEX_BYTE 256
+
+static inline uint64_t options_largest_cache_size(const struct options *options)
+{
+    return options_content_bytes(options) / 3 * 2 * CACHE_BYTES_PER_INDEX_BYTE;
 }
