@@ -17,6 +17,7 @@ struct bio_run {
     __u64 sector;
     __u32 length;
     bool is_writeback; /* as opposed to direct I/O from the folio, or a read into it */
+    bool is_locked;
 };
 
 static __always_inline struct bio_walk bio_walk_start(struct bio *bio)
@@ -55,6 +56,7 @@ static __always_inline bool bio_walk_next(struct bio_walk *walk, struct bio_run 
         .mapping = READ(folio, mapping),
         .file_offset = READ(folio, index) * PAGE_SIZE + in_folio,
         .is_writeback = flags & KERNEL_BIT(pageflags, PG_writeback),
+        .is_locked = flags & KERNEL_BIT(pageflags, PG_locked),
         .sector = walk->sector,
         .length = min_u64(min_u64(vector_length - walk->vector_done, walk->bytes_left), folio_left),
     };

@@ -20,6 +20,10 @@
 #define PF_KTHREAD 0x00200000
 #define INODE_TYPE_MASK 0170000
 #define INODE_DIRECTORY 0040000
+#define INODE_BLOCK_DEVICE 0060000
+#define INODE_REGULAR 0100000
+#define IOPRIO_CLASS_SHIFT 13
+#define IOPRIO_CLASS_IDLE 3
 
 /* The values come from the running kernel, through KERNEL_BIT(). */
 enum pageflags {
@@ -30,6 +34,7 @@ enum pageflags {
 };
 enum req_flag_bits {
     __REQ_META,
+    __REQ_IDLE,
     __REQ_RAHEAD
 };
 enum bh_state_bits {
@@ -149,6 +154,10 @@ struct sched_info {
     __u64 run_delay;
 };
 
+struct io_context {
+    unsigned short ioprio;
+};
+
 struct task_struct {
     unsigned int flags;
     unsigned int in_iowait : 1;
@@ -157,6 +166,7 @@ struct task_struct {
     struct nameidata *nameidata;
     struct task_struct *group_leader;
     char comm[16];
+    struct io_context *io_context;
     struct task_io_accounting ioac;
 };
 
