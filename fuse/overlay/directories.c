@@ -93,14 +93,14 @@ static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
 {
     struct overlay *overlay = overlay_of(request);
     struct node *node = NULL;
-    long read_before = blocks_read_by_this_thread();
+    long read_before = overlay->walks ? blocks_read_by_this_thread() : 0;
     int result = nodes_use(&overlay->nodes, id, ACCESS_READ, &node);
     if (result != 0) {
         reply_result(request, result);
         return;
     }
     struct directory *directory = add_directory(overlay->directories, node);
-    directory->was_cold_at_open = blocks_read_by_this_thread() > read_before;
+    directory->was_cold_at_open = overlay->walks && blocks_read_by_this_thread() > read_before;
     info->fh = directory->handle;
     info->cache_readdir = info->keep_cache = overlay->exclusive;
     if (fuse_reply_open(request, info) < 0)

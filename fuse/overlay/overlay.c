@@ -211,8 +211,10 @@ static int serve(struct overlay *overlay, struct error *error)
     result = kernel_negotiate(&overlay->kernel, overlay->config.options->idmap, error);
     if (result == 0 && !overlay->kernel.no_passthrough)
         learning_note_passthrough(overlay->learning);
-    if (result == 0 &&
-        (result = workers_start(&overlay->kernel, overlay->parking, &overlay->workers)) < 0)
+    /* Below a directory, a real I/O scheduler could starve an idle thread that holds our locks. */
+    bool follows_io_priority = overlay->config.volume && overlay->config.options->bpf;
+    if (result == 0 && (result = workers_start(&overlay->kernel, overlay->parking,
+                                               follows_io_priority, &overlay->workers)) < 0)
         error_set(error, "cannot start the overlay's threads: %s", strerror(-result));
     if (result < 0) {
         kernel_close(&overlay->kernel); /* first, or the unmount would wait for an answer */

@@ -8,6 +8,7 @@
 #include "agent/files/lock.h"
 #include "agent/files/lower.h"
 #include "common/util.h"
+#include "fuse/overlay/io_priority.h"
 
 /* Fewer cold listings in a row may be a program that opens a maildir, or a shell's user. */
 #define LISTINGS_OF_A_WALK 8
@@ -57,6 +58,7 @@ struct task {
     struct node *directory; /* referenced: a descriptor would keep it alive after its removal */
     char *name;
     uint64_t walk;
+    bool is_idle; /* the walker's I/O priority */
 };
 
 struct batch {
@@ -87,7 +89,7 @@ static void add_task(struct walks *walks, struct node *directory, const char *na
         return;
     node_reference(directory);
     struct task *task = g_new(struct task, 1);
-    *task = (struct task){directory, g_strdup(name), walk};
+    *task = (struct task){directory, g_strdup(name), walk, io_priority_is_idle()};
     g_queue_push_tail(&walks->tasks, task);
     pthread_cond_signal(&walks->work);
 }
@@ -143,6 +145,7 @@ static void *run_reader(void *argument)
     struct walks *walks = argument;
     pthread_setname_np(pthread_self(), "bass-prefetch");
     for (struct task *task; (task = wait_for_task(walks)); g_free(task)) {
+        io_priority_set_idle(task->is_idle);
         if (!walks->stopping && node_use(task->directory, ACCESS_PATH) == 0) {
             (task->name ? read_directory : find_subdirectories)(walks, task);
             node_release(task->directory);

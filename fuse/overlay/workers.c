@@ -13,6 +13,7 @@
 #include "common/log.h"
 #include "common/util.h"
 #include "fuse/overlay/handover.h"
+#include "fuse/overlay/io_priority.h"
 
 #define KEPT_IDLE_THREADS 3
 #define IDLE_TIMEOUT_MS 10000
@@ -29,6 +30,7 @@ struct workers {
     struct kernel *kernel;
     struct parking *parking;
     struct inbox *inbox;
+    bool follows_io_priority;
     /* Reports /dev/fuse once each time that it is armed, each wake and timer once, and `exit_fd`
      * always. */
     int epoll_fd;
@@ -223,6 +225,8 @@ static void serve(struct worker *worker)
     request->kind = request_class_of(header);
     request->condition = (struct condition){0};
     worker->defers_handover = handover_note_request(&workers->handover, header);
+    if (workers->follows_io_priority)
+        io_priority_follow_caller(header);
     bool asks_if_it_blocks = header->opcode == FUSE_WRITE || request->kind == REQUEST_FORGET;
     if (request->kind == REQUEST_FREE || asks_if_it_blocks || enter_class(worker))
         kernel_process(workers->kernel, worker->buffer, request->kept.length);
@@ -339,11 +343,13 @@ static int start_first_thread(struct workers *workers)
     return add_thread(workers);
 }
 
-int workers_start(struct kernel *kernel, struct parking *parking, struct workers **started)
+int workers_start(struct kernel *kernel, struct parking *parking, bool follows_io_priority,
+                  struct workers **started)
 {
     struct workers *workers = g_new0(struct workers, 1);
     workers->kernel = kernel;
     workers->parking = parking;
+    workers->follows_io_priority = follows_io_priority;
     workers->inbox = inbox_new(kernel);
     workers->epoll_fd = workers->exit_fd = -1;
     pthread_mutex_init(&workers->lock, NULL);

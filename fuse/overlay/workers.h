@@ -14,7 +14,9 @@
 
 struct workers;
 
-int workers_start(struct kernel *kernel, struct parking *parking, struct workers **workers);
+/* For `follows_io_priority`, see io_priority.h. */
+int workers_start(struct kernel *kernel, struct parking *parking, bool follows_io_priority,
+                  struct workers **workers);
 
 /* Polls as readable once the connection has ended. */
 int workers_exit_fd(const struct workers *workers);
