@@ -19,6 +19,7 @@
 #include "agent/files/lease.h"
 #include "agent/freezer.h"
 #include "agent/instance.h"
+#include "agent/mount/cache_directory.h"
 #include "agent/mount/memory_limit.h"
 #include "agent/mount/table.h"
 #include "common/inherited.h"
@@ -49,7 +50,7 @@ static const char usage[] =
 struct arguments {
     struct invocation invocation;
     int reply_fd; /* gets the outcome of starting; negative in the foreground */
-    bool attach, check;
+    bool check;
 };
 
 static void parse_arguments(int argc, char **argv, struct arguments *arguments)
@@ -85,7 +86,7 @@ static void parse_arguments(int argc, char **argv, struct arguments *arguments)
             invocation->list = optarg;
         if (code == 'r' && parse_number(optarg, STDERR_FILENO + 1, INT_MAX, &fd))
             arguments->reply_fd = (int)fd;
-        arguments->attach |= code == 'a';
+        invocation->attach |= code == 'a';
         arguments->check |= code == 'k';
     }
     bool from_bassctl = (invocation->source || invocation->host) && arguments->reply_fd >= 0;
@@ -181,6 +182,8 @@ static int prepare(const struct instance_config *config, struct error *error)
         result = resolve_mountpoint(options, error);
     if (result == 0 && options->source.kind == SOURCE_DIRECTORY)
         result = resolve_in_place(options->source.text, error);
+    if (result == 0 && *options->cache_directory)
+        result = cache_directory_resolve(options->cache_directory, options->mountpoint, error);
     features_preset(options, config->attach, config->stats);
     return result < 0 ? result : leave_directory(error);
 }
@@ -232,7 +235,6 @@ static int run(const struct instance_config *config, struct arguments *arguments
     struct error error;
     if (options_load(&arguments->invocation, config->options, &error) < 0)
         return complain(arguments, &error, EXIT_USAGE);
-    config->options->overlay &= !config->attach;
     /* The volume process inherits this with the fork. */
     log_debug_enabled = config->options->log_level == LOG_LEVEL_DEBUG;
     if (prepare(config, &error) < 0 ||
@@ -256,7 +258,7 @@ int main(int argc, char **argv)
     struct instance_config config = {
         .options = &options,
         .option_list = arguments.invocation.list,
-        .attach = arguments.attach,
+        .attach = arguments.invocation.attach,
         .stats = stats_new(),
         .warnings = warnings,
     };

@@ -13,7 +13,8 @@ static int run(int argc, char **argv)
     if (!parse_arguments(&attach_command, flags, 1, 1, &argc, argv))
         return EXIT_USAGE;
     g_autoptr(json_object) status = NULL;
-    int result = launch_daemon((struct invocation){.source = argv[1]}, lists, "--attach", &status);
+    struct invocation invocation = {.source = argv[1], .attach = true};
+    int result = launch_daemon(invocation, lists, "--attach", &status);
     if (result == 0)
         puts(json_get_text(status, "device"));
     return result;

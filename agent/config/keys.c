@@ -11,7 +11,7 @@
 #include "common/util.h"
 
 #define MEMORY_LEAST (8 * MIB)
-#define MEMORY_MOST (MIB * MIB)
+#define CACHE_SIZE_LEAST MIB
 #define DURATION_LEAST_US US_PER_MS
 #define PARTITION_MOST 256
 
@@ -101,6 +101,33 @@ static bool set_memory(struct options *options, const char *value)
     return true;
 }
 
+static bool set_cache(struct options *options, const char *value)
+{
+    if (parse_switch(value, &options->cache)) {
+        /* So that -o cache=off overrides a file that has both a directory and its size. */
+        if (*options->cache_directory)
+            options->cache_size_bytes = 0;
+        options->cache_directory[0] = '\0';
+        return true;
+    }
+    /* A size is far more often meant for cache-size than the name of a directory. */
+    uint64_t bytes;
+    if (parse_size(value, &bytes) ||
+        !copy_text(options->cache_directory, sizeof options->cache_directory, value))
+        return false;
+    options->cache = true;
+    return true;
+}
+
+static bool set_cache_size(struct options *options, const char *value)
+{
+    uint64_t bytes;
+    if (!parse_size(value, &bytes) || bytes < CACHE_SIZE_LEAST)
+        return false;
+    options->cache_size_bytes = bytes;
+    return true;
+}
+
 static bool set_duration(uint64_t *field, const char *value)
 {
     uint64_t duration_us;
@@ -168,7 +195,7 @@ static const struct key {
     const char *name;
     const char *expected;
     bool (*set)(struct options *options, const char *value);
-    size_t switch_offset; /* of a bool in struct options, where there is no `set` */
+    size_t switch_offset; /* of a bool in struct options, which the bare name turns on */
 } keys[] = {
 #define SWITCH(name, field)                                      \
     {                                                            \
@@ -180,6 +207,9 @@ static const struct key {
     {"absorb", "auto, always, never, or globs with colons between them such as *.wsp:mail/*",
      set_absorb, 0},
     {"memory", "a size from 8M to 1T, such as 256M", set_memory, 0},
+    {"cache", "on, off or a directory, whose size goes in cache-size", set_cache,
+     offsetof(struct options, cache)},
+    {"cache-size", "a size of 1M or more, such as 20G", set_cache_size, 0},
     {"max-age", "a time above zero, such as 5 or 0.5 (seconds)", set_max_age, 0},
     {"timeout", "a time above zero, such as 120 (seconds), or infinity", set_timeout, 0},
     {"credentials", "a file", set_credentials, 0},
@@ -195,6 +225,7 @@ static const struct key {
     SWITCH("bpf", bpf),
     SWITCH("diff", diff),
     SWITCH("compress", compress),
+    SWITCH("dedup", dedup),
     SWITCH("ro", read_only),
     SWITCH("takeover", takeover),
 #undef SWITCH

@@ -3,6 +3,9 @@
 
 #include "agent/config/options.h"
 #include "common/error.h"
+#include "common/util.h"
+
+#define MEMORY_MOST (MIB * MIB)
 
 /* The defaults, with no source and no mount point. */
 void options_init(struct options *options);

@@ -48,18 +48,28 @@ static int read_small_file(const char *path, struct small_file *file, struct err
     return fail(error, -EFBIG, "%s is too large to be a configuration or credentials file", path);
 }
 
+/* A relative path in a configuration file starts beside that file. */
+static int anchor_path(const char *config_path, const char *key, const char *path,
+                       struct options *options, struct error *error)
+{
+    if (!*path || *path == '/')
+        return 0;
+    g_autofree char *directory = g_path_get_dirname(config_path);
+    g_autofree char *beside = g_build_filename(directory, path, NULL);
+    return options_set(options, key, beside, error);
+}
+
 static int load_config(const char *path, struct options *options, struct error *error)
 {
     struct small_file file = {0};
     int result = read_small_file(path, &file, error);
     if (result == 0)
         result = config_parse(path, file.data, file.size, options, error);
-    if (result < 0 || !*options->credentials_path || *options->credentials_path == '/')
-        return result;
-
-    g_autofree char *directory = g_path_get_dirname(path);
-    g_autofree char *beside = g_build_filename(directory, options->credentials_path, NULL);
-    return options_set(options, "credentials", beside, error);
+    if (result == 0)
+        result = anchor_path(path, "credentials", options->credentials_path, options, error);
+    if (result == 0)
+        result = anchor_path(path, "cache", options->cache_directory, options, error);
+    return result;
 }
 
 static int visit_for_mountpoint(const struct ini_line *line, void *context, struct error *error)
@@ -106,6 +116,9 @@ int options_load(const struct invocation *invocation, struct options *options, s
 
     struct error cause;
     result = options_validate(options, &cause);
+    options->overlay &= !invocation->attach;
+    if (result == 0)
+        result = options_check_memory(options, &cause);
     return result < 0 ? fail(error, result, "%s%s%s", path ?: "", path ? ": " : "", cause.text) : 0;
 }
 

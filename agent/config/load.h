@@ -11,6 +11,7 @@ struct invocation {
     const char *source;
     const char *mountpoint;
     const char *list; /* of -o options, applied last; may be NULL */
+    bool attach;      /* as a block device, which has no overlay */
 };
 
 /* Parses and validates. Reads only the configuration file, and leaves paths unresolved. */

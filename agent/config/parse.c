@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <glib.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/mount.h>
 
@@ -56,6 +57,10 @@ static const char *option_for_lun_only(const struct options *options)
         return "partition";
     if (*options->uuid)
         return "uuid";
+    if (*options->cache_directory)
+        return "cache=DIR";
+    if (options->cache_size_bytes)
+        return "cache-size";
     if (*options->credentials_path)
         return "credentials";
     if (*options->initiator_name)
@@ -91,6 +96,10 @@ static int validate_lun(const struct options *options, const struct fs_options *
                     options->mailbox);
     if (!read_only && (fs_options_has(fs, "noload") || fs_options_has(fs, "norecovery")))
         return fail(error, -EINVAL, "skipping the journal's recovery is only safe with ro");
+    if (options->cache_size_bytes && !*options->cache_directory)
+        return fail(error, -EINVAL,
+                    "cache-size is the size of a cache on a disk: name its directory with "
+                    "cache=DIR, or raise memory for a larger cache in memory");
     return 0;
 }
 
@@ -105,4 +114,37 @@ int options_validate(struct options *options, struct error *error)
     if (result == 0 && fs.attributes & MOUNT_ATTR_RDONLY)
         options->read_only = true;
     return result;
+}
+
+/* The least that has room for the cache's index, or 0 if no value of `memory` has. */
+static uint64_t memory_needed_mib(const struct options *options)
+{
+    struct options trial = *options;
+    uint64_t too_little_mib = 0, enough_mib = MEMORY_MOST / MIB + 1;
+    while (enough_mib - too_little_mib > 1) {
+        uint64_t middle_mib = (too_little_mib + enough_mib) / 2;
+        trial.memory_bytes = middle_mib * MIB;
+        if (options_largest_cache_size(&trial) >= options->cache_size_bytes)
+            enough_mib = middle_mib;
+        else
+            too_little_mib = middle_mib;
+    }
+    return enough_mib * MIB > MEMORY_MOST ? 0 : enough_mib;
+}
+
+int options_check_memory(const struct options *options, struct error *error)
+{
+    uint64_t largest_bytes = options_largest_cache_size(options);
+    if (options->cache_size_bytes <= largest_bytes)
+        return 0;
+    uint64_t needed_mib = memory_needed_mib(options);
+    if (!needed_mib)
+        return fail(error, -EINVAL,
+                    "cache-size is too large for its index to fit in any memory: with the present "
+                    "one, the most is cache-size=%" PRIu64 "M",
+                    largest_bytes / MIB);
+    return fail(error, -EINVAL,
+                "the index of a cache of this size does not fit in memory: give memory=%" PRIu64
+                "M or more, or cache-size=%" PRIu64 "M or less",
+                needed_mib, largest_bytes / MIB);
 }

@@ -12,3 +12,6 @@ int options_parse_list(const char *list, struct options *options, struct error *
 
 /* Refuses options that contradict each other or the source. `ro` in fs-options sets read_only. */
 int options_validate(struct options *options, struct error *error);
+
+/* Refuses a cache-size whose index `memory` has no room for, and names values that would do. */
+int options_check_memory(const struct options *options, struct error *error);

@@ -22,6 +22,7 @@ static void entry_free(void *pointer)
     g_free(entry->root);
     g_free(entry->path);
     g_free(entry->type);
+    g_free(entry->source);
     g_free(entry->options);
     g_free(entry->super_options);
     g_free(entry);
@@ -68,6 +69,7 @@ static struct mount_entry *parse_entry(const char *line)
     entry.root = unescape(fields[FIELD_ROOT]);
     entry.path = unescape(fields[FIELD_PATH]);
     entry.type = unescape(fields[dash + 1]);
+    entry.source = unescape(fields[dash + 2]);
     entry.options = unescape(fields[FIELD_OPTIONS]);
     entry.super_options = unescape(fields[dash + 3]);
     return g_memdup2(&entry, sizeof entry);
@@ -168,11 +170,11 @@ bool path_is_within(const char *path, const char *directory)
     return strncmp(path, directory, length) == 0 && (path[length] == '/' || !path[length]);
 }
 
-static bool is_in_overlay(const GPtrArray *table, const char *path)
+static bool is_within_any(const GPtrArray *mounts, const char *path)
 {
-    for (unsigned i = 0; i < table->len; i++) {
-        const struct mount_entry *entry = table->pdata[i];
-        if (mount_is_overlay(entry) && path_is_within(path, entry->path))
+    for (unsigned i = 0; i < mounts->len; i++) {
+        const struct mount_entry *entry = mounts->pdata[i];
+        if (path_is_within(path, entry->path))
             return true;
     }
     return false;
@@ -181,6 +183,15 @@ static bool is_in_overlay(const GPtrArray *table, const char *path)
 char *path_resolve(const char *path)
 {
     g_autoptr(GPtrArray) table = mount_table_read();
+    g_autoptr(GPtrArray) overlays = g_ptr_array_new();
+    for (unsigned i = 0; i < table->len; i++)
+        if (mount_is_overlay(table->pdata[i]))
+            g_ptr_array_add(overlays, table->pdata[i]);
+    return path_resolve_outside(path, overlays);
+}
+
+char *path_resolve_outside(const char *path, const GPtrArray *mounts)
+{
     /* Not g_get_current_dir(), which stats the directory. */
     g_autofree char *start = g_file_read_link("/proc/self/cwd", NULL);
     char *done = g_strdup(*path == '/' || !start ? "/" : start);
@@ -193,7 +204,7 @@ char *path_resolve(const char *path)
         g_autofree char *next = g_canonicalize_filename(name, done);
 
         g_autofree char *link = NULL;
-        if (links < SYMLINKS_MOST && !is_in_overlay(table, next))
+        if (links < SYMLINKS_MOST && !is_within_any(mounts, next))
             link = g_file_read_link(next, NULL);
         if (link) {
             links++;

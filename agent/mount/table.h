@@ -14,6 +14,7 @@ struct mount_entry {
     char *root; /* the directory of the file system that shows at `path` */
     char *path;
     char *type;
+    char *source;
     char *options;       /* of this mount */
     char *super_options; /* of its file system */
 };
@@ -51,3 +52,6 @@ bool path_is_within(const char *path, const char *directory);
  * written. The caller frees the result.
  */
 char *path_resolve(const char *path);
+
+/* The same, but it is `mounts`, an array of struct mount_entry, that it does not look into. */
+char *path_resolve_outside(const char *path, const GPtrArray *mounts);

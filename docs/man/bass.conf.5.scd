@@ -61,6 +61,25 @@ a unit, as in *500ms* or *2min*.
 	The ways to send less than a whole block: a delta from eBPF's hints, a delta
 	against the block cache, and LZ4. All are on by default.
 
+*dedup*=*on*|*off*
+	Send a block that is a copy of another on the LUN as a reference to it. It needs
+	a mailbox, and is on by default.
+
+*cache*=*on*|*off*|_DIR_
+	*on*, the default, serves reads from the blocks that BASS has in memory, and
+	*off* fetches every read from the target. A directory on a local disk adds a
+	cache there, in a file that has no name, that only root can read, and that is
+	gone after an unmount or a crash. The directory must exist, outside of the mount
+	point and of any BASS mount. A relative path starts beside this file. If the
+	disk has *nofail* in fstab, give *bass@*_NAME_*.service* a *RequiresMountsFor=*.
+
+*cache-size*=_SIZE_
+	The size of that file, 1M at least. It is sparse, and may exceed the free space.
+	Its index takes 4 MiB of *memory* for each GiB, from a share that allows 7.3 GiB
+	with the other options at their defaults. A size that does not fit is refused,
+	with the *memory* that it needs. The default is half of the directory's free
+	space, or half of the largest size if that is less.
+
 *memory*=_SIZE_
 	The bound on held, queued and cached data together, not on the whole process.
 	The default is 256M.

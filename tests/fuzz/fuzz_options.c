@@ -16,6 +16,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (succeeded(options_validate(&options, unset(&error)), &error)) {
         g_assert(options_queue_bytes(&options) >= 1 << 20 && options.memory_bytes <= INT64_MAX);
         g_assert(options.mailbox >= MAILBOX_OFF && options.timeout_us > 0);
+        g_assert(*options.cache_directory ? options.cache : !options.cache_size_bytes);
+        succeeded(options_check_memory(&options, unset(&error)), &error);
     }
     return 0;
 }

@@ -1,6 +1,7 @@
 #include "tests/unit/unit.h"
 
 #include <glib.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 
@@ -171,6 +172,73 @@ static void overlaid_directories_are_read_as_meant(void **state)
     assert_int_not_equal(options_set(&options, "overlay", long_list, &error), 0);
 }
 
+static void the_cache_options_are_read_as_meant(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *list, *directory;
+        uint64_t size_bytes;
+        bool cache, dedup;
+    } cases[] = {
+        {"defaults", "", 0, true, true},
+        {"cache=OFF,dedup=no", "", 0, false, false},
+        {"cache=off,cache", "", 0, true, true},
+        {"cache=off,cache=/my cache", "/my cache", 0, true, true},
+        {"Cache_Size=1.5 GiB,cache=\"/a,b\"", "/a,b", 1536 * MIB, true, true},
+        {"cache-size=1M,cache=on,cache=./off", "./off", MIB, true, true},
+        {"cache=/c,cache-size=1G,cache=off", "", 0, false, true},
+        {"cache=/c,cache-size=1G,cache=on", "", 0, true, true},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        struct options options;
+        struct error error;
+        assert_int_equal(parse_list(URL, cases[i].list, &options, &error), 0);
+        assert_string_equal(options.cache_directory, cases[i].directory);
+        assert_int_equal(options.cache_size_bytes, cases[i].size_bytes);
+        assert_true(options.cache == cases[i].cache && options.dedup == cases[i].dedup);
+    }
+}
+
+/* Whether the options fit once `key` has the value that the message names, plus `change_mib`. */
+static bool fits_as_advised(struct options options, const struct error *advice, const char *key,
+                            int change_mib)
+{
+    g_autofree char *start = g_strconcat(key, "=", NULL);
+    const char *named = strstr(advice->text, start);
+    assert_non_null(named);
+    long value_mib = strtol(named + strlen(start), NULL, 10);
+    g_autofree char *value = g_strdup_printf("%ldM", value_mib + change_mib);
+    struct error error;
+    assert_int_equal(options_set(&options, key, value, &error), 0);
+    return options_check_memory(&options, &error) == 0;
+}
+
+static void a_cache_too_large_for_memory_is_refused_with_values_that_just_fit(void **state)
+{
+    (void)state;
+    static const char *const lists[] = {
+        "cache=/c,cache-size=100G",
+        "cache=/c,cache-size=100G,overlay=off",
+        "cache=/c,cache-size=3T,mailbox=off,memory=1.1G",
+        "cache=/c,cache-size=777777777,ro,memory=8M",
+    };
+    struct options options;
+    struct error error;
+    for (const char *const *list = lists; list < END(lists); list++) {
+        assert_int_equal(parse_list(URL, *list, &options, &error), 0);
+        assert_true(options_check_memory(&options, &error) < 0);
+        assert_true(fits_as_advised(options, &error, "memory", 0));
+        assert_false(fits_as_advised(options, &error, "memory", -1));
+        assert_true(fits_as_advised(options, &error, "cache-size", 0));
+        assert_false(fits_as_advised(options, &error, "cache-size", 1));
+    }
+
+    assert_int_equal(parse_list(URL, "cache=/c,cache-size=9999T", &options, &error), 0);
+    assert_true(options_check_memory(&options, &error) < 0);
+    assert_null(strstr(error.text, "memory="));
+    assert_true(fits_as_advised(options, &error, "cache-size", 0));
+}
+
 static void a_list_from_an_ext4_line_is_taken(void **state)
 {
     (void)state;
@@ -213,6 +281,14 @@ static void bad_lists_are_explained(void **state)
         {"overlay=\"mail, metrics\"", "colons"},
         {"overlay=Auto", "put ./ before it"},
         {"overlay=", "needs a value"},
+        {"cache=20G", "goes in cache-size"},
+        {"cache=", "needs a value"},
+        {"cache=/c,cache-size=1023K", "1M or more"},
+        {"cache=/c,cache-size=50%", "1M or more"},
+        {"cache-size=1G", "cache=DIR"},
+        {"cache=off,cache-size=1G", "cache=DIR"},
+        {"cachesize=1G", "did you mean 'cache-size'"},
+        {"dedup=maybe", "on or off"},
         {"uuid=1234", "UUID"},
         {"mailbox=1", "names the data LUN"},
         {"password=hunter2", "credentials=FILE"},
@@ -225,6 +301,8 @@ static void bad_lists_are_explained(void **state)
     static const struct refusal of_directory[] = {
         {"partition=1", "not to a directory"},
         {"overlay=off", "not to a directory"},
+        {"cache=/c", "cache=DIR applies to an iscsi"},
+        {"cache-size=1G", "cache-size applies to an iscsi"},
         {"overlay=mail", "give that part"},
         {"fs-options=discard", "'discard'"},
     };
@@ -274,7 +352,8 @@ static void bad_files_are_explained_by_line(void **state)
     (void)state;
     static const struct refusal refusals[] = {
         {HEAD "\r\n\r\nmemory = 1,5G", "f:6: bad value '1,5G' for memory"},
-        {HEAD "cache = on", "f:4: unknown option 'cache'"},
+        {HEAD "turbo = on", "f:4: unknown option 'turbo'"},
+        {HEAD "cache = 20 GB", "f:4: bad value '20 GB' for cache"},
         {HEAD "errors = remount-ro", "f:4: 'errors' is the file system's option"},
         {HEAD "[other]", "f:4: unknown section"},
         {HEAD "[volume", "f:4: expected a section"},
@@ -357,6 +436,8 @@ int main(void)
         cmocka_unit_test(bad_urls_are_explained_without_their_secrets),
         cmocka_unit_test(a_list_sets_each_option),
         cmocka_unit_test(overlaid_directories_are_read_as_meant),
+        cmocka_unit_test(the_cache_options_are_read_as_meant),
+        cmocka_unit_test(a_cache_too_large_for_memory_is_refused_with_values_that_just_fit),
         cmocka_unit_test(a_list_from_an_ext4_line_is_taken),
         cmocka_unit_test(bad_lists_are_explained),
         cmocka_unit_test(files_are_read_however_they_were_typed),
