@@ -6,6 +6,7 @@
 #include "common/util.h"
 
 #define DIGITS "0123456789"
+#define NO_BREAK_SPACE "\u00a0" /* as in a figure that is pasted from a web page */
 
 struct unit {
     const char *names; /* separated by spaces */
@@ -50,6 +51,8 @@ static bool parse_quantity(const char *text, const struct unit *units, uint64_t 
     g_autofree char *number = g_strndup(text, length);
 
     const char *name = text + length + strspn(text + length, " \t");
+    if (g_str_has_prefix(name, NO_BREAK_SPACE))
+        name += strlen(NO_BREAK_SPACE);
     while (units->names && !is_one_of(name, units->names))
         units++;
     if (!units->names && *name)

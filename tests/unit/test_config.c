@@ -33,7 +33,8 @@ static void assert_refused(int result, const struct error *error, const struct r
 static void sizes_and_times_are_read_as_meant(void **state)
 {
     (void)state;
-    static const char *const sizes[] = {"64M", "64 MiB", "64mb", "65536k", "0.0625 G", "67108864"};
+    static const char *const sizes[] = {"64M",    "64 MiB",   "64\u00a0mb",
+                                        "65536k", "0.0625 G", "67108864"};
     static const char *const times[] = {"90", "90s", "1.5 min", "90000ms", "90 Seconds", ".025h"};
     static const char *const neither[] = {"",       "-1",  "+5",   "1,5",
                                           "1,024M", "1e3", "0x10", "5..",
