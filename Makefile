@@ -12,7 +12,7 @@ ifeq ($(origin CC),default)
 CC := $(CLANG)
 endif
 
-LIBRARIES := fuse3 glib-2.0 libiscsi libbpf libxxhash liblz4 blkid libsystemd json-c
+LIBRARIES := fuse3 glib-2.0 libiscsi libbpf libxxhash libsodium liblz4 blkid libsystemd json-c
 SANITIZE_address := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 SANITIZE_thread := -fsanitize=thread
 SANITIZE_fuzzer := $(SANITIZE_address) -fsanitize=fuzzer-no-link

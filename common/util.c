@@ -39,12 +39,22 @@ bool linux_is_at_least(const char *release)
     return uname(&system) == 0 && strverscmp(system.release, release) >= 0;
 }
 
+void random_bytes(void *bytes, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t n = getrandom((char *)bytes + done, length - done, 0);
+        if (n >= 0)
+            done += n;
+        else if (errno != EINTR)
+            abort();
+    }
+}
+
 uint64_t random_id(void)
 {
     uint64_t id = 0;
     while (id == 0)
-        if (getrandom(&id, sizeof id, 0) < 0 && errno != EINTR)
-            abort();
+        random_bytes(&id, sizeof id);
     return id;
 }
 

@@ -51,6 +51,9 @@ int poll_until(struct pollfd *watched, size_t count, uint64_t deadline_us);
 /* Whether the running kernel is this release, such as "6.16", or a later one. */
 bool linux_is_at_least(const char *release);
 
+/* From the kernel, and fit for a key. */
+void random_bytes(void *bytes, size_t length);
+
 /* Never zero. */
 uint64_t random_id(void);
 

@@ -1,5 +1,7 @@
 #include "common/wire.h"
 
+#include <assert.h>
+#include <sodium/crypto_shorthash_siphash24.h>
 #include <xxhash.h>
 
 #include "common/bytes.h"
@@ -14,6 +16,17 @@ static const uint8_t status_magic[MAGIC_SIZE] = {'B', 'A', 'S', 'S', 'I', 'N', '
 uint64_t wire_hash(const void *data, size_t length)
 {
     return XXH3_64bits(data, length);
+}
+
+uint64_t wire_span_check(const struct wire_key *key, const void *data, size_t length)
+{
+    static_assert(WIRE_KEY_SIZE == crypto_shorthash_siphash24_KEYBYTES, "the key is SipHash's");
+    if (!key)
+        return wire_hash(data, length);
+    /* It has one implementation and no state, so it needs no sodium_init(). */
+    uint8_t check[crypto_shorthash_siphash24_BYTES];
+    crypto_shorthash_siphash24(check, data, length, key->bytes);
+    return get_le64(check);
 }
 
 static uint64_t checksum(const uint8_t *message, const void *body, size_t body_length)
@@ -40,7 +53,8 @@ static bool fits_type(const struct wire_header *header)
 {
     switch (header->type) {
     case WIRE_OPEN:
-        return header->flags == 0 && header->body_length == 0;
+        return header->flags == 0 &&
+               header->body_length == (header->version >= WIRE_KEY_VERSION ? WIRE_KEY_SIZE : 0);
     case WIRE_PROOF:
         return header->flags == 0 && header->body_length == WIRE_PROOF_SIZE;
     case WIRE_BATCH:
@@ -127,11 +141,18 @@ struct wire_proof wire_get_proof(const uint8_t body[WIRE_PROOF_SIZE])
     return (struct wire_proof){get_le64(body), get_le64(body + 8), get_le64(body + 16)};
 }
 
-void wire_put_open_message(uint8_t *message, uint64_t instance, uint64_t epoch)
+size_t wire_put_open_message(uint8_t *message, uint64_t instance, uint64_t epoch,
+                             const struct wire_key *key)
 {
     struct wire_header header = {
         .version = WIRE_OLDEST_VERSION, .type = WIRE_OPEN, .instance = instance, .epoch = epoch};
-    wire_put_header(message, &header, "");
+    if (key) {
+        header.version = WIRE_KEY_VERSION;
+        header.payload_length = header.body_length = WIRE_KEY_SIZE;
+        memcpy(message + WIRE_HEADER_SIZE, key->bytes, WIRE_KEY_SIZE);
+    }
+    wire_put_header(message, &header, message + WIRE_HEADER_SIZE);
+    return WIRE_HEADER_SIZE + header.body_length;
 }
 
 void wire_put_proof_message(uint8_t *message, uint64_t instance, const struct wire_proof *proof)

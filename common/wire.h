@@ -9,6 +9,7 @@
 
 #define WIRE_OLDEST_VERSION 1
 #define WIRE_BARRIER_VERSION 2
+#define WIRE_KEY_VERSION 2
 #define WIRE_NEWEST_VERSION 2
 
 #define WIRE_PRODUCT_ID "BASS-MAILBOX"
@@ -16,6 +17,7 @@
 #define WIRE_HEADER_SIZE 56
 #define WIRE_STATUS_SIZE 64
 #define WIRE_PROOF_SIZE 24
+#define WIRE_KEY_SIZE 16
 
 /* libiscsi's largest first burst: a longer WRITE would cost a second round trip. */
 #define WIRE_MAX_MESSAGE (256 * KIB)
@@ -62,7 +64,16 @@ struct wire_proof {
     uint64_t offset, length, hash;
 };
 
+/* Must stay unknown to the guest's users: never log or show it. */
+struct wire_key {
+    uint8_t bytes[WIRE_KEY_SIZE];
+};
+
+/* Against accidents only: anyone can craft collisions. */
 uint64_t wire_hash(const void *data, size_t length);
+
+/* What a delta carries of its result: SipHash-2-4, or with a NULL key version 1's wire_hash(). */
+uint64_t wire_span_check(const struct wire_key *key, const void *data, size_t length);
 
 /* The checksum covers the expanded body, so that it also guards the compression history. */
 void wire_put_header(uint8_t *message, const struct wire_header *header, const void *body);
@@ -78,8 +89,10 @@ void wire_put_proof(uint8_t body[WIRE_PROOF_SIZE], const struct wire_proof *proo
 struct wire_proof wire_get_proof(const uint8_t body[WIRE_PROOF_SIZE]);
 
 /*
- * Whole messages, of at most WIRE_HEADER_SIZE + WIRE_PROOF_SIZE bytes before their padding. They
- * have the oldest version, which every bass-target takes.
+ * Whole messages, of at most WIRE_HEADER_SIZE + WIRE_PROOF_SIZE bytes before their padding. A
+ * proof, and an OPEN with a NULL key, have the oldest version, which every bass-target takes. An
+ * OPEN's length is returned.
  */
-void wire_put_open_message(uint8_t *message, uint64_t instance, uint64_t epoch);
+size_t wire_put_open_message(uint8_t *message, uint64_t instance, uint64_t epoch,
+                             const struct wire_key *key);
 void wire_put_proof_message(uint8_t *message, uint64_t instance, const struct wire_proof *proof);

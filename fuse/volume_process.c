@@ -160,6 +160,7 @@ static int open_volume(struct volume_process *process, struct error *error)
     files->lun = &config->transport->capabilities;
     files->features = (struct delta_features){.options = config->options, .stats = config->stats};
     config->hints = (struct hint_source){delta_features_take_hint, &files->features};
+    random_bytes(&config->key, sizeof config->key);
     files->volume = volume_new(config, &mailbox, now_us());
     delta_features_describe(&files->features, config->inspecting);
 

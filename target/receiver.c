@@ -12,6 +12,8 @@ struct receiver {
     struct store *store;
     struct unpacker *unpacker;
     struct wire_status status;
+    uint16_t epoch_version; /* of the OPEN that began it */
+    struct wire_key key;    /* the epoch's, from WIRE_KEY_VERSION on */
 
     /* The batch at hand. Pages of these are touched only as far as a batch reaches. */
     size_t count;
@@ -83,7 +85,7 @@ static bool parse_records(struct receiver *receiver, const struct wire_header *h
 }
 
 /* Works out what every span must become, and writes nothing. */
-static enum wire_result rebuild_spans(struct receiver *receiver)
+static enum wire_result rebuild_spans(struct receiver *receiver, const struct wire_key *key)
 {
     uint8_t *unused = receiver->contents;
     size_t base_count = 0;
@@ -119,7 +121,7 @@ static enum wire_result rebuild_spans(struct receiver *receiver)
         if (record->form == RECORD_WHOLE)
             continue;
         record_lay_ranges(record, receiver->writes[i].data);
-        if (wire_hash(receiver->writes[i].data, record->span) != record->hash) {
+        if (wire_span_check(key, receiver->writes[i].data, record->span) != record->hash) {
             log_debug("receiver: the hash of the span at offset %" PRIu64 " does not match",
                       record->offset);
             return WIRE_HASH_MISMATCH;
@@ -164,8 +166,10 @@ static enum wire_result take_batch(struct receiver *receiver, const struct wire_
     if (!body)
         return WIRE_MALFORMED;
 
-    enum wire_result verdict =
-        parse_records(receiver, header, body) ? rebuild_spans(receiver) : WIRE_MALFORMED;
+    const struct wire_key *key = header->version >= WIRE_KEY_VERSION ? &receiver->key : NULL;
+    enum wire_result verdict = WIRE_MALFORMED;
+    if (header->version <= receiver->epoch_version && parse_records(receiver, header, body))
+        verdict = rebuild_spans(receiver, key);
     if (verdict == WIRE_DONE)
         verdict = store_spans(receiver, header->flags & WIRE_FLUSH);
     /* The WRITE can only fail; the agent reads why from the status page. */
@@ -174,13 +178,18 @@ static enum wire_result take_batch(struct receiver *receiver, const struct wire_
     return verdict;
 }
 
-static enum wire_result take_open(struct receiver *receiver, uint64_t epoch)
+static enum wire_result take_open(struct receiver *receiver, const struct wire_header *header,
+                                  const uint8_t *body)
 {
+    uint64_t epoch = header->epoch;
     struct wire_status *status = &receiver->status;
     log_debug("receiver: open epoch %" PRIu64 ", after %" PRIu64, epoch, status->epoch);
     /* Only the next one, so that a delayed OPEN cannot shut out the connection that followed it. */
     if (epoch != status->epoch + 1)
         return WIRE_STALE;
+    receiver->epoch_version = header->version;
+    if (header->version >= WIRE_KEY_VERSION)
+        memcpy(receiver->key.bytes, body, WIRE_KEY_SIZE);
     status->epoch = epoch;
     status->sequence = 0;
     status->result = WIRE_DONE;
@@ -216,6 +225,6 @@ enum wire_result receiver_take(struct receiver *receiver, const uint8_t *message
     const uint8_t *body = message + WIRE_HEADER_SIZE;
     if (!wire_checksum_matches(message, body, header.body_length))
         return WIRE_MALFORMED;
-    return header.type == WIRE_OPEN ? take_open(receiver, header.epoch)
+    return header.type == WIRE_OPEN ? take_open(receiver, &header, body)
                                     : take_proof(receiver, wire_get_proof(body));
 }

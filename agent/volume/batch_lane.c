@@ -99,6 +99,7 @@ static void add_piece(struct batch_lane *lane, struct record_writer *writer, str
 {
     /* A base is what the target held before the batch, so a block's second piece has none. */
     struct delta_means means = {.zeros = lane->options->diff && !piece->send_whole};
+    means.key = mailbox_key(lane->mailbox);
     if (means.zeros)
         means.search = &lane->copy_search;
     if (turn == TURN_GO && !piece->send_whole) {

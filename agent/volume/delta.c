@@ -152,7 +152,7 @@ enum delta_method delta_encode(struct record_writer *writer, const struct piece 
         record.form = best.method == DELTA_BY_COPIES  ? RECORD_ON_COPIES
                       : best.method == DELTA_BY_ZEROS ? RECORD_ON_ZEROS
                                                       : RECORD_ON_STORED;
-        record.hash = wire_hash(piece->data, piece->length);
+        record.hash = wire_span_check(means.key, piece->data, piece->length);
         record.data = ranges.data;
         record.data_length = ranges.length;
     }

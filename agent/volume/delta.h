@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/volume/copies.h"
+#include "common/wire.h"
 
 enum delta_method {
     DELTA_NONE,
@@ -26,6 +27,7 @@ struct delta_means {
     const struct hint *hint;
     bool zeros;
     struct copy_search *search; /* or NULL */
+    const struct wire_key *key; /* NULL for version 1 */
 };
 
 /* Appends the piece's record, for which the writer must have room. */

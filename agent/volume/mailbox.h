@@ -18,6 +18,7 @@ struct volume_mailbox {
     struct feature *feature;
     struct feature *barriers; /* NULL unless a mailbox is all that they lack */
     int wanted;               /* the option `mailbox` */
+    const struct wire_key *key;
 
     enum mailbox_state state;
     struct mailbox_finding found; /* with the epoch and the sequence as we last set them */
@@ -57,6 +58,14 @@ static inline bool mailbox_takes_barriers(const struct volume_mailbox *mailbox)
 {
     return mailbox->state == MAILBOX_READY &&
            mailbox->found.status.newest_version >= WIRE_BARRIER_VERSION;
+}
+
+/* For OPEN and for the checks of spans. NULL unless a mailbox is found that takes a key. */
+static inline const struct wire_key *mailbox_key(const struct volume_mailbox *mailbox)
+{
+    bool takes_key =
+        mailbox_is_found(mailbox) && mailbox->found.status.newest_version >= WIRE_KEY_VERSION;
+    return takes_key ? mailbox->key : NULL;
 }
 
 static inline bool mailbox_ping_is_in_flight(const struct volume_mailbox *mailbox)

@@ -32,8 +32,10 @@ static struct command command_for(struct proof *proof, enum proof_step step)
                                                     wire_hash(proof->sectors, proof->length)});
         return mailbox_message(proof->mailbox, proof->message, WIRE_HEADER_SIZE + WIRE_PROOF_SIZE);
     case PROOF_OPEN:
-        wire_put_open_message(proof->message, instance, proof->status.epoch + 1);
-        return mailbox_message(proof->mailbox, proof->message, WIRE_HEADER_SIZE);
+        return mailbox_message(proof->mailbox, proof->message,
+                               wire_put_open_message(proof->message, instance,
+                                                     proof->status.epoch + 1,
+                                                     mailbox_key(proof->mailbox)));
     case PROOF_POLL:
         return (struct command){.kind = COMMAND_POLL};
     default:

@@ -90,6 +90,7 @@ static void wire_checks(struct volume *volume)
     volume->mailbox = (struct volume_mailbox){.dispatch = &volume->dispatch,
                                               .health = &volume->health,
                                               .feature = &volume->config.stats->features.mailbox,
+                                              .key = &volume->config.key,
                                               .wanted = options->mailbox};
     volume->checks = (struct checks){.dispatch = &volume->dispatch,
                                      .health = &volume->health,

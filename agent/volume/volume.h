@@ -11,6 +11,7 @@
 #include "agent/volume/request.h"
 #include "agent/volume/writes.h"
 #include "common/stats.h"
+#include "common/wire.h"
 
 /* All of it must outlive the volume. */
 struct volume_config {
@@ -19,7 +20,8 @@ struct volume_config {
     struct channel *channel;
     struct transport *transport; /* connected */
     struct hint_source hints;
-    bool inspecting; /* write nothing */
+    struct wire_key key; /* random */
+    bool inspecting;     /* write nothing */
 };
 
 struct volume;

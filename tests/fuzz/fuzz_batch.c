@@ -30,6 +30,10 @@ static struct {
     int error;
 } volume;
 
+/* From the last OPEN that was carried out. */
+static bool epoch_has_key;
+static struct wire_key epoch_key;
+
 static int move(const struct extent *extents, size_t count, bool writing)
 {
     for (const struct extent *extent = extents; extent < extents + count; extent++) {
@@ -78,6 +82,7 @@ struct expectation {
 static bool predict(uint8_t *body, size_t length, int repairs, struct expectation *expected)
 {
     bool set_hashes = repairs & SET_HASHES && !(repairs & IS_COMPRESSED);
+    const struct wire_key *key = repairs & OLDEST_VERSION ? NULL : &epoch_key;
     struct record_reader reader = {.next = body,
                                    .end = body + length,
                                    .volume_size = VOLUME_SIZE,
@@ -105,7 +110,7 @@ static bool predict(uint8_t *body, size_t length, int repairs, struct expectatio
             memcpy(span + copy->start, volume.bytes + copy->source, copy->length);
         record_lay_ranges(&record, span);
 
-        uint64_t hash = wire_hash(span, record.span);
+        uint64_t hash = wire_span_check(key, span, record.span);
         uint32_t varints = record.form == RECORD_ON_COPIES ? 3 + 3 * record.copies.count : 2;
         while (varints-- > 0)
             start = past_varint(start);
@@ -113,7 +118,7 @@ static bool predict(uint8_t *body, size_t length, int repairs, struct expectatio
             put_le64(start, hash);
         hashes_match &= set_hashes || record.hash == hash;
     }
-    return found == FOUND_END && hashes_match;
+    return found == FOUND_END && hashes_match && (!key || epoch_has_key);
 }
 
 /* The copy has no slack, so that AddressSanitizer sees a read past its end. */
@@ -123,6 +128,14 @@ static enum wire_result deliver(struct receiver *receiver, const uint8_t *messag
     volume.writes = volume.syncs = 0;
     enum wire_result result = receiver_take(receiver, exact, length);
     g_assert(result == WIRE_DONE || result == WIRE_IO_ERROR || volume.writes == 0);
+
+    struct wire_header header;
+    if (result == WIRE_DONE && wire_get_header(message, length, &header) &&
+        header.type == WIRE_OPEN) {
+        epoch_has_key = header.version >= WIRE_KEY_VERSION;
+        if (epoch_has_key)
+            memcpy(epoch_key.bytes, exact + WIRE_HEADER_SIZE, WIRE_KEY_SIZE);
+    }
     return result;
 }
 
@@ -190,8 +203,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static struct receiver *receiver;
     receiver = receiver ?: receiver_new(&store, INSTANCE);
     uint64_t epoch = receiver_status(receiver).epoch + 1;
-    uint8_t open[WIRE_HEADER_SIZE];
-    wire_put_open_message(open, INSTANCE, epoch);
+    uint8_t open[WIRE_HEADER_SIZE + WIRE_KEY_SIZE];
+    wire_put_open_message(open, INSTANCE, epoch, &(struct wire_key){{1, 2, 3}});
     g_assert(deliver(receiver, open, sizeof open) == WIRE_DONE);
 
     while (size >= FRAME_HEADER_SIZE) {

@@ -115,7 +115,7 @@ static struct mailbox_finding find_mailbox(struct host *host, const struct mailb
     finding.status = status_page(host);
     if (finding.status.instance == history->opened) {
         uint8_t message[WIRE_HEADER_SIZE];
-        wire_put_open_message(message, history->opened, ++finding.status.epoch);
+        wire_put_open_message(message, history->opened, ++finding.status.epoch, NULL);
         receiver_take(host->receiver, message, sizeof message);
     }
     for (int i = 0; i < MAILBOX_MAX_REJECTED; i++)

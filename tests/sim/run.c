@@ -74,6 +74,7 @@ void run_begin(struct run *run)
         .transport = &run->host.transport,
         .hints = {workload_take_hint, workload},
     };
+    memcpy(&config.key, content, sizeof config.key); /* which follows from the seed */
     struct mailbox_finding mailbox = host_first_mailbox(&run->host);
     workload->volume = volume_new(&config, &mailbox, world_now_us);
     workload->channel = &run->channel;

@@ -6,10 +6,13 @@
 #include "agent/volume/delta.h"
 #include "common/packing.h"
 #include "target/receiver.h"
+#include "tests/colliding_prefix.h"
 #include "tests/unit/memory_store.h"
 
 #define INSTANCE 0x1122334455667788
 #define BLOCKS (MEMORY_STORE_SIZE / VOLUME_BLOCK)
+
+static const struct wire_key first_key = {{1}}, second_key = {{2}};
 
 struct pair {
     struct memory_store memory;
@@ -17,6 +20,7 @@ struct pair {
     struct packer *packer;
     struct record_writer writer;
     GRand *random;
+    const struct wire_key *key; /* of the epoch; NULL for version 1 */
     uint64_t epoch, sequence;
     size_t length;
     uint8_t message[WIRE_MAX_MESSAGE];
@@ -40,16 +44,21 @@ static enum wire_result send_plain(struct pair *pair, struct wire_header header,
 
 static enum wire_result open_epoch(struct pair *pair, uint64_t epoch)
 {
-    return send_plain(
-        pair,
-        (struct wire_header){WIRE_OLDEST_VERSION, WIRE_OPEN, .instance = INSTANCE, .epoch = epoch},
-        "");
+    pair->length = wire_put_open_message(pair->message, INSTANCE, epoch, pair->key);
+    return deliver(pair);
+}
+
+static void reopen(struct pair *pair, const struct wire_key *key)
+{
+    pair->key = key;
+    assert_int_equal(open_epoch(pair, ++pair->epoch), WIRE_DONE);
 }
 
 static struct wire_header next_header(struct pair *pair, uint8_t flags, size_t body_length)
 {
-    return (struct wire_header){WIRE_NEWEST_VERSION, WIRE_BATCH, flags,       0,
-                                body_length,         INSTANCE,   pair->epoch, ++pair->sequence};
+    uint16_t version = pair->key ? WIRE_NEWEST_VERSION : WIRE_OLDEST_VERSION;
+    return (struct wire_header){version,     WIRE_BATCH, flags,       0,
+                                body_length, INSTANCE,   pair->epoch, ++pair->sequence};
 }
 
 static void begin(struct pair *pair)
@@ -69,6 +78,7 @@ static enum delta_method add(struct pair *pair, uint64_t offset, const uint8_t *
     struct piece *piece = g_malloc(sizeof *piece + length);
     *piece = (struct piece){.offset = offset, .length = length};
     memcpy(piece->data, data, length);
+    means.key = pair->key;
     enum delta_method method = delta_encode(&pair->writer, piece, means);
     g_free(piece);
     return method;
@@ -88,6 +98,7 @@ static int set_up(void **state)
     scramble(pair, pair->memory.bytes, MEMORY_STORE_SIZE);
     pair->receiver = receiver_new(&pair->memory.store, INSTANCE);
     pair->packer = packer_new(true);
+    pair->key = &first_key;
     return open_epoch(pair, ++pair->epoch);
 }
 
@@ -190,7 +201,7 @@ static void random_copies_agree_with_a_model(void **state)
             bool first = queue_turn(&queue, queue.newest) == TURN_GO;
             struct piece *piece = queue_take(&queue, &queue.lanes[LANE_BATCH].head);
             struct delta_means means = {first ? block_cache_find(&cache, piece->offset) : NULL,
-                                        NULL, true, &search};
+                                        NULL, true, &search, pair->key};
             copied += delta_encode(&pair->writer, piece, means) == DELTA_BY_COPIES;
             block_cache_note(&cache, piece->offset, piece->data, piece->length, true);
         }
@@ -329,8 +340,9 @@ static void a_small_batch_cannot_ask_for_unbounded_work(void **state)
 {
     struct pair *pair = *state;
     static const uint8_t zeros[VOLUME_BLOCK];
+    uint64_t check = wire_span_check(pair->key, zeros, VOLUME_BLOCK);
     const struct record records[] = {
-        {RECORD_ON_ZEROS, VOLUME_BLOCK, 0, wire_hash(zeros, VOLUME_BLOCK), zeros, 0, {0}},
+        {RECORD_ON_ZEROS, VOLUME_BLOCK, 0, check, zeros, 0, {0}},
         {RECORD_WHOLE, 1, 0, 0, zeros, 1, {0}},
     };
     for (size_t i = 0; i < 2 * G_N_ELEMENTS(records); i++) {
@@ -382,6 +394,83 @@ static void nothing_behind_a_barrier_is_written_unless_its_sync_succeeds(void **
     assert_int_equal(pair->memory.syncs, 2);
 }
 
+/* The example in the appendix of the SipHash paper. */
+static void the_keyed_check_is_siphash_2_4(G_GNUC_UNUSED void **state)
+{
+    struct wire_key key = {{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}};
+    assert_int_equal(wire_span_check(&key, key.bytes, 15), 0xa129ca6149be45e5);
+    assert_int_equal(wire_span_check(NULL, key.bytes, 15), wire_hash(key.bytes, 15));
+}
+
+/* Sends a block as no change to what the target has in its place. */
+static enum wire_result send_as_unchanged(struct pair *pair, const uint8_t *block)
+{
+    begin(pair);
+    assert_int_equal(add(pair, 0, block, VOLUME_BLOCK, (struct delta_means){.cached = block}),
+                     DELTA_BY_DIFFERENCE);
+    pack(pair, 0);
+    return deliver(pair);
+}
+
+static void a_crafted_collision_passes_only_in_version_1(void **state)
+{
+    struct pair *pair = *state;
+    uint8_t *planted = pair->memory.bytes, meant[VOLUME_BLOCK];
+    for (int round = 0; round < 100; round++) {
+        scramble(pair, planted, VOLUME_BLOCK);
+        memcpy(meant, planted, VOLUME_BLOCK);
+        fill_colliding_prefix(planted, round);
+        fill_colliding_prefix(meant, g_rand_int(pair->random));
+
+        reopen(pair, NULL);
+        assert_int_equal(send_as_unchanged(pair, meant), WIRE_DONE);
+        assert_memory_not_equal(planted, meant, VOLUME_BLOCK);
+
+        reopen(pair, &first_key);
+        pair->memory.writes = 0;
+        assert_int_equal(send_as_unchanged(pair, meant), WIRE_HASH_MISMATCH);
+        assert_int_equal(pair->memory.writes, 0);
+    }
+}
+
+static void only_the_key_of_the_epoch_counts(void **state)
+{
+    struct pair *pair = *state;
+    reopen(pair, &second_key);
+    pair->key = &first_key;
+    assert_int_equal(open_epoch(pair, pair->epoch), WIRE_STALE);
+    assert_int_equal(send_as_unchanged(pair, pair->memory.bytes), WIRE_HASH_MISMATCH);
+    pair->key = &second_key;
+    assert_int_equal(send_as_unchanged(pair, pair->memory.bytes), WIRE_DONE);
+}
+
+static void a_batch_may_be_older_than_its_open_but_not_newer(void **state)
+{
+    struct pair *pair = *state;
+    pair->key = NULL;
+    assert_int_equal(send_as_unchanged(pair, pair->memory.bytes), WIRE_DONE);
+
+    reopen(pair, NULL);
+    pair->key = &first_key;
+    assert_int_equal(send_as_unchanged(pair, pair->memory.bytes), WIRE_MALFORMED);
+    assert_int_equal(receiver_status(pair->receiver).result, WIRE_MALFORMED);
+    assert_int_equal(pair->memory.writes, 1);
+}
+
+static void an_open_has_a_whole_key_in_version_2_and_none_before(void **state)
+{
+    struct pair *pair = *state;
+    static const uint8_t body[2 * WIRE_KEY_SIZE];
+    for (uint16_t version = 1; version <= 2; version++)
+        for (uint32_t length = 0; length <= sizeof body; length++) {
+            struct wire_header header = {version, WIRE_OPEN, .body_length = length,
+                                         .instance = INSTANCE, .epoch = pair->epoch + 1};
+            bool fits = length == (version == 2 ? WIRE_KEY_SIZE : 0);
+            assert_int_equal(send_plain(pair, header, body), fits ? WIRE_DONE : WIRE_MALFORMED);
+            pair->epoch += fits;
+        }
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -397,6 +486,11 @@ int main(void)
         TEST(a_small_batch_cannot_ask_for_unbounded_work),
         TEST(a_failed_sync_shows_in_the_status),
         TEST(nothing_behind_a_barrier_is_written_unless_its_sync_succeeds),
+        TEST(the_keyed_check_is_siphash_2_4),
+        TEST(a_crafted_collision_passes_only_in_version_1),
+        TEST(only_the_key_of_the_epoch_counts),
+        TEST(a_batch_may_be_older_than_its_open_but_not_newer),
+        TEST(an_open_has_a_whole_key_in_version_2_and_none_before),
     };
     return cmocka_run_group_tests_name("wire", tests, NULL, NULL);
 }

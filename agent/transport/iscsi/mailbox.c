@@ -57,7 +57,8 @@ int mailbox_open(struct session *session, struct mailbox *mailbox, struct error 
         if (result < 0)
             return result;
         uint8_t sector[MAX_SECTOR_SIZE] = {0};
-        wire_put_open_message(sector, mailbox->status.instance, status.epoch + 1);
+        /* No key: this epoch only shuts out others, and the mailbox may be somebody else's. */
+        wire_put_open_message(sector, mailbox->status.instance, status.epoch + 1, NULL);
         if (send_message(session, mailbox, sector)) {
             mailbox->status.epoch = status.epoch + 1;
             mailbox->status.sequence = 0;
