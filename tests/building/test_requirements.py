@@ -90,6 +90,11 @@ def test_what_pkg_config_does_not_know_is_named(host, header, text, reason):
     assert host.refusal() == [reason]
 
 
+def test_a_library_that_may_have_any_version_is_named_if_missing(host):
+    (host.modules / "libsodium.pc").unlink()
+    assert host.refusal() == ["libsodium is missing"]
+
+
 def test_every_reason_is_given_at_once(host):
     (host.modules / "libiscsi.pc").unlink()
     host.set_version("fuse3", "3.10.5")

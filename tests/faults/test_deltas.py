@@ -1,11 +1,13 @@
-"""What is left out of a write is really at the target (safety rule 2)."""
+"""What is left out of a write is really at the target (safety rules 2 and 13)."""
 
 import pytest
 
 from tests.lab import MIB
-from tests.lab.contents import BLOCK, blank, changed, marked, store_directly, stored
+from tests.lab.contents import BLOCK, blank, changed, colliding, marked, store_directly, stored
 from tests.lab.device import AT, LARGE, attached, in_use
+from tests.lab.rig import MAILBOX_LUN
 from tests.lab.scsi_proxy import ScsiProxy
+from tests.lab.sender import digest
 from tests.lab.stack import on_both_targets
 from tests.lab.store import StorageHost
 
@@ -46,6 +48,31 @@ def test_a_delta_against_the_wrong_base_is_sent_again_whole(rig):
         device.sync()
         assert stored(volume.image, AT) == changed(marked(b"cache"))
         assert device.stats()["hint_refusals"] == 1
+
+
+def test_a_base_that_is_crafted_to_collide_is_refused_all_the_same(rig):
+    volume = rig.volume(blank(rig))
+    meant, planted = (colliding(marked(b"cache"), variant) for variant in (1, 2))
+    assert digest(changed(meant)) == digest(changed(planted))
+    with in_use(rig, volume.url) as device:
+        device.write(AT, meant)
+        device.sync()
+        store_directly(volume.image, AT, planted)
+        device.write(AT, changed(meant))
+        device.sync()
+        assert stored(volume.image, AT) == changed(meant)
+        assert device.stats()["hint_refusals"] == 1
+
+
+def test_each_mount_has_a_key_of_its_own(rig):
+    proxy = ScsiProxy(rig, rig.volume(blank(rig)))
+    for marker in b"one", b"two":
+        with attached(rig, proxy.url) as device:
+            device.write(AT, marked(marker))
+            device.sync()
+    messages = [bytes(command.data) for command in proxy.commands if command.lun == MAILBOX_LUN]
+    keys = {message[56:72] for message in messages if message.startswith(b"BASSMAIL\2\0\1")}
+    assert len(keys) == 2
 
 
 def test_no_part_of_a_refused_batch_is_written(rig):

@@ -21,6 +21,13 @@ def changed(block: bytes, at: int = 1000, marker: bytes = b"changed") -> bytes:
     return block[:at] + marker + block[at + len(marker) :]
 
 
+def colliding(block: bytes, variant: int) -> bytes:
+    """Every variant of a block has the same XXH3. tests/colliding_prefix.h says why."""
+    first_stripe = bytes.fromhex("b8fe6c39") + variant.to_bytes(4, "little")
+    second_stripe = bytes.fromhex("7c01812c") + (-variant % 2**32).to_bytes(4, "little")
+    return changed(changed(block, 0, first_stripe), 64, second_stripe)
+
+
 def small_image(rig: Rig, fs: str = "ext4", block_size: int = 512) -> Image:
     return rig.image(fs, 300 * MIB if fs == "xfs" else 32 * MIB, block_size)
 

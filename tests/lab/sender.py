@@ -1,8 +1,10 @@
 """Writes to a mailbox file, from docs/wire-format.md alone. Version 1 is as released."""
 
+import ctypes.util
 import errno
 import struct
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +30,20 @@ class Status(NamedTuple):
     errno: int
 
 
+@cache
+def _sodium() -> ctypes.CDLL:
+    return ctypes.CDLL(ctypes.util.find_library("sodium"))
+
+
+def span_check(content: bytes, key: bytes = b"") -> bytes:
+    """Version 2's under a key, and otherwise version 1's."""
+    if not key:
+        return struct.pack("<Q", digest(content))
+    check, length = ctypes.create_string_buffer(8), ctypes.c_ulonglong(len(content))
+    _sodium().crypto_shorthash_siphash24(check, bytes(content), length, key)
+    return check.raw
+
+
 def varint(value: int) -> bytes:
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
 
@@ -42,6 +58,7 @@ def record(
     content: bytes,
     ranges: Sequence[tuple[int, int]] = (),
     copies: Sequence[tuple[int, int, int]] = (),
+    key: bytes = b"",
 ) -> bytes:
     head = signed(step) + varint(4 * len(content) + form)
     if form == WHOLE:
@@ -53,7 +70,7 @@ def record(
     for start, end in ranges:
         data += varint(start - position) + varint(end - start) + content[start:end]
         position = end
-    return head + struct.pack("<Q", digest(content)) + varint(len(data)) + data
+    return head + span_check(content, key) + varint(len(data)) + data
 
 
 def records(spans: Iterable[tuple[int, bytes]], form: int = WHOLE) -> bytes:
@@ -66,11 +83,12 @@ def records(spans: Iterable[tuple[int, bytes]], form: int = WHOLE) -> bytes:
 
 
 class Sender:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, key: bytes = b"") -> None:
+        """With a key it speaks version 2."""
+        self.path, self.version = path, 2 if key else 1
         self.instance, self.epoch, self.sequence = self.status().instance, 1, 0
         self.history = b""
-        assert self.send(OPEN)
+        assert self.send(OPEN, key)
 
     def status(self) -> Status:
         with self.path.open("rb", buffering=0) as file:
@@ -78,9 +96,9 @@ class Sender:
         assert page[56:] == struct.pack("<Q", digest(page[:56])) + bytes(448)
         return Status(*struct.unpack("<8sHHIQQQQI", page[:52]))
 
-    def send(self, kind: int, body: bytes = b"", flags: int = 0, version: int = 1) -> bool:
+    def send(self, kind: int, body: bytes = b"", flags: int = 0, version: int = 0) -> bool:
         """Whether the message was carried out."""
-        payload = body
+        payload, version = body, version or self.version
         if flags & COMPRESSED:
             payload = lz4.block.compress(body, store_size=False, dict=self.history[-65536:])
         if kind == BATCH:
