@@ -10,6 +10,9 @@ from tests.bench.results import Sample
 TITLES = {
     "rate": "Operations a second",
     "bytes": "Wire bytes each",
+    "bytes_share": "Wire bytes against the first",
+    "sent": "Bytes sent each",
+    "sent_share": "Sent against the first",
     "round_trips": "Round trips each",
     "cpu_us": "CPU each, µs",
     "mean_us": "Mean call, µs",
@@ -35,9 +38,12 @@ def in_round_trips(sample: Sample) -> float:
 DERIVED: dict[str, Callable[[Sample], float]] = {
     "rate": lambda sample: sample["operations"] / sample["seconds"],
     "bytes": lambda sample: sample["wire_bytes"] / sample["operations"],
+    "sent": lambda sample: sample["sent_bytes"] / sample["operations"],
     "round_trips": lambda sample: in_round_trips(sample) / sample["operations"],
     "cpu_us": lambda sample: max(sample["cpu_seconds"], 0) * 1e6 / sample["operations"],
 }
+# These are another figure, as a percentage of the baseline's.
+SHARES = {"bytes_share": "bytes", "sent_share": "sent"}
 
 
 def number(value: float) -> str:
@@ -78,3 +84,7 @@ def ratio(name: str, samples: Sequence[Sample], baseline: Sequence[Sample]) -> S
     """Each sample against the baseline of its own run."""
     pairs = zip(figure(name, samples).values, figure(name, baseline).values, strict=False)
     return Spread([value / base for value, base in pairs if base])
+
+
+def percentage(name: str, samples: Sequence[Sample], baseline: Sequence[Sample]) -> Spread:
+    return Spread([100 * value for value in ratio(name, samples, baseline).values])

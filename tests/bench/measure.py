@@ -123,12 +123,15 @@ class Bench:
         work = self._workload.run(site)
         flush_started = time.perf_counter()
         mounted.flush()
+        seconds = work.seconds + time.perf_counter() - flush_started
+        traffic = network.traffic() - traffic_before
         sample = {
             "operations": work.operations,
-            "seconds": work.seconds + time.perf_counter() - flush_started,
+            "seconds": seconds,
             "rtt_us": case.rtt_us,
             "cpu_seconds": cpu_seconds() - cpu_before,
-            "wire_bytes": (network.traffic() - traffic_before).total,
+            "wire_bytes": traffic.total,
+            "sent_bytes": traffic.sent,
             "peak_mib": usage.memory_mib(mounted.pids, "VmHWM"),
             "mean_us": work.mean_us,
             "p99_us": work.p99_us,

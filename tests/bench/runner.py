@@ -3,7 +3,7 @@
 import itertools
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tests.bench.contenders import ADVISED, contender_named, is_advised
@@ -23,8 +23,17 @@ def schedule(case: Case) -> list[str]:
 
 
 def summary(sample: Sample) -> str:
-    rate, each = (figure(name, [sample]).text() for name in ("rate", "bytes"))
-    return f"{sample['operations']:,.0f} in {sample['seconds']:.2f} s: {rate}/s, {each} bytes each"
+    rate, each, sent = (figure(name, [sample]).text() for name in ("rate", "bytes", "sent"))
+    done = f"{sample['operations']:,.0f} in {sample['seconds']:.2f} s"
+    return f"{done}: {rate}/s, {each} bytes each, {sent} of them sent"
+
+
+def counted(counters: Mapping[str, object], prefix: str = "") -> Iterator[str]:
+    for name, value in counters.items():
+        if isinstance(value, dict):
+            yield from counted(value, f"{prefix}{name}.")
+        elif type(value) is int and value:
+            yield f"{prefix}{name}={value}"
 
 
 class Runner:
@@ -68,8 +77,7 @@ class Runner:
             samples.setdefault(name, []).append(sample)
             print(summary(sample), file=sys.stderr)
             if self._verbose and bench.counters:
-                counted = [f"{k}={v}" for k, v in bench.counters.items() if type(v) is int and v]
-                print("   ", *counted, file=sys.stderr)
+                print("   ", *counted(bench.counters), file=sys.stderr)
         return samples
 
     def _announce(self, what: str) -> None:

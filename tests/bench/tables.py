@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from tests.bench.contenders import contender_named
 from tests.bench.experiment import Experiment
-from tests.bench.figures import TITLES, figure, ratio
-from tests.bench.results import Results
+from tests.bench.figures import SHARES, TITLES, figure, percentage, ratio
+from tests.bench.results import Results, Sample
 
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 2) -> str:
@@ -18,6 +18,12 @@ def markdown(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns:
             cells = [cell.ljust(width) if is_text else cell.rjust(width) for cell in column]
             columns.append([cells[0], "-" * (width - 1) + ("-" if is_text else ":"), *cells[1:]])
     return "".join(f"| {' | '.join(line)} |\n" for line in zip(*columns, strict=True))
+
+
+def cell(name: str, samples: Sequence[Sample], baseline: Sequence[Sample]) -> str:
+    if name not in SHARES:
+        return figure(name, samples).text()
+    return "" if samples is baseline else percentage(SHARES[name], samples, baseline).text("%")
 
 
 def experiment_table(experiment: Experiment, results: Results) -> str:
@@ -33,7 +39,7 @@ def experiment_table(experiment: Experiment, results: Results) -> str:
                 [
                     "" if index else case.title,
                     contender_named(name).title,
-                    *(figure(each, samples).text() for each in experiment.figures),
+                    *(cell(each, samples, baseline) for each in experiment.figures),
                     ratio("rate", samples, baseline).text("×", True) if compared else "",
                     case.paper if name == "bass" else "",
                 ]

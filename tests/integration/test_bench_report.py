@@ -34,6 +34,15 @@ def test_a_ratio_is_the_median_of_paired_runs():
     ]
 
 
+def test_the_share_of_bytes_sent_leaves_out_what_was_received():
+    experiment = Experiment("it", [CASE], figures=("sent", "sent_share", "bytes_share"))
+    plain = [{"operations": 100, "wire_bytes": 80_000, "sent_bytes": 40_000}]
+    bass = [{"operations": 50, "wire_bytes": 20_000, "sent_bytes": 2000}]
+    results = Results("", {"it/case": {"plain": plain, "bass": bass}})
+    rows = tables.experiment_table(experiment, results).splitlines()[2:]
+    assert [cells(row)[2:] for row in rows] == [["400", "", ""], ["40", "10%", "50%"]]
+
+
 def test_each_condition_of_a_program_has_its_column():
     cases = {
         "programs/git-cold-300us": {"plain": samples(10), "bass": samples(20)},

@@ -140,7 +140,7 @@ def test_benchmark_samples_bass(rig):
     case = Case("", "", Load(count=200, size=512, file_bytes=MIB))
     sample = Bench(rig, case.workload).sample(case, contender_named("bass"))
     assert sample["operations"] == 200
-    assert 200 * 512 < sample["wire_bytes"] < 200 * 4096
+    assert 200 * 512 < sample["sent_bytes"] < sample["wire_bytes"] < 200 * 4096
 
 
 @dataclass(kw_only=True)

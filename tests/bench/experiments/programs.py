@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from tests.bench.contenders import ADVISED, BASELINE, NO_OVERLAY, contender_named, is_advised
 from tests.bench.experiment import USUAL_RTT_US, Case, Experiment
-from tests.bench.figures import Spread, ratio
+from tests.bench.figures import percentage, ratio
 from tests.bench.results import Results, Samples
 from tests.bench.tables import markdown
 from tests.bench.workload import Workload
@@ -104,7 +104,7 @@ def speed_table(results: Results) -> str:
         names = dict.fromkeys(name for measured in cases for name in list(measured)[1:])
         for index, name in enumerate(names):
             pairs = [(each.get(name, []), next(iter(each.values()), [])) for each in cases]
-            shares = [Spread([100 * v for v in ratio("bytes", *pair).values]) for pair in pairs[:2]]
+            shares = [percentage("bytes", *pair) for pair in pairs[:2]]
             rows.append(
                 [
                     "" if index else program.title,

@@ -4,12 +4,12 @@ import contextlib
 import re
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tests.bench.workload import Site, Work, Workload
 from tests.bench.workloads.servers import AS_SERVER_USER, expect, give_to_server, serving
-from tests.lab import Rig, run
+from tests.lab import Rig, run, wait_for
 
 # What Debian's 50-server.cnf sets, beside paths. The machine's own files are not read.
 SETTINGS = ("--character-set-server=utf8mb4", "--collation-server=utf8mb4_general_ci")
@@ -26,6 +26,7 @@ class Sysbench(Workload):
     script: str = "oltp_read_write"
     rows: int = 100_000
     threads: int = 4
+    choice: str = "special"  # of rows; sysbench's default sends 75% of the work to 1% of them
     _socket: Path = field(init=False)
     _checksum: str = field(init=False)  # of the table, as the server that wrote it saw it
 
@@ -95,13 +96,26 @@ class Sysbench(Workload):
         return run(
             *("sysbench", self.script, "--db-driver=mysql", f"--mysql-socket={self._socket}"),
             *("--mysql-user=root", f"--mysql-storage-engine={self.engine}"),
-            *(f"--table-size={self.rows}", *arguments),
+            *(f"--table-size={self.rows}", f"--rand-type={self.choice}", *arguments),
             timeout=3600,
         ).stdout
 
     def _query(self, sql: str, database: str = "sbtest") -> str:
         client = ("mariadb", "--no-defaults", f"--socket={self._socket}", "--skip-column-names")
         return run(*client, "--user=root", "--execute", sql, database, timeout=600).stdout.strip()
+
+
+@dataclass(kw_only=True)
+class SysbenchToCheckpoint(Sysbench):
+    """It ends when InnoDB has no dirty page left, of the undo log either."""
+
+    def run(self, site: Site) -> Work:
+        work = super().run(site)
+        started = time.perf_counter()
+        self._query("SET GLOBAL innodb_max_dirty_pages_pct = 0")
+        dirty = "SHOW GLOBAL STATUS LIKE 'Innodb_buffer_pool_pages_dirty'"
+        wait_for(lambda: self._query(dirty).split()[1] == "0", "InnoDB's checkpoint", timeout=120)
+        return replace(work, seconds=work.seconds + time.perf_counter() - started)
 
 
 @dataclass(kw_only=True)

@@ -24,9 +24,10 @@ def program(name: str) -> Path:
 
 @dataclass(kw_only=True)
 class Pgbench(Workload):
-    """The TPC-B-like script, and a closing checkpoint. There is a branch for each client."""
+    """The TPC-B-like script, and a closing checkpoint."""
 
     clients: int = 4
+    scale: int = 4  # the number of branches, each with 15 MiB of accounts and their index
     _sockets: Path = field(init=False)
 
     def prepare(self, rig: Rig, root: Path) -> None:
@@ -34,7 +35,7 @@ class Pgbench(Workload):
         run(*AS_SERVER_USER, program("initdb"), *settings, give_to_server(root / "pg"))
         with self.session(Site(rig, root)):
             # With an unlogged table, the preparation leaves no more WAL than a new cluster has.
-            self._client("pgbench", "-i", "-Idtg", "--unlogged-tables", f"--scale={self.clients}")
+            self._client("pgbench", "-i", "-Idtg", "--unlogged-tables", f"--scale={self.scale}")
             self._query(f"ALTER TABLE pgbench_accounts ALTER filler TYPE char(84) USING {FILLER}")
             for table in ("accounts", "branches", "tellers", "history"):
                 self._query(f"ALTER TABLE pgbench_{table} SET LOGGED")
@@ -75,7 +76,7 @@ class Pgbench(Workload):
             transactions = self._query("SELECT count(*) FROM pgbench_history")
             expect(transactions, str(sum(work.operations for work in rounds)))
             intact = self._query(f"SELECT count(*) FROM pgbench_accounts WHERE filler = {FILLER}")
-            expect(intact, str(self.clients * ACCOUNTS_PER_BRANCH))
+            expect(intact, str(self.scale * ACCOUNTS_PER_BRANCH))
             for table in ("accounts", "branches", "tellers"):
                 wrong = self._query(wrong_balances.format(table=table, x=table[0]))
                 expect(f"{wrong} wrong {table}", f"0 wrong {table}")
