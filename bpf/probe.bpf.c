@@ -3,6 +3,7 @@
 #include "bpf/probe_fuse.bpf.h"
 #include "bpf/probe_moves.bpf.h"
 #include "bpf/probe_pages.bpf.h"
+#include "bpf/probe_transfers.bpf.h"
 #include "bpf/probe_updates.bpf.h"
 #include "bpf/probe_waits.bpf.h"
 
@@ -253,13 +254,6 @@ static __always_inline void note_metadata_read(struct probe_totals *totals, stru
     count(&totals->metadata_read_bytes, bio->bi_iter.bi_size);
     if (!bio_is_readahead(bio) && !is_kernel_thread())
         begin_cold_read(0, bio->bi_iter.bi_sector << SECTOR_SHIFT, bio->bi_iter.bi_size, 0);
-}
-
-/* Linux 6.1 does not mark the writes of ext4's journal as metadata. */
-static __always_inline bool is_journal_thread(void)
-{
-    const char *name = bpf_get_current_task_btf()->comm;
-    return name[0] == 'j' && name[1] == 'b' && name[2] == 'd' && name[3] == '2' && name[4] == '/';
 }
 
 static long count_written_run(__u32 step, struct bio_walk *walk)

@@ -10,7 +10,8 @@
 #define PROBE_MAX_DIRECTORIES 8192
 #define PROBE_MAX_MOVES 16384
 #define PROBE_MAX_PROGRAMS 1024
-#define PROBE_PAGE_SETS 32768 /* 131,072 pages in 19 MiB */
+#define PROBE_PAGE_SETS 32768      /* 131,072 pages in 19 MiB */
+#define PROBE_RING_BYTES (4 << 20) /* 174,000 transfers */
 #define PROBE_PATH_SIZE 288
 #define PROBE_PROGRAM_NAME_SIZE 16
 
@@ -100,6 +101,15 @@ struct probe_totals {
     __u64 dropped_events;
     __u64 dropped_pages;
     __u64 unlisted_writes; /* in the totals, but missing from a table of files or programs */
+};
+
+/* One read or write of the device. */
+struct transfer {
+    __u64 device_offset;
+    __u32 length;
+    __u16 small_pages; /* so many at its start are CLASS_SMALL */
+    __u8 block_class;  /* of the rest */
+    __u8 is_write;
 };
 
 /* A name in a directory: a journal that is deleted and made again stays one file. */

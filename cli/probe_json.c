@@ -117,6 +117,23 @@ static void add_traffic(json_object *device, const struct probe_totals *totals)
     add_count(device, "metadata_written_bytes", totals->metadata_written_bytes);
 }
 
+static void add_caches(json_object *object, const struct observation *observation)
+{
+    const struct cache_results *caches = &observation->caches;
+    add_count(object, "reads", caches->reads);
+    add_count(object, "read_bytes", caches->read_bytes);
+    json_object *list = add_child(object, "sizes", json_object_new_array());
+    for (unsigned i = 0; i < caches->count; i++) {
+        const struct cache_result *cache = &caches->sizes[i];
+        json_object *entry = append_object(list);
+        add_count(entry, "size_bytes", cache->size_bytes);
+        add_child(entry, "asked", json_object_new_boolean(cache->is_asked));
+        add_count(entry, "saved_reads", cache->hits);
+        add_count(entry, "saved_bytes", cache->hit_bytes);
+        add_real(entry, "saved_seconds", cache_saved_ns(observation, cache->hits) / 1e9);
+    }
+}
+
 static void add_balance(json_object *object, const struct overlay_balance *balance)
 {
     add_count(object, "spared_writes", balance->spared_writes);
@@ -136,6 +153,8 @@ static void add_verdict(json_object *object, const struct probe_report *report)
     add_text(object, "summary", verdict->summary);
     add_text(object, "options", verdict->advice.options);
     add_text(object, "options_reason", verdict->advice.reason);
+    add_count(object, "cache_size_bytes", verdict->advice.cache_bytes);
+    add_text(object, "cache_advice", verdict->advice.cache_sentence);
     add_real(object, "round_trip_seconds", verdict->advice.round_trip_us / 1e6);
     add_balance(add_child(object, "advised_overlay", json_object_new_object()),
                 &verdict->advice.balance);
@@ -178,6 +197,7 @@ void probe_print_json(const struct probe_report *report)
     add_count(root, "removes", totals->all.removes);
     add_real(root, "syncs_per_second", share(totals->all.syncs, seconds));
     add_traffic(add_child(root, "device", json_object_new_object()), totals);
+    add_caches(add_child(root, "cache", json_object_new_object()), observation);
     add_histograms(root, totals);
     add_lists(root, report, subjects_that_wrote);
     add_lists(add_child(root, "waits", json_object_new_object()), report, subjects_that_waited);

@@ -227,6 +227,27 @@ static void print_savings(const struct probe_verdict *verdict)
     }
 }
 
+static void print_caches(const struct observation *observation)
+{
+    const struct cache_results *caches = &observation->caches;
+    if (!caches->reads) {
+        puts("\nA read cache would save nothing: the device was not read.");
+        return;
+    }
+    printf("\n%-24s %11s   of %" PRIu64 " reads and %s\n", "A read cache would save", "waiting",
+           caches->reads, format_bytes(caches->read_bytes).text);
+    for (unsigned i = 0; i < caches->count; i++) {
+        const struct cache_result *cache = &caches->sizes[i];
+        printf("  %10s %-11s %11s %11" PRIu64 " %4.0f%% %11s %4.0f%%\n",
+               format_bytes(cache->size_bytes).text, cache->is_asked ? "(as asked)" : "",
+               format_duration(cache_saved_ns(observation, cache->hits) / 1000).text, cache->hits,
+               100 * share(cache->hits, caches->reads), format_bytes(cache->hit_bytes).text,
+               100 * share(cache->hit_bytes, caches->read_bytes));
+    }
+    if (observation->kind == MOUNT_BASS_DIRECTORY)
+        puts("  That takes an iSCSI source: over a directory, BASS has no cache.");
+}
+
 static void print_balance(const char *label, const struct overlay_balance *balance)
 {
     printf("  %-22s %14" PRIu64 " %16" PRIu64 " %14" PRIu64 "\n", label, balance->spared_writes,
@@ -251,6 +272,8 @@ static void print_verdict(const struct probe_report *report)
     }
     if (*advice->reason)
         print_paragraph("", advice->reason);
+    if (advice->cache_bytes)
+        print_paragraph("", advice->cache_sentence);
 }
 
 void probe_print_text(const struct probe_report *report)
@@ -274,5 +297,6 @@ void probe_print_text(const struct probe_report *report)
     print_limits(observation);
     if (observation->kind == MOUNT_PLAIN)
         print_savings(&report->verdict);
+    print_caches(observation);
     print_verdict(report);
 }

@@ -1,7 +1,9 @@
 #include "agent/probe/advice.h"
 
+#include <inttypes.h>
 #include <string.h>
 
+#include "agent/config/keys.h"
 #include "agent/probe/model.h"
 #include "agent/probe/placement.h"
 
@@ -124,6 +126,48 @@ static void advise_overlay(const struct observation *observation, const struct p
     }
 }
 
+/* The smallest that does nearly as well as any. NULL if none is worth having. */
+static const struct cache_result *choose_cache(const struct observation *observation)
+{
+    const struct cache_results *caches = &observation->caches;
+    uint64_t most_hits = 0;
+    for (unsigned i = 0; i < caches->count; i++)
+        most_hits = MAX(most_hits, caches->sizes[i].hits);
+    for (unsigned i = 0; i < caches->count; i++) {
+        const struct cache_result *cache = &caches->sizes[i];
+        if (cache->size_bytes >= SMALLEST_USUAL_CACHE_BYTES &&
+            cache->hits >= most_hits * ENOUGH_HITS_SHARE && cache_matters(observation, cache->hits))
+            return cache;
+    }
+    return NULL;
+}
+
+static bool fits_default_memory(uint64_t cache_bytes)
+{
+    struct options defaults;
+    options_init(&defaults);
+    defaults.source.kind = SOURCE_ISCSI;
+    return cache_bytes <= options_largest_cache_size(&defaults);
+}
+
+static void advise_cache(const struct observation *observation, struct advice *advice)
+{
+    const struct cache_result *cache = choose_cache(observation);
+    if (!cache || observation->kind == MOUNT_BASS_DIRECTORY) /* the cache is the volume's */
+        return;
+    advice->cache_bytes = round_up(cache->size_bytes, MIB);
+    uint64_t mib = advice->cache_bytes / MIB;
+    bool is_whole_gib = mib % 1024 == 0;
+    g_snprintf(advice->cache_sentence, sizeof advice->cache_sentence,
+               "With an iSCSI source, cache=DIR,cache-size=%" PRIu64 "%c would serve %.0f%% of the "
+               "reads from a directory on a local disk.%s",
+               is_whole_gib ? mib / 1024 : mib, is_whole_gib ? 'G' : 'M',
+               100 * share(cache->hits, observation->caches.reads),
+               fits_default_memory(advice->cache_bytes)
+                   ? ""
+                   : " Its index needs more than the default memory; the mount says how much.");
+}
+
 void advise(const struct observation *observation, struct advice *advice)
 {
     struct placement placement = placement_choose(observation);
@@ -138,4 +182,5 @@ void advise(const struct observation *observation, struct advice *advice)
     else
         advise_no_overlay(observation, advice);
     g_ptr_array_unref(placement.directories);
+    advise_cache(observation, advice);
 }

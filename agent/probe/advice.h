@@ -10,6 +10,9 @@ struct advice {
     double round_trip_us;
     struct overlay_balance balance;       /* of the overlay that the options give */
     struct overlay_balance whole_balance; /* of one on everything */
+    /* Not among the options, since only the user knows a directory for it. */
+    uint64_t cache_bytes; /* zero, and no sentence, unless a cache is worth having */
+    char cache_sentence[256];
 };
 
 void advise(const struct observation *observation, struct advice *advice);

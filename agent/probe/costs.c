@@ -56,3 +56,16 @@ bool syncs_matter(const struct activity *all)
     return all->syncs >= LEAST_ROUND_TRIPS &&
            share(saved, plain_round_trips(all)) >= LEAST_SYNC_SHARE;
 }
+
+bool cache_matters(const struct observation *observation, uint64_t hits)
+{
+    uint64_t round_trips =
+        observation->caches.reads + observation->totals.all.syncs * ROUND_TRIPS_PER_PLAIN_SYNC;
+    return hits >= LEAST_ROUND_TRIPS && share(hits, round_trips) >= LEAST_CACHE_SHARE;
+}
+
+uint64_t cache_saved_ns(const struct observation *observation, uint64_t hits)
+{
+    const struct activity *all = &observation->totals.all;
+    return (all->cold_read_ns + all->blocked_ns) * share(hits, observation->caches.reads);
+}

@@ -28,5 +28,11 @@ double round_trip_us(const struct observation *observation);
 /* Saving fewer round trips than this is worth no option. `all` is the whole file system's. */
 uint64_t least_round_trips(const struct activity *all);
 
+/* Whether a cache with so many hits would save enough of the round trips of reads and syncs. */
+bool cache_matters(const struct observation *observation, uint64_t hits);
+
+/* The waiting that it would save, if all reads take equally long. Only shown, never judged by. */
+uint64_t cache_saved_ns(const struct observation *observation, uint64_t hits);
+
 /* Whether a mailbox would save enough of their round trips. The overlay has no part in that. */
 bool syncs_matter(const struct activity *all);

@@ -44,11 +44,28 @@
 #define REWRITES_SAVED_AS_BYTES 0.9
 #define REWRITES_SAVED_AS_SECTORS 0.5
 
+/* The read cache */
+
+/* Each of the usual sizes is four times the last. */
+#define SMALLEST_USUAL_CACHE_BYTES (64 * MIB)
+/* For each size, in 1 MiB. At least half are left after thinning, which errs by about 1%. */
+#define MOST_FOLLOWED_BLOCKS 16384
+/* How many times as long as other data an unused block stays, as in the volume's cache. */
+#define SMALL_RETENTION 64
+#define METADATA_RETENTION 256
+/* What a sequential run reads or writes beyond this is not kept. */
+#define READ_STREAM_BYTES (20 * MIB)
+#define WRITE_STREAM_BYTES (8 * MIB)
+#define FOLLOWED_STREAMS 16
+/* The advice is the smallest size that gets this share of the most hits. */
+#define ENOUGH_HITS_SHARE 0.9
+
 /* The least gain that is worth an option, or a new storage layer */
 
 #define LEAST_ROUND_TRIPS 10
 #define LEAST_OVERLAY_SHARE 0.01 /* of all round trips */
 #define LEAST_SYNC_SHARE 0.2     /* likewise */
+#define LEAST_CACHE_SHARE 0.2    /* of the round trips of reads and syncs */
 #define LEAST_SAVED_BYTES (256 * KIB)
 #define LEAST_SAVED_SHARE 0.2 /* of all traffic */
 

@@ -30,6 +30,22 @@ enum mount_kind {
     MOUNT_BASS_DIRECTORY,
 };
 
+#define USUAL_CACHE_SIZES 6
+#define MAX_CACHE_SIZES (USUAL_CACHE_SIZES + 1)
+
+/* The reads that a cache would have served. */
+struct cache_result {
+    uint64_t size_bytes;
+    bool is_asked; /* for, by the user */
+    uint64_t hits, hit_bytes;
+};
+
+struct cache_results {
+    uint64_t reads, read_bytes;                 /* all of the device's, readahead included */
+    struct cache_result sizes[MAX_CACHE_SIZES]; /* the smallest first */
+    unsigned count;
+};
+
 struct observation {
     enum mount_kind kind;
     char *subtree;    /* from the file system's root to the mount point, as a directory's path */
@@ -39,6 +55,7 @@ struct observation {
     /* Written, and still waiting for writeback at the end. */
     struct page_counts pending_partial;
     uint64_t pending_whole_bytes;
+    struct cache_results caches;
     /* Of struct subject: those that blocked most come first, then those that wrote most. */
     GPtrArray *files;
     GPtrArray *directories; /* each with its own files, and without its subdirectories */

@@ -4,9 +4,11 @@
 
 const char *const verdict_blind_spots[] = {
     "Which bytes a store through mmap changes: its page counts as wholly dirty.",
-    "Content: identical or compressible bytes count as changed, and the saving on metadata is "
-    "assumed.",
+    "Content: identical, copied or compressible bytes count as changed, though BASS sends less for "
+    "them. The saving on metadata is assumed.",
     "Reads of a page just written, if another thread or a mapping makes them.",
+    "What a cache would have held at the start: each block's first read counts as a miss, so a "
+    "short watch understates its saving.",
     NULL,
 };
 
@@ -73,6 +75,9 @@ static const char *find_reason(const struct observation *observation, struct pro
                "fetches those pages together.";
     if (has_lun && syncs_matter(&observation->totals.all))
         return "programs wait for syncs, and with bass-target each takes one round trip.";
+    if (verdict->advice.cache_bytes)
+        return "programs read blocks that the page cache has dropped, and its read cache would "
+               "still have them.";
     if (has_lun && saving_matters(verdict, best->bytes))
         return "it sends fewer bytes to an iSCSI target that runs bass-target. There is little "
                "waiting to remove.";

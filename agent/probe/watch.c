@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "agent/probe/cache_trial.h"
 #include "common/tracing.h"
 #include "common/util.h"
 
@@ -15,6 +16,9 @@ struct watch {
     struct probe_bpf *programs;
     const struct watched_mount *mount;
     uint64_t started_us;
+    struct ring_buffer *transfers;
+    struct cache_trial *trial;
+    uint64_t collected_bytes; /* in this call of watch_collect() */
 };
 
 // clang-format off
@@ -75,7 +79,17 @@ static int start_programs(struct probe_bpf *programs, const struct watched_mount
     return 0;
 }
 
-int watch_start(const struct watched_mount *mount, struct watch **watch, struct error *error)
+/* Stops after more than a ringful, or a fast device could keep the caller here for ever. */
+static int take_transfer(void *context, void *transfer, size_t size)
+{
+    struct watch *watch = context;
+    cache_trial_add(watch->trial, transfer);
+    watch->collected_bytes += size;
+    return watch->collected_bytes < PROBE_RING_BYTES ? 0 : -EAGAIN;
+}
+
+int watch_start(const struct watched_mount *mount, uint64_t cache_bytes, struct watch **watch,
+                struct error *error)
 {
     int result = tracing_prepare(error);
     if (result < 0)
@@ -88,9 +102,25 @@ int watch_start(const struct watched_mount *mount, struct watch **watch, struct 
         probe_bpf__destroy(programs);
         return result;
     }
-    *watch = g_new(struct watch, 1);
-    **watch = (struct watch){programs, mount, now_us()};
+
+    g_autofree struct watch *started = g_new(struct watch, 1);
+    *started = (struct watch){programs, mount, .started_us = now_us()};
+    started->transfers =
+        ring_buffer__new(bpf_map__fd(programs->maps.transfers), take_transfer, started, NULL);
+    if (!started->transfers) {
+        result = fail_errno(error, "cannot map the eBPF programs' ring buffer");
+        probe_bpf__destroy(programs);
+        return result;
+    }
+    started->trial = cache_trial_start(cache_bytes);
+    *watch = g_steal_pointer(&started);
     return 0;
+}
+
+void watch_collect(struct watch *watch)
+{
+    watch->collected_bytes = 0;
+    ring_buffer__consume(watch->transfers);
 }
 
 void watch_peek(const struct watch *watch, struct probe_totals *totals)
@@ -200,6 +230,9 @@ void watch_finish(struct watch *watch, struct observation *observation)
         .misses_fuse = mount->overlay_device && !bpf_program__autoload(programs->progs.fuse_sent),
     };
     probe_bpf__detach(programs);
+    watch_collect(watch);
+    ring_buffer__free(watch->transfers);
+    cache_trial_finish(watch->trial, &observation->caches);
 
     watch_peek(watch, &observation->totals);
     observation->totals.dropped_events += skipped_runs(programs->skeleton);

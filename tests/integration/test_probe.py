@@ -316,6 +316,10 @@ def test_it_ends_by_itself_with_progress_on_a_terminal(rig):
         ([".", "--duration", "soon"], 2, "soon"),
         ([".", "--duration", "0"], 2, "--duration"),
         ([".", "--duration"], 2, "--duration"),
+        ([".", "--cache-size", "big"], 2, "such as 20G, not 'big'"),
+        ([".", "--cache-size", "100"], 2, "from 1M to 64T"),
+        ([".", "--cache-size", "65T"], 2, "from 1M to 64T"),
+        ([".", "--cache-size=-1G"], 2, "not '-1G'"),
         ([], 2, "PATH"),
     ],
 )

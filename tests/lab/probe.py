@@ -27,9 +27,9 @@ def probing_to_file(rig: Rig, path: Path, *options: str) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def probing(rig: Rig, path: Path) -> Iterator[dict[str, Any]]:
+def probing(rig: Rig, path: Path, *options: str) -> Iterator[dict[str, Any]]:
     """The dictionary is filled with the JSON report at the end."""
     result: dict[str, Any] = {}
-    with probing_to_file(rig, path, "--json") as report:
+    with probing_to_file(rig, path, "--json", *options) as report:
         yield result
     result.update(json.loads(report.read_bytes()))

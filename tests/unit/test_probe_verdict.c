@@ -280,6 +280,44 @@ static void a_saving_that_drowns_in_reads_is_no_reason(void **state)
     assert_int_equal(verdict_on(observation).helps, ANSWER_NO);
 }
 
+/* Of 1,000 reads, at 64 MiB and at each of the larger sizes. */
+static void see_hits(struct observation *observation, const uint64_t hits[USUAL_CACHE_SIZES])
+{
+    struct cache_results *caches = &observation->caches;
+    *caches = (struct cache_results){.reads = 1000, .count = USUAL_CACHE_SIZES};
+    for (int i = 0; i < USUAL_CACHE_SIZES; i++)
+        caches->sizes[i] = (struct cache_result){64 * MIB << 2 * i, .hits = hits[i]};
+    see(observation, "db/data", (struct activity){.cold_reads = 1}, 1000);
+}
+
+static void the_smallest_cache_that_gets_most_hits_is_advised(void **state)
+{
+    see_hits(*state, (uint64_t[]){100, 400, 760, 800, 800, 800});
+    struct probe_verdict verdict = verdict_on(*state);
+    assert_int_equal(verdict.helps, ANSWER_YES);
+    assert_int_equal(verdict.advice.cache_bytes, 1024 * MIB);
+    assert_non_null(strstr(verdict.advice.cache_sentence, "cache-size=1G would serve 76%"));
+    assert_null(strstr(verdict.advice.cache_sentence, "memory"));
+    assert_advice(*state, "overlay=off");
+
+    see_hits(*state, (uint64_t[]){0, 0, 0, 0, 100, 800});
+    verdict = verdict_on(*state);
+    assert_non_null(strstr(verdict.advice.cache_sentence, "memory"));
+}
+
+static void no_cache_is_advised_for_few_hits_or_over_a_directory(void **state)
+{
+    struct observation *observation = *state;
+    see_hits(observation, (uint64_t[]){0, 0, 150, 150, 150, 150});
+    assert_int_equal(verdict_on(observation).helps, ANSWER_NO);
+    assert_int_equal(verdict_on(observation).advice.cache_bytes, 0);
+
+    see_hits(observation, (uint64_t[]){800, 800, 800, 800, 800, 800});
+    observation->kind = MOUNT_BASS_DIRECTORY;
+    assert_int_equal(verdict_on(observation).helps, ANSWER_NO);
+    assert_int_equal(verdict_on(observation).advice.cache_bytes, 0);
+}
+
 #define OBSERVING(test) cmocka_unit_test_setup_teardown(test, start_observing, stop_observing)
 
 int main(void)
@@ -304,6 +342,8 @@ int main(void)
         OBSERVING(a_directory_source_gains_nothing_from_syncs),
         OBSERVING(no_more_is_saved_than_reached_the_device),
         OBSERVING(a_saving_that_drowns_in_reads_is_no_reason),
+        OBSERVING(the_smallest_cache_that_gets_most_hits_is_advised),
+        OBSERVING(no_cache_is_advised_for_few_hits_or_over_a_directory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

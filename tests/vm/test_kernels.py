@@ -89,3 +89,19 @@ def test_the_probe_advises_alike_with_the_overlay_and_without(guest: Guest, fs: 
         assert report["sync_seconds"] > 0
         assert report["misses_fuse"] == (overlay and guest.kernel == "6.1")
         assert (report["fuse_requests"] > 0) == (overlay and guest.kernel != "6.1")
+
+
+@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+def test_the_probe_tries_caches(guest: Guest, fs: str) -> None:
+    output = guest.run(f"""
+        mkfs.{fs} -q /dev/vdb; mkdir -p /srv/data; mount /dev/vdb /srv/data; cd /srv/data
+        head -c 2M /dev/zero >table; head -c 8M /dev/zero >archive; sync -f .
+        bassctl probe . --cache-size=4M --json --duration=1h >/tmp/report 2>/tmp/progress &
+        until grep -qs Watching /tmp/progress; do kill -0 $!; sleep 0.2; done
+        dd if=table of=/dev/null bs=64k iflag=direct status=none
+        ionice -c3 dd if=archive of=/dev/null bs=64k iflag=direct status=none
+        dd if=table of=/dev/null bs=64k iflag=direct status=none
+        kill $!; wait $!; cat /tmp/report
+    """)
+    smallest = json.loads(output[output.index("{") :])["cache"]["sizes"][0]
+    assert (smallest["size_bytes"], smallest["saved_bytes"]) == (4 << 20, 2 << 20)
