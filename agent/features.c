@@ -13,7 +13,8 @@ static void preset_volume(const struct options *options, struct stats *stats)
     struct feature *of_volume[] = {
         &stats->features.volume,   &stats->features.target,   &stats->features.reservation,
         &stats->features.mailbox,  &stats->features.bpf,      &stats->features.diff,
-        &stats->features.compress, &stats->features.barriers,
+        &stats->features.compress, &stats->features.barriers, &stats->features.fingerprints,
+        &stats->features.dedup,    &stats->features.cache,    &stats->features.classes,
     };
     for (size_t i = 0; i < G_N_ELEMENTS(of_volume); i++)
         feature_set(of_volume[i], FEATURE_OFF, "the source is a directory");

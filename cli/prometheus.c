@@ -10,6 +10,7 @@ struct metric {
     const char *name, *type, *help;
     const char *key; /* in the statistics; NULL for what comes from the status */
     void (*print)(const char *name, json_object *mount, json_object *value);
+    const char *class_key; /* in place of `print`: what to take from each class */
 };
 
 /* Prints NAME{mountpoint="..." and leaves the braces open. */
@@ -51,6 +52,16 @@ static void print_feature_states(const char *name, json_object *mount, json_obje
     }
 }
 
+static void print_by_class(const char *name, json_object *mount, json_object *classes,
+                           const char *key)
+{
+    json_object_object_foreach(classes, class_name, numbers)
+    {
+        open_sample(name, "", mount);
+        printf(",class=\"%s\"} %" PRIu64 "\n", class_name, json_get_number(numbers, key));
+    }
+}
+
 static void print_histogram(const char *name, json_object *mount, json_object *latency)
 {
     json_object *buckets = json_object_object_get(latency, "buckets");
@@ -70,25 +81,31 @@ static void print_histogram(const char *name, json_object *mount, json_object *l
     printf("} %" PRIu64 "\n", count);
 }
 
-#define COUNTER(name, help) {"bass_" #name "_total", "counter", help, #name, print_number},
-#define GAUGE(name, help) {"bass_" #name, "gauge", help, #name, print_number},
+#define COUNTER(name, help) {"bass_" #name "_total", "counter", help, #name, .print = print_number},
+#define GAUGE(name, help) {"bass_" #name, "gauge", help, #name, .print = print_number},
+#define CLASS_COUNTER(name, help) \
+    {"bass_class_" #name "_total", "counter", help, "classes", NULL, #name},
+#define CLASS_GAUGE(name, help) {"bass_class_" #name, "gauge", help, "classes", NULL, #name},
 
 static const struct metric metrics[] = {
-    {"bass_healthy", "gauge", "1 if the mount is ok or frozen", NULL, print_health},
-    {"bass_state", "gauge", "1 for the state that the mount is in", NULL, print_state},
-    {"bass_feature", "gauge", "1 for the state that a feature is in", NULL, print_feature_states},
+    {"bass_healthy", "gauge", "1 if the mount is ok or frozen", NULL, .print = print_health},
+    {"bass_state", "gauge", "1 for the state that the mount is in", NULL, .print = print_state},
+    {"bass_feature", "gauge", "1 for the state that a feature is in", NULL,
+     .print = print_feature_states},
     {"bass_fsync_latency_seconds", "histogram", "Syncs as programs see them in the overlay",
-     "fsync_latency", print_histogram},
+     "fsync_latency", .print = print_histogram},
     {"bass_flush_latency_seconds", "histogram", "Flushes of the volume", "flush_latency",
-     print_histogram},
+     .print = print_histogram},
     {"bass_read_latency_seconds", "histogram", "Reads of the volume", "read_latency",
-     print_histogram},
+     .print = print_histogram},
     GAUGE(oldest_held_seconds, "The age of the oldest held write")              //
     GAUGE(oldest_command_seconds, "The age of the oldest unanswered command")   //
     GAUGE(frozen_seconds, "The age of the present freeze")                      //
     GAUGE(thin_warning_seconds, "The age of the last warning of the thin pool") //
     STATS_GAUGES(GAUGE)                                                         //
     STATS_COUNTERS(COUNTER)                                                     //
+    CLASS_GAUGES(CLASS_GAUGE)                                                   //
+    CLASS_COUNTERS(CLASS_COUNTER)                                               //
 };
 
 void print_prometheus(json_object *mounts)
@@ -101,7 +118,9 @@ void print_prometheus(json_object *mounts)
             json_object *mount = json_object_array_get_idx(mounts, i), *value = mount;
             if (metric->key)
                 value = json_object_object_get(json_object_object_get(mount, "stats"), metric->key);
-            if (value)
+            if (value && metric->class_key)
+                print_by_class(metric->name, mount, value, metric->class_key);
+            else if (value)
                 metric->print(metric->name, mount, value);
         }
     }

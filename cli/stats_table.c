@@ -51,6 +51,26 @@ static void print_latency(json_object *stats, const char *key)
     print_row(key, format_duration(json_get_number(latency, "total_us") / count), help);
 }
 
+static void print_classes(json_object *classes)
+{
+    if (!classes)
+        return;
+    printf("\n%-10s", "CLASS");
+#define X(name, help) printf(" %13s", #name);
+    CLASS_GAUGES(X)
+    CLASS_COUNTERS(X)
+#undef X
+    json_object_object_foreach(classes, class_name, numbers)
+    {
+        printf("\n%-10s", class_name);
+#define X(name, help) printf(" %13s", format_bytes(json_get_number(numbers, #name)).text);
+        CLASS_GAUGES(X)
+        CLASS_COUNTERS(X)
+#undef X
+    }
+    putchar('\n');
+}
+
 void print_open_files(json_object *stats)
 {
     json_object *files = json_object_object_get(stats, "files");
@@ -91,6 +111,7 @@ void print_stats_table(json_object *stats)
     print_latency(stats, "fsync_latency");
     print_latency(stats, "flush_latency");
     print_latency(stats, "read_latency");
+    print_classes(json_object_object_get(stats, "classes"));
     print_open_files(stats);
 }
 

@@ -8,46 +8,65 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/block_class.h"
+
 /* X(name, help). The names are JSON fields and metrics: add to them, never rename. */
-#define STATS_COUNTERS(X)                                                                  \
-    X(absorbed_writes, "Writes that the overlay held and answered at once")                \
-    X(absorbed_bytes, "Bytes in absorbed writes")                                          \
-    X(waits_avoided, "Absorbed partial writes that would have waited for a read")          \
-    X(blocked_writes, "Writes that did wait for a read, counted as their file is closed")  \
-    X(prefetches, "Opens that asked for the pages that were needed last time")             \
-    X(prefetched_directories, "Directories that were read ahead of a walk through a tree") \
-    X(memory_waits, "Times that a writer waited at the memory limit")                      \
-    X(pacing_waits, "Times that a writer waited for a slow target to catch up")            \
-    X(patch_route_bytes, "Held bytes drained as patches")                                  \
-    X(sector_route_bytes, "Held bytes drained as direct sector writes")                    \
-    X(cache_route_bytes, "Held bytes drained through the lower page cache")                \
-    X(drain_errors, "Writes that failed after they had returned")                          \
-    X(written_bytes, "Bytes written to the volume, as blocks or patches")                  \
-    X(sent_bytes, "Bytes of write data sent to the target")                                \
-    X(fetched_bytes, "Bytes read from the target")                                         \
-    X(batches, "Batches sent to the mailbox")                                              \
-    X(compressed_batches, "Batches that LZ4 made smaller")                                 \
-    X(flushes, "Flushes that the target completed")                                        \
-    X(barriers, "Flushes that only ordered writes, and took no round trip")                \
-    X(hint_hits, "Blocks sent as a delta from an eBPF hint")                               \
-    X(hint_refusals, "Batches refused by the hash check and sent again whole")             \
-    X(diff_hits, "Blocks sent as a delta against the block cache")                         \
-    X(copy_hits, "Blocks sent as a delta against another block")                           \
-    X(zero_hits, "Blocks sent as ranges on a zero base")                                   \
-    X(whole_blocks, "Blocks sent whole")                                                   \
-    X(reconnects, "Times that the connection to the target was made again")                \
-    X(replays, "Times that the unflushed writes were sent again")                          \
-    X(target_errors, "Commands that the target failed")                                    \
+#define STATS_COUNTERS(X)                                                                     \
+    X(absorbed_writes, "Writes that the overlay held and answered at once")                   \
+    X(absorbed_bytes, "Bytes in absorbed writes")                                             \
+    X(waits_avoided, "Absorbed partial writes that would have waited for a read")             \
+    X(blocked_writes, "Writes that did wait for a read, counted as their file is closed")     \
+    X(prefetches, "Opens that asked for the pages that were needed last time")                \
+    X(prefetched_directories, "Directories that were read ahead of a walk through a tree")    \
+    X(memory_waits, "Times that a writer waited at the memory limit")                         \
+    X(pacing_waits, "Times that a writer waited for a slow target to catch up")               \
+    X(patch_route_bytes, "Held bytes drained as patches")                                     \
+    X(sector_route_bytes, "Held bytes drained as direct sector writes")                       \
+    X(cache_route_bytes, "Held bytes drained through the lower page cache")                   \
+    X(drain_errors, "Writes that failed after they had returned")                             \
+    X(written_bytes, "Bytes written to the volume, as blocks or patches")                     \
+    X(sent_bytes, "Bytes of write data sent to the target")                                   \
+    X(fetched_bytes, "Bytes read from the target")                                            \
+    X(batches, "Batches sent to the mailbox")                                                 \
+    X(compressed_batches, "Batches that LZ4 made smaller")                                    \
+    X(flushes, "Flushes that the target completed")                                           \
+    X(barriers, "Flushes that only ordered writes, and took no round trip")                   \
+    X(hint_hits, "Blocks sent as a delta from an eBPF hint")                                  \
+    X(hint_refusals, "Batches refused by the hash check and sent again whole")                \
+    X(diff_hits, "Blocks sent as a delta against the block cache")                            \
+    X(copy_hits, "Blocks sent as a delta against another block")                              \
+    X(fingerprint_hits, "Blocks sent as a delta against their fingerprint")                   \
+    X(twin_hits, "Blocks sent as a copy of another that was found by its fingerprint")        \
+    X(skipped_searches, "Blocks not searched for, since their program's data seldom repeats") \
+    X(zero_hits, "Blocks sent as ranges on a zero base")                                      \
+    X(whole_blocks, "Blocks sent whole")                                                      \
+    X(reconnects, "Times that the connection to the target was made again")                   \
+    X(replays, "Times that the unflushed writes were sent again")                             \
+    X(target_errors, "Commands that the target failed")                                       \
+    X(cache_errors, "Reads and writes of the cache's disk that failed, or gave wrong data")   \
     X(freeze_timeouts, "Freezes that ended at their time limit")
 
 #define STATS_GAUGES(X)                                                             \
     X(held_bytes, "Bytes held by the overlay")                                      \
     X(queued_bytes, "Memory of writes that no flush has covered yet")               \
     X(known_bytes, "Memory of the block cache")                                     \
+    X(fingerprinted_bytes, "Bytes of the volume that have fingerprints")            \
+    X(kept_bytes, "Bytes that the cache was told to keep")                          \
     X(parked_requests, "Requests that wait for a thaw, for room or for their turn") \
     X(absorbing_files, "Open files in absorbing mode")                              \
     X(passthrough_files, "Open files that are not absorbing")                       \
     X(forwarded_files, "Open files that are not absorbing, but that bassd does I/O for")
+
+/* The same, for each class of block. */
+#define CLASS_COUNTERS(X)                                         \
+    X(hit_bytes, "Bytes read from the cache")                     \
+    X(miss_bytes, "Bytes that were read from the target instead") \
+    X(written_bytes, "Bytes written to the volume")               \
+    X(saved_bytes, "Bytes that deltas and copies left out, before compression")
+
+#define CLASS_GAUGES(X)                       \
+    X(memory_bytes, "Bytes cached in memory") \
+    X(disk_bytes, "Bytes cached on the local disk")
 
 /* X(name): things that are on or off, for a reason. */
 #define STATS_FEATURES(X)                                    \
@@ -58,6 +77,10 @@
     X(barriers)                                              \
     X(bpf)                                                   \
     X(diff)                                                  \
+    X(fingerprints)                                          \
+    X(dedup)                                                 \
+    X(cache)                                                 \
+    X(classes)                                               \
     X(compress)                                              \
     X(overlay)                                               \
     X(absorb)                                                \
@@ -91,11 +114,18 @@ struct latency {
     _Atomic uint64_t total_us;
 };
 
-struct stats {
 #define X(name, help) _Atomic uint64_t name;
+struct class_stats {
+    CLASS_COUNTERS(X)
+    CLASS_GAUGES(X)
+};
+
+struct stats {
     STATS_COUNTERS(X)
     STATS_GAUGES(X)
 #undef X
+    struct class_stats classes[CLASS_COUNT];
+
     /* Moments on the clock of now_us(); 0 stands for none. */
     _Atomic uint64_t oldest_held_us;    /* when the oldest held write arrived */
     _Atomic uint64_t oldest_command_us; /* when the oldest unanswered command was sent */

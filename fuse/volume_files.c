@@ -156,6 +156,7 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, voi
     (void)argument, (void)info, (void)flags, (void)output_size;
     struct volume_files *files = files_of(request);
     struct binding binding;
+    struct channel_range range;
     if (inode != CONTROL_INODE)
         command = 0;
 
@@ -168,10 +169,17 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, voi
         submit(request, reply_ioctl, (struct request){.kind = REQUEST_GROW});
         return;
     }
+    if ((command == CHANNEL_KEEP || command == CHANNEL_DROP) && input_size == sizeof range) {
+        memcpy(&range, input, sizeof range);
+        int result = (command == CHANNEL_KEEP ? volume_keep_range : volume_drop_range)(
+            files->volume, range.offset, range.length);
+        reply_ioctl(request, result, NULL, 0);
+        return;
+    }
     if (command == CHANNEL_BIND && input_size == sizeof binding) {
         memcpy(&binding, input, sizeof binding);
         volume_set_superblock(files->volume, &binding);
-        delta_features_start_hints(&files->features, &binding);
+        delta_features_start(&files->features, &binding);
         if (flush_watch_start(&files->flush_watch, &binding))
             volume_expect_barriers(files->volume);
     } else if (command == CHANNEL_STOP) {

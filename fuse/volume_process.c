@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "agent/transport/iscsi/iscsi.h"
+#include "agent/volume/cache_file.h"
 #include "agent/volume/health.h"
 #include "common/inherited.h"
 #include "common/log.h"
@@ -29,6 +30,7 @@
 struct volume_process {
     struct volume_files files;
     struct volume_config config;
+    struct cache_file *cache_file; /* or NULL */
     struct fuse_session *session;
     struct fuse_buf buffer;
     int orphaned_fd;
@@ -77,16 +79,20 @@ static void wait_and_work(struct volume_process *process)
     uint64_t now = now_us(), deadline_us = MIN(process->end_us, now + US_PER_SECOND);
     stats_set(&process->config.stats->volume_alive_us, now);
 
-    struct pollfd watched[TRANSPORT_POLL_FDS + 2];
+    struct pollfd watched[TRANSPORT_POLL_FDS + 3];
     struct pollfd *requests = &watched[TRANSPORT_POLL_FDS], *orphaned = requests + 1;
+    struct pollfd *cache = requests + 2;
     volume_prepare_wait(volume, watched, now, &deadline_us);
     bool listens = volume_takes_requests(volume) && !fuse_session_exited(process->session);
     *requests = (struct pollfd){listens ? fuse_session_fd(process->session) : -1, POLLIN, 0};
     *orphaned =
         (struct pollfd){process->end_us == UINT64_MAX ? process->orphaned_fd : -1, POLLIN, 0};
+    *cache = (struct pollfd){cache_file_poll_fd(process->cache_file), POLLIN, 0};
     poll_until(watched, G_N_ELEMENTS(watched), volume_has_ended(volume) ? 0 : deadline_us);
 
     volume_service(volume, watched, now_us());
+    if (cache->revents)
+        cache_file_collect(process->cache_file);
     if (requests->revents)
         serve_requests(process);
     if (orphaned->revents)
@@ -142,6 +148,20 @@ static void isolate(int fuse_fd)
     mallopt(M_MMAP_THRESHOLD, 2 * MIB);
 }
 
+/* The mount works without it. */
+static void open_cache_file(struct volume_process *process)
+{
+    struct volume_config *config = &process->config;
+    struct error error;
+    if (!*config->options->cache_directory)
+        return;
+    if (cache_file_open(config->options, &process->cache_file, &error) < 0)
+        feature_set(&config->stats->features.cache, FEATURE_FAILED, "%s; only memory is used",
+                    error.text);
+    else
+        config->cache_disk = cache_file_disk(process->cache_file);
+}
+
 static int open_volume(struct volume_process *process, struct error *error)
 {
     struct volume_config *config = &process->config;
@@ -160,6 +180,8 @@ static int open_volume(struct volume_process *process, struct error *error)
     files->lun = &config->transport->capabilities;
     files->features = (struct delta_features){.options = config->options, .stats = config->stats};
     config->hints = (struct hint_source){delta_features_take_hint, &files->features};
+    config->classes = (struct class_source){delta_features_look, &files->features};
+    config->cache_seed = random_id();
     random_bytes(&config->key, sizeof config->key);
     files->volume = volume_new(config, &mailbox, now_us());
     delta_features_describe(&files->features, config->inspecting);
@@ -184,6 +206,7 @@ static int run(const struct volume_config *config, int fuse_fd, struct error *er
     process.session = connection_session(fuse_fd, &volume_files_operations, &process.files);
     if (process.orphaned_fd < 0 || !process.session)
         return fail_errno(error, "cannot start the volume's FUSE session");
+    open_cache_file(&process);
     int result = open_volume(&process, error);
     if (result < 0)
         return result;
@@ -193,6 +216,7 @@ static int run(const struct volume_config *config, int fuse_fd, struct error *er
     result = serve(&process, error);
     if (result < 0 && !process.files.stop_asked)
         log_error("%s", error->text);
+    cache_file_close(process.cache_file);
     return result;
 }
 

@@ -109,11 +109,11 @@ static inline uint64_t options_cache_bytes(const struct options *options)
            options_queue_bytes(options);
 }
 
-/* Of the cache's share. At 60 bytes a block, it covers 20 times `memory`. */
+/* Of the cache's share. At 60 bytes a block, it covers 21 times `memory`. */
 static inline uint64_t options_fingerprint_bytes(const struct options *options)
 {
     bool are_of_use = options->diff && options->mailbox != MAILBOX_OFF && !options->read_only;
-    return are_of_use ? options->memory_bytes / 64 * 19 : 0;
+    return are_of_use ? options->memory_bytes / 16 * 5 : 0;
 }
 
 /* The rest of it: for blocks in memory, and for the index and the buffers of a cache on a disk. */

@@ -165,6 +165,26 @@ void report_add_waits(json_object *object, const struct stats *stats)
     json_object_object_add(object, "read_latency", report_latency(&stats->read_latency));
 }
 
+static json_object *report_class(const struct class_stats *stats)
+{
+    json_object *object = json_object_new_object();
+#define X(name, help) add_number(object, #name, stats->name);
+    CLASS_COUNTERS(X)
+    CLASS_GAUGES(X)
+#undef X
+    return object;
+}
+
+static json_object *report_classes(const struct stats *stats)
+{
+    json_object *all = json_object_new_object();
+#define X(constant, name) \
+    json_object_object_add(all, #name, report_class(&stats->classes[constant]));
+    BLOCK_CLASSES(X)
+#undef X
+    return all;
+}
+
 json_object *report_stats(const struct record *record, const struct stats *stats)
 {
     json_object *object = report_identity(record);
@@ -172,6 +192,7 @@ json_object *report_stats(const struct record *record, const struct stats *stats
     STATS_COUNTERS(X)
     STATS_GAUGES(X)
 #undef X
+    json_object_object_add(object, "classes", report_classes(stats));
     json_object_object_add(object, "oldest_held_seconds", report_age(stats->oldest_held_us));
     report_add_waits(object, stats);
     json_object_object_add(object, "fsync_latency", report_latency(&stats->fsync_latency));

@@ -11,10 +11,16 @@
 /* Hints that keep being wrong are left unused for up to this many batches. */
 #define MAX_HINT_BACKOFF 31
 
+/*
+ * Fingerprints can collide, and a copy's source can be overwritten under it. But two refusals
+ * within this many batches suggest that the target does not hold what the cache believes.
+ */
+#define REFUSAL_MEMORY 64
+
 void batch_lane_init(struct batch_lane *lane)
 {
     lane->packer = packer_new(lane->options->compress);
-    lane->copy_search.sources = (struct copy_sources){lane->cache, lane->queue};
+    lane->copy_search = (struct copy_search){.cache = lane->cache, .queue = lane->queue};
     lane->pieces = g_ptr_array_new();
     lane->message = g_malloc(WIRE_MAX_MESSAGE);
 }
@@ -77,43 +83,64 @@ static void resend_refused(struct batch_lane *lane)
     if (lane->has_hints) {
         lane->hint_pause = lane->hint_backoff;
         lane->hint_backoff = MIN(2 * lane->hint_backoff + 1, MAX_HINT_BACKOFF);
-    } else {
-        block_cache_forget_all(lane->cache);
+        return;
     }
+    if (!lane->has_guesses || lane->refusal_memory > 0)
+        cache_forget_all(lane->cache);
+    lane->refusal_memory = REFUSAL_MEMORY;
 }
 
 static void count_method(struct stats *stats, enum delta_method method, const struct piece *piece)
 {
-    if (method != DELTA_NONE)
-        stats_add(method == DELTA_BY_HINT         ? &stats->hint_hits
-                  : method == DELTA_BY_DIFFERENCE ? &stats->diff_hits
-                  : method == DELTA_BY_COPIES     ? &stats->copy_hits
-                                                  : &stats->zero_hits,
-                  1);
-    else if (piece->length == VOLUME_BLOCK)
-        stats_add(&stats->whole_blocks, 1);
+    _Atomic uint64_t *const counters[] = {
+        [DELTA_NONE] = &stats->whole_blocks,
+        [DELTA_BY_HINT] = &stats->hint_hits,
+        [DELTA_BY_DIFFERENCE] = &stats->diff_hits,
+        [DELTA_BY_ZEROS] = &stats->zero_hits,
+        [DELTA_BY_COPIES] = &stats->copy_hits,
+        [DELTA_BY_FINGERPRINT] = &stats->fingerprint_hits,
+        [DELTA_BY_TWIN] = &stats->twin_hits,
+    };
+    stats_add(counters[method], method != DELTA_NONE || piece->length == VOLUME_BLOCK);
+}
+
+static struct delta_means means_for(struct batch_lane *lane, const struct piece *piece,
+                                    enum turn turn)
+{
+    struct delta_means means = {.key = mailbox_key(lane->mailbox)};
+    if (piece->send_whole)
+        return means;
+    if (lane->options->diff) {
+        means.zeros = true;
+        means.search = &lane->copy_search;
+    }
+    /* Rule 13: users can make blocks that an unkeyed check takes for each other. */
+    if (means.key && means.search && piece->length == VOLUME_BLOCK)
+        means.prints = &lane->cache->fingerprints;
+    /* A base is what the target held before the batch, so a block's second piece has none. */
+    if (turn == TURN_GO) {
+        means.cached = cache_base(lane->cache, piece->offset);
+        means.hint = lane->hint_pause == 0 ? piece_hint(piece) : NULL;
+        if (means.prints)
+            means.old_print = fingerprints_find(means.prints, piece->offset / VOLUME_BLOCK);
+    }
+    return means;
 }
 
 static void add_piece(struct batch_lane *lane, struct record_writer *writer, struct piece *piece,
                       enum turn turn)
 {
-    /* A base is what the target held before the batch, so a block's second piece has none. */
-    struct delta_means means = {.zeros = lane->options->diff && !piece->send_whole};
-    means.key = mailbox_key(lane->mailbox);
-    if (means.zeros)
-        means.search = &lane->copy_search;
-    if (turn == TURN_GO && !piece->send_whole) {
-        means.cached = block_cache_find(lane->cache, piece->offset);
-        means.hint = lane->hint_pause == 0 ? piece_hint(piece) : NULL;
-    }
     size_t length_before = writer->length;
-    enum delta_method method = delta_encode(writer, piece, means);
-    block_cache_note(lane->cache, piece->offset, piece->data, piece->length, true);
+    enum delta_method method = delta_encode(writer, piece, means_for(lane, piece, turn));
+    size_t length = writer->length - length_before;
+    cache_note_write(lane->cache, piece, piece->length - MIN(length, piece->length));
     g_ptr_array_add(lane->pieces, piece);
     lane->has_hints |= method == DELTA_BY_HINT;
+    lane->has_guesses |=
+        method == DELTA_BY_FINGERPRINT || method == DELTA_BY_TWIN || method == DELTA_BY_COPIES;
     count_method(lane->stats, method, piece);
     log_debug("volume: piece %" PRIu64 " joins the batch %s, in %zu bytes", piece->sequence,
-              delta_method_name(method), writer->length - length_before);
+              delta_method_name(method), length);
 }
 
 /* Whether the piece is before the barrier, or can follow it in this batch. */
@@ -127,7 +154,7 @@ static bool clears_barrier(const struct batch_lane *lane, const struct piece *pi
 static void fill(struct batch_lane *lane, struct record_writer *writer)
 {
     g_ptr_array_set_size(lane->pieces, 0);
-    lane->has_hints = lane->has_barrier = false;
+    lane->has_hints = lane->has_guesses = lane->has_barrier = false;
     struct piece **head = &lane->queue->lanes[LANE_BATCH].head;
     while (*head && records_have_room(writer, (*head)->length)) {
         /* Refused pieces hold everything else back, so they must not defer to waiting reads. */
@@ -193,6 +220,7 @@ void batch_lane_send(struct batch_lane *lane, bool is_urgent, bool sectors_are_i
     stats_add(&lane->stats->batches, 1);
     stats_add(&lane->stats->compressed_batches, length < WIRE_HEADER_SIZE + writer.length);
     lane->hint_pause -= lane->hint_pause > 0;
+    lane->refusal_memory -= lane->refusal_memory > 0;
     lane->due_us = 0;
 }
 

@@ -20,7 +20,7 @@ enum batch_stage {
 struct batch_lane {
     struct dispatch *dispatch;
     struct queue *queue;
-    struct block_cache *cache;
+    struct cache *cache;
     struct volume_mailbox *mailbox;
     struct flushes *flushes;
     struct polls *polls;
@@ -34,12 +34,13 @@ struct batch_lane {
     uint64_t due_us;
     unsigned refused_pieces;           /* still to be sent again, before anything else */
     unsigned hint_pause, hint_backoff; /* in batches */
+    unsigned refusal_memory;           /* likewise: for how much longer the last one counts */
 
     /* The batch at hand. */
     enum batch_stage stage;
     struct job job;
     GPtrArray *pieces;
-    bool has_hints, has_barrier, has_flush;
+    bool has_hints, has_guesses, has_barrier, has_flush;
     struct wire_status status;
     uint8_t *message;
 };

@@ -1,14 +1,18 @@
 #include "agent/volume/block_cache.h"
 
+#include <assert.h>
 #include <string.h>
 #include <sys/mman.h>
 
+#include "agent/volume/retention.h"
 #include "common/bytes.h"
 #include "common/util.h"
 
 struct cached_block {
     uint64_t number; /* the key, or SPARE */
     GList link;
+    uint64_t used_at;
+    enum block_class block_class;
     uint8_t content[VOLUME_BLOCK];
 };
 
@@ -18,6 +22,9 @@ struct cached_block {
 #define ANCHORS_PER_BLOCK (VOLUME_BLOCK / ANCHOR_SPACING)
 #define ENTRIES_PER_BLOCK (2 * ANCHORS_PER_BLOCK)
 #define PLACE_MASK 0xffffffU
+
+/* Whatever its class, a block stays until this share of the cache has been added after it. */
+#define GRACE_DIVISOR 16
 
 #define MAPPED_PER_BLOCK (sizeof(struct cached_block) + ENTRIES_PER_BLOCK * sizeof(uint32_t))
 #define BLOCK_MEMORY (MAPPED_PER_BLOCK + 32) /* with what the hash table adds */
@@ -49,25 +56,58 @@ void block_cache_clear(struct block_cache *cache)
 
 uint64_t block_cache_memory(const struct block_cache *cache)
 {
-    return cache->by_use.length * BLOCK_MEMORY;
+    return (cache->used - cache->spare.length) * BLOCK_MEMORY;
 }
 
-static struct cached_block *use(struct block_cache *cache, uint64_t number)
+static struct cached_block *look_up(const struct block_cache *cache, uint64_t number)
 {
-    struct cached_block *block = g_hash_table_lookup(cache->blocks, &number);
-    if (block) {
-        g_queue_unlink(&cache->by_use, &block->link);
-        g_queue_push_head_link(&cache->by_use, &block->link);
-    }
-    return block;
+    return g_hash_table_lookup(cache->blocks, &number);
+}
+
+static void make_newest(struct block_cache *cache, struct cached_block *block,
+                        enum block_class block_class)
+{
+    block->block_class = block_class;
+    block->used_at = cache->additions;
+    g_queue_push_head_link(&cache->by_use[block_class], &block->link);
+}
+
+static void use(struct block_cache *cache, struct cached_block *block, enum block_class block_class)
+{
+    g_queue_unlink(&cache->by_use[block->block_class], &block->link);
+    make_newest(cache, block, block_class);
 }
 
 static void drop(struct block_cache *cache, struct cached_block *block)
 {
     g_hash_table_remove(cache->blocks, block);
-    g_queue_unlink(&cache->by_use, &block->link);
+    g_queue_unlink(&cache->by_use[block->block_class], &block->link);
     block->number = SPARE;
     g_queue_push_head_link(&cache->spare, &block->link);
+}
+
+static double staleness(const struct block_cache *cache, const struct cached_block *block)
+{
+    double age = (double)(cache->additions - block->used_at);
+    if (!cache->ranks_classes)
+        return age;
+    if (block->block_class == CLASS_KEPT)
+        return -INFINITY;
+    double overdue = age - (double)cache->capacity / GRACE_DIVISOR;
+    return overdue > 0 ? overdue / retention_of(block->block_class) : overdue;
+}
+
+static void evict_one(struct block_cache *cache)
+{
+    struct cached_block *victim = NULL;
+    for (enum block_class each = 0; each < CLASS_COUNT; each++) {
+        struct cached_block *oldest = g_queue_peek_tail(&cache->by_use[each]);
+        if (oldest && (!victim || staleness(cache, oldest) > staleness(cache, victim)))
+            victim = oldest;
+    }
+    assert(victim);
+    cache->on_eviction(cache->context, victim->number, victim->content, victim->block_class);
+    drop(cache, victim);
 }
 
 static struct cached_block *make_room(struct block_cache *cache)
@@ -75,14 +115,23 @@ static struct cached_block *make_room(struct block_cache *cache)
     if (!cache->spare.head && cache->used < cache->capacity)
         return &cache->slab[cache->used++];
     if (!cache->spare.head)
-        drop(cache, cache->by_use.tail->data);
+        evict_one(cache);
     return g_queue_pop_head_link(&cache->spare)->data;
+}
+
+const uint8_t *block_cache_peek(const struct block_cache *cache, uint64_t offset)
+{
+    const struct cached_block *block = look_up(cache, offset / VOLUME_BLOCK);
+    return block ? block->content + offset % VOLUME_BLOCK : NULL;
 }
 
 const uint8_t *block_cache_find(struct block_cache *cache, uint64_t offset)
 {
-    const struct cached_block *block = use(cache, offset / VOLUME_BLOCK);
-    return block ? block->content + offset % VOLUME_BLOCK : NULL;
+    struct cached_block *block = look_up(cache, offset / VOLUME_BLOCK);
+    if (!block)
+        return NULL;
+    use(cache, block, block->block_class);
+    return block->content + offset % VOLUME_BLOCK;
 }
 
 static uint32_t *anchor_entry(const struct block_cache *cache, const uint8_t *content,
@@ -123,44 +172,61 @@ bool block_cache_find_anchor(const struct block_cache *cache, const uint8_t *con
     return true;
 }
 
-void block_cache_note(struct block_cache *cache, uint64_t offset, const uint8_t *data,
-                      uint32_t length, bool admit)
+static void set_bytes(struct block_cache *cache, struct cached_block *block, uint32_t start,
+                      const uint8_t *data, uint32_t length)
 {
-    struct cached_block *block = use(cache, offset / VOLUME_BLOCK);
-    if (!block) {
-        if (!admit || length < VOLUME_BLOCK || cache->capacity == 0)
-            return;
-        block = make_room(cache);
-        block->number = offset / VOLUME_BLOCK;
-        block->link = (GList){.data = block};
-        g_hash_table_add(cache->blocks, block);
-        g_queue_push_head_link(&cache->by_use, &block->link);
-    }
-    memcpy(block->content + offset % VOLUME_BLOCK, data, length);
-    add_anchors(cache, block, offset % VOLUME_BLOCK, offset % VOLUME_BLOCK + length);
+    memcpy(block->content + start, data, length);
+    add_anchors(cache, block, start, start + length);
 }
 
-void block_cache_forget(struct block_cache *cache, uint64_t offset, uint64_t length)
+void block_cache_add(struct block_cache *cache, uint64_t number, const uint8_t *content,
+                     enum block_class block_class)
 {
-    cache->generation++;
-    uint64_t first = offset / VOLUME_BLOCK, last = (offset + length - 1) / VOLUME_BLOCK;
-    if (last - first < cache->by_use.length) {
+    if (cache->capacity == 0)
+        return;
+    struct cached_block *block = look_up(cache, number);
+    if (block) {
+        use(cache, block, block_class);
+    } else {
+        block = make_room(cache);
+        block->number = number;
+        block->link = (GList){.data = block};
+        g_hash_table_add(cache->blocks, block);
+        cache->additions++;
+        make_newest(cache, block, block_class);
+    }
+    set_bytes(cache, block, 0, content, VOLUME_BLOCK);
+}
+
+const uint8_t *block_cache_update(struct block_cache *cache, uint64_t offset, const uint8_t *data,
+                                  uint32_t length)
+{
+    struct cached_block *block = look_up(cache, offset / VOLUME_BLOCK);
+    if (!block)
+        return NULL;
+    use(cache, block, block->block_class);
+    set_bytes(cache, block, offset % VOLUME_BLOCK, data, length);
+    return block->content;
+}
+
+void block_cache_set_class(struct block_cache *cache, uint64_t number, enum block_class block_class)
+{
+    struct cached_block *block = look_up(cache, number);
+    if (block)
+        use(cache, block, block_class);
+}
+
+void block_cache_forget(struct block_cache *cache, uint64_t first, uint64_t last)
+{
+    if (last - first < cache->used) {
         for (uint64_t number = first; number <= last; number++) {
-            struct cached_block *block = g_hash_table_lookup(cache->blocks, &number);
+            struct cached_block *block = look_up(cache, number);
             if (block)
                 drop(cache, block);
         }
         return;
     }
-    for (GList *link = cache->by_use.head, *next; link; link = next) {
-        struct cached_block *block = link->data;
-        next = link->next;
-        if (first <= block->number && block->number <= last)
+    for (struct cached_block *block = cache->slab; block < cache->slab + cache->used; block++)
+        if (block->number != SPARE && first <= block->number && block->number <= last)
             drop(cache, block);
-    }
-}
-
-void block_cache_forget_all(struct block_cache *cache)
-{
-    block_cache_forget(cache, 0, UINT64_MAX);
 }

@@ -33,10 +33,16 @@ struct binding {
     uint8_t superblock[512]; /* the aligned bytes around the UUID */
 };
 
+struct channel_range {
+    uint64_t offset, length; /* in the LUN; not empty */
+};
+
 #define CHANNEL_BIND _IOW(0xba, 1, struct binding)
 #define CHANNEL_FLUSH _IO(0xba, 2)
 #define CHANNEL_GROW _IO(0xba, 3)
 #define CHANNEL_STOP _IO(0xba, 4)
+#define CHANNEL_KEEP _IOW(0xba, 5, struct channel_range)
+#define CHANNEL_DROP _IOW(0xba, 6, struct channel_range)
 
 #define CHANNEL_LOST_PATCHES 1024
 
@@ -51,6 +57,7 @@ struct channel {
     _Atomic uint32_t sector_size;
     _Atomic uint64_t queued_sequence, durable_sequence;
     _Atomic uint64_t patch_rate;
+    _Atomic uint64_t keep_limit, cache_room; /* as cache_keep_limit() and disk_cache_room() */
     /* A ring. The n-th owner is stored at n % CHANNEL_LOST_PATCHES before the count goes up. */
     _Atomic uint64_t lost_patch_count, lost_patch_owners[CHANNEL_LOST_PATCHES];
     struct error grow_error;

@@ -13,6 +13,12 @@
 
 #include "agent/volume/channel.h"
 #include "agent/volume/pacer.h"
+#include "agent/volume/queue.h"
+
+#define KEEP_SLICE MIB
+#define KEEP_LEAST_SLICE (32 * KIB)
+#define KEEP_POLL_US 250
+#define KEEP_PATIENCE_US US_PER_SECOND
 
 struct volume_client {
     struct channel *channel;
@@ -197,6 +203,50 @@ bool volume_next_lost_patch(const struct volume_client *client, uint64_t *cursor
         *owner = VOLUME_ANY_OWNER;
     *cursor = overwritten ? count : *cursor + 1;
     return true;
+}
+
+/*
+ * The cache's disk takes no more than it has buffers for, so read no faster than it writes. Half of
+ * the room, since the last slice may not have been counted yet.
+ */
+static uint64_t wait_for_room(const struct volume_client *client, uint64_t *deadline_us)
+{
+    for (; now_us() < *deadline_us; g_usleep(KEEP_POLL_US)) {
+        uint64_t room = round_down(client->channel->cache_room / 2, KEEP_LEAST_SLICE);
+        if (room > 0) {
+            *deadline_us = now_us() + KEEP_PATIENCE_US;
+            return MIN(room, KEEP_SLICE);
+        }
+    }
+    return KEEP_SLICE;
+}
+
+int volume_keep(struct volume_client *client, uint64_t device_offset, uint64_t length)
+{
+    if (length == 0)
+        return 0;
+    struct channel_range range = {client->start_offset + device_offset, length};
+    int result = ask(client, CHANNEL_KEEP, &range);
+    g_autofree uint8_t *unused = g_malloc(KEEP_SLICE);
+    uint64_t end = MIN(round_up(range.offset + length, VOLUME_BLOCK), volume_size(client));
+    uint64_t deadline_us = now_us() + KEEP_PATIENCE_US;
+    for (uint64_t at = round_down(range.offset, VOLUME_BLOCK); result == 0 && at < end;) {
+        uint64_t room = wait_for_room(client, &deadline_us), slice = MIN(room, end - at);
+        result = pread_all(client->lun_fd, unused, slice, at);
+        at += slice;
+    }
+    return result;
+}
+
+uint64_t volume_keep_limit(const struct volume_client *client)
+{
+    return client->channel->keep_limit;
+}
+
+int volume_drop(struct volume_client *client, uint64_t device_offset, uint64_t length)
+{
+    struct channel_range range = {client->start_offset + device_offset, length};
+    return length == 0 ? 0 : ask(client, CHANNEL_DROP, &range);
 }
 
 int volume_flush(struct volume_client *client)

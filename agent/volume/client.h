@@ -60,6 +60,16 @@ uint64_t volume_patch_rate(const struct volume_client *client);
  */
 bool volume_next_lost_patch(const struct volume_client *client, uint64_t *cursor, uint64_t *owner);
 
+/*
+ * Fetches a range of the loop device into the cache, where it stays until it is dropped. Fails with
+ * -EDQUOT if the kept bytes would pass the limit, and with -E2BIG for too many separate ranges.
+ */
+int volume_keep(struct volume_client *client, uint64_t device_offset, uint64_t length);
+uint64_t volume_keep_limit(const struct volume_client *client);
+
+/* A length of UINT64_MAX reaches to the end. It too can fail with -E2BIG. */
+int volume_drop(struct volume_client *client, uint64_t device_offset, uint64_t length);
+
 /* Makes all earlier writes and patches durable. Costs no system call if they already are. */
 int volume_flush(struct volume_client *client);
 

@@ -11,6 +11,54 @@
 /* After a search in vain, how far on the next one starts. */
 #define LEAP 1024
 
+#define SEARCH_PRICE 64 /* in credit, of which each block that is worth a search brings 1 */
+#define SEARCH_REWARD (8 * SEARCH_PRICE)
+#define MAX_CREDIT (32 * SEARCH_PRICE)
+
+bool copy_search_begin(struct copy_search *search, struct block_origin writer)
+{
+    if (!search->cache->options->dedup)
+        return false;
+    bool may_search = ++search->credits[writer.program] >= 0;
+    stats_add(&search->cache->stats->skipped_searches, !may_search);
+    return may_search;
+}
+
+void copy_search_end(struct copy_search *search, struct block_origin writer, bool has_paid)
+{
+    int *credit = &search->credits[writer.program];
+    *credit = MIN(*credit + (has_paid ? SEARCH_REWARD : -SEARCH_PRICE), MAX_CREDIT);
+}
+
+static void consider_twin(const struct copy_search *search, uint64_t number,
+                          const struct fingerprint *wanted, struct twin *best)
+{
+    const struct fingerprint *print = fingerprints_find(&search->cache->fingerprints, number);
+    if (!print)
+        return;
+    struct twin twin = {number * VOLUME_BLOCK, fingerprint_differences(wanted, print)};
+    if (__builtin_popcount(twin.differences) < __builtin_popcount(best->differences) &&
+        !queue_blocks_read(search->queue, twin.offset, VOLUME_BLOCK))
+        *best = twin;
+}
+
+/* A copy mostly goes on where it was, which also bridges what the lossy index has lost. */
+bool copies_find_twin(struct copy_search *search, uint64_t offset, const struct fingerprint *wanted,
+                      struct twin *twin)
+{
+    struct twin best = {.differences = UINT32_MAX};
+    uint64_t number = offset / VOLUME_BLOCK + search->twin_distance;
+    consider_twin(search, number, wanted, &best);
+    for (unsigned key = 0; key < TWIN_KEYS && best.differences; key++)
+        if (fingerprints_suggest_twin(&search->cache->fingerprints, wanted, key, &number))
+            consider_twin(search, number, wanted, &best);
+    if (__builtin_popcount(best.differences) > MAX_DIFFERING_PARTS)
+        return false;
+    search->twin_distance = best.offset / VOLUME_BLOCK - offset / VOLUME_BLOCK;
+    *twin = best;
+    return true;
+}
+
 static bool agrees(const uint8_t *a, const uint8_t *b)
 {
     return memcmp(a, b, STEP) == 0;
@@ -38,17 +86,17 @@ static struct copy widen(const struct piece *piece, const uint8_t *base, uint32_
     return (struct copy){anchor.offset - before + start, at - before + start, end - start};
 }
 
-static bool find_anchor(struct copy_sources sources, const struct piece *piece, uint32_t *at,
+static bool find_anchor(const struct copy_search *search, const struct piece *piece, uint32_t *at,
                         struct anchor *anchor)
 {
     for (uint32_t last = MIN(*at + ANCHOR_SPACING, piece->length - ANCHOR_SIZE); *at <= last; ++*at)
-        if (block_cache_find_anchor(sources.cache, piece->data + *at, anchor) &&
-            !queue_blocks_read(sources.queue, anchor->offset, 1))
+        if (block_cache_find_anchor(&search->cache->memory, piece->data + *at, anchor) &&
+            !queue_blocks_read(search->queue, anchor->offset, 1))
             return true;
     return false;
 }
 
-bool copies_find(struct copy_sources sources, const struct piece *piece, uint8_t *base,
+bool copies_find(const struct copy_search *search, const struct piece *piece, uint8_t *base,
                  struct copies *copies)
 {
     uint32_t had = copies->count;
@@ -61,7 +109,7 @@ bool copies_find(struct copy_sources sources, const struct piece *piece, uint8_t
             continue;
         }
         struct anchor anchor;
-        if (!find_anchor(sources, piece, &at, &anchor)) {
+        if (!find_anchor(search, piece, &at, &anchor)) {
             at += LEAP - ANCHOR_SPACING;
             continue;
         }

@@ -1,5 +1,6 @@
 #include "agent/volume/delta.h"
 
+#include <assert.h>
 #include <lz4.h>
 #include <string.h>
 
@@ -13,8 +14,6 @@
 #define MIN_DELTA_LENGTH 64
 
 #define MIN_COST_TO_SEARCH 512
-#define SEARCH_PRICE 64 /* in credit, of which each piece that is worth a search brings 1 */
-#define MAX_CREDIT (32 * SEARCH_PRICE)
 
 #define TRIAL_COUNT 2
 #define TRIAL_SIZE VOLUME_BLOCK
@@ -30,6 +29,7 @@ struct candidate {
     const uint8_t *base; /* NULL where only the target knows it */
     struct hint changes;
     uint32_t cost;
+    struct copies copies; /* that make up the base */
 };
 
 const char *delta_method_name(enum delta_method method)
@@ -40,6 +40,8 @@ const char *delta_method_name(enum delta_method method)
         [DELTA_BY_DIFFERENCE] = "as a difference",
         [DELTA_BY_ZEROS] = "as ranges on zeros",
         [DELTA_BY_COPIES] = "as ranges on copies",
+        [DELTA_BY_FINGERPRINT] = "as the parts that its fingerprint lacks",
+        [DELTA_BY_TWIN] = "as a copy of its twin",
     };
     return names[method];
 }
@@ -68,7 +70,7 @@ static void consider(struct candidate *best, enum delta_method method, const uin
     for (int word = 0; word < HINT_WORDS; word++)
         cost += GRAIN * __builtin_popcountll(changes.words[word]);
     if (cost < best->cost)
-        *best = (struct candidate){method, base, changes, cost};
+        *best = (struct candidate){method, base, changes, .cost = cost};
 }
 
 /* The first grain from `from` on whose bit is `value`, or GRAINS. */
@@ -100,23 +102,85 @@ static bool collect_ranges(struct ranges *ranges, const struct piece *piece,
     return true;
 }
 
-static void consider_copies(struct candidate *best, const struct piece *piece,
-                            struct copy_search *search, uint8_t *base, struct copies *copies)
+/* A part is half a word of a map of changes. */
+static struct hint map_parts(uint32_t parts)
 {
-    if (++search->credit < 0)
+    static_assert(PARTS == 2 * HINT_WORDS, "see above");
+    struct hint changes = {0};
+    for (unsigned part = 0; part < PARTS; part++)
+        if (parts & 1U << part)
+            changes.words[part / 2] |= (uint64_t)UINT32_MAX << part % 2 * 32;
+    return changes;
+}
+
+static uint32_t parts_in(const struct hint *changes)
+{
+    uint32_t parts = 0;
+    for (unsigned part = 0; part < PARTS; part++)
+        parts |= (uint32_t)((uint32_t)(changes->words[part / 2] >> part % 2 * 32) != 0) << part;
+    return parts;
+}
+
+/* For a block whose old content is not at hand. A fingerprint also exposes most wrong hints. */
+static void consider_guesses(struct candidate *best, const struct piece *piece,
+                             struct delta_means means)
+{
+    if (means.old_print) {
+        struct fingerprint print = fingerprints_take(means.prints, piece->data);
+        uint32_t changed = fingerprint_differences(&print, means.old_print);
+        uint32_t known = fingerprint_differences(&(struct fingerprint){0}, means.old_print);
+        if (__builtin_popcount(changed) <= MAX_DIFFERING_PARTS)
+            consider(best, DELTA_BY_FINGERPRINT, NULL, map_parts(changed));
+        if (means.hint && changed & known & ~parts_in(means.hint))
+            return;
+    }
+    if (means.hint)
+        consider(best, DELTA_BY_HINT, NULL, *means.hint);
+}
+
+static void consider_twin(struct candidate *best, const struct piece *piece,
+                          struct delta_means means)
+{
+    struct fingerprint print = fingerprints_take(means.prints, piece->data);
+    struct twin twin;
+    if (!copies_find_twin(means.search, piece->offset, &print, &twin))
         return;
+    const uint8_t *base = block_cache_peek(&means.search->cache->memory, twin.offset);
+    struct candidate copied = {.cost = best->cost - COPIES_MAX_OVERHEAD};
+    consider(&copied, DELTA_BY_TWIN, base,
+             base ? map_changes(piece->data, base, VOLUME_BLOCK) : map_parts(twin.differences));
+    copied.copies = (struct copies){1, {{twin.offset, 0, VOLUME_BLOCK}}};
+    if (copied.method == DELTA_BY_TWIN)
+        *best = copied;
+}
+
+static void consider_copies(struct candidate *best, const struct piece *piece,
+                            const struct copy_search *search, uint8_t *base)
+{
+    struct copies copies = best->base ? best->copies : (struct copies){0};
     /* What the piece has in common with its own place is a copy like any other. */
     if (best->method == DELTA_BY_DIFFERENCE)
-        copies->list[copies->count++] = (struct copy){piece->offset, 0, piece->length};
+        copies.list[copies.count++] = (struct copy){piece->offset, 0, piece->length};
     memcpy(base, best->base ?: zeros, piece->length);
 
     struct candidate copied = {.cost = best->cost - COPIES_MAX_OVERHEAD};
-    if (copies_find(search->sources, piece, base, copies))
+    if (copies_find(search, piece, base, &copies))
         consider(&copied, DELTA_BY_COPIES, base, map_changes(piece->data, base, piece->length));
+    copied.copies = copies;
     if (copied.method == DELTA_BY_COPIES)
         *best = copied;
-    search->credit += copied.method == DELTA_BY_COPIES ? 8 * SEARCH_PRICE : -SEARCH_PRICE;
-    search->credit = MIN(search->credit, MAX_CREDIT);
+}
+
+static void search_elsewhere(struct candidate *best, const struct piece *piece,
+                             struct delta_means means, uint8_t *base)
+{
+    if (!copy_search_begin(means.search, piece->origin))
+        return;
+    if (means.prints)
+        consider_twin(best, piece, means);
+    if (best->cost >= MIN_COST_TO_SEARCH)
+        consider_copies(best, piece, means.search, base);
+    copy_search_end(means.search, piece->origin, best->copies.count > 0);
 }
 
 enum delta_method delta_encode(struct record_writer *writer, const struct piece *piece,
@@ -133,25 +197,25 @@ enum delta_method delta_encode(struct record_writer *writer, const struct piece 
         if (means.cached)
             consider(&best, DELTA_BY_DIFFERENCE, means.cached,
                      map_changes(piece->data, means.cached, piece->length));
-        else if (means.hint)
-            consider(&best, DELTA_BY_HINT, NULL, *means.hint);
+        else
+            consider_guesses(&best, piece, means);
     }
+    uint8_t base[VOLUME_BLOCK];
+    if (means.search && best.cost >= MIN_COST_TO_SEARCH &&
+        records_have_room_for_copies(writer, piece->length))
+        search_elsewhere(&best, piece, means, base);
 
     struct record record = {.form = RECORD_WHOLE,
                             .span = piece->length,
                             .offset = piece->offset,
                             .data = piece->data,
                             .data_length = piece->length};
-    uint8_t base[VOLUME_BLOCK];
-    if (means.search && best.cost >= MIN_COST_TO_SEARCH &&
-        records_have_room_for_copies(writer, piece->length))
-        consider_copies(&best, piece, means.search, base, &record.copies);
-
     struct ranges ranges;
     if (best.method != DELTA_NONE && collect_ranges(&ranges, piece, &best)) {
-        record.form = best.method == DELTA_BY_COPIES  ? RECORD_ON_COPIES
+        record.form = best.copies.count > 0           ? RECORD_ON_COPIES
                       : best.method == DELTA_BY_ZEROS ? RECORD_ON_ZEROS
                                                       : RECORD_ON_STORED;
+        record.copies = best.copies;
         record.hash = wire_span_check(means.key, piece->data, piece->length);
         record.data = ranges.data;
         record.data_length = ranges.length;

@@ -10,24 +10,22 @@ enum delta_method {
     DELTA_BY_DIFFERENCE,
     DELTA_BY_ZEROS,
     DELTA_BY_COPIES,
+    DELTA_BY_FINGERPRINT,
+    DELTA_BY_TWIN,
 };
 
 /* For the debug log. */
 const char *delta_method_name(enum delta_method method);
-
-/* Searches in vain use up the credit, which then comes back only slowly. */
-struct copy_search {
-    struct copy_sources sources;
-    int credit;
-};
 
 /* What may be used to make a piece smaller. */
 struct delta_means {
     const uint8_t *cached; /* the content that the piece replaces, or NULL */
     const struct hint *hint;
     bool zeros;
-    struct copy_search *search; /* or NULL */
-    const struct wire_key *key; /* NULL for version 1 */
+    struct copy_search *search;          /* or NULL */
+    const struct wire_key *key;          /* NULL for version 1 */
+    const struct fingerprints *prints;   /* or NULL */
+    const struct fingerprint *old_print; /* of the block that the piece replaces, or NULL */
 };
 
 /* Appends the piece's record, for which the writer must have room. */

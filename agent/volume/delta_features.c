@@ -1,6 +1,45 @@
 #include "agent/volume/delta_features.h"
 
-void delta_features_describe(const struct delta_features *features, bool inspecting)
+#include <glib.h>
+
+static void describe_copies(const struct options *options, struct stats *stats, const char *idle)
+{
+    if (options->diff && options->dedup)
+        feature_set(&stats->features.dedup, FEATURE_ON, "%s",
+                    idle ?: "copies travel as references");
+    else
+        feature_set(&stats->features.dedup, FEATURE_OFF, options->dedup ? "diff=off" : "dedup=off");
+    if (options_fingerprint_bytes(options) == 0)
+        feature_set(&stats->features.fingerprints, FEATURE_OFF, "%s",
+                    !options->diff       ? "diff=off"
+                    : options->read_only ? "they are of no use with ro"
+                                         : "mailbox=off");
+}
+
+static void start_classes(struct delta_features *features, dev_t device)
+{
+    struct feature *feature = &features->stats->features.classes;
+    struct error error;
+    if (!features->options->bpf)
+        feature_set(feature, FEATURE_OFF, "bpf=off");
+    else if (class_watch_start(device, &features->classes, &error) < 0)
+        feature_set(feature, FEATURE_OFF, "%s; the cache goes by recency", error.text);
+    else
+        feature_set(feature, FEATURE_ON, "metadata and small files stay cached longest");
+}
+
+static void describe_classes(struct delta_features *features, bool inspecting)
+{
+    if (features->options->bpf && !inspecting) {
+        feature_set(&features->stats->features.classes, FEATURE_OFF,
+                    "no file system is mounted by BASS");
+        return;
+    }
+    start_classes(features, 0); /* no device has this number */
+    g_clear_pointer(&features->classes, class_watch_stop);
+}
+
+void delta_features_describe(struct delta_features *features, bool inspecting)
 {
     const struct options *options = features->options;
     struct stats *stats = features->stats;
@@ -13,6 +52,8 @@ void delta_features_describe(const struct delta_features *features, bool inspect
     const char *idle = useless ? "idle without a mailbox" : NULL;
     feature_set(&stats->features.compress, options->compress ? FEATURE_ON : FEATURE_OFF, "%s",
                 options->compress ? idle ?: "LZ4" : "compress=off");
+    describe_copies(options, stats, idle);
+    describe_classes(features, inspecting);
 
     struct error error;
     if (!options->bpf)
@@ -28,20 +69,34 @@ void delta_features_describe(const struct delta_features *features, bool inspect
         feature_set(&stats->features.bpf, FEATURE_ON, "%s", idle ?: "available");
 }
 
-void delta_features_start_hints(struct delta_features *features, const struct binding *binding)
+static void start_hints(struct delta_features *features, const struct binding *binding)
 {
     const struct options *options = features->options;
     if (!options->bpf || options->mailbox == MAILBOX_OFF || options->read_only || features->hints)
         return;
     struct feature *bpf = &features->stats->features.bpf;
     struct error error;
-    features->start_offset = binding->start_offset;
     if (binding->start_offset % HINT_PAGE_SIZE != 0)
         feature_set(bpf, FEATURE_OFF, "the partition is not aligned to 4 KiB");
     else if (hints_start(binding->loop_device, &features->hints, &error) < 0)
         feature_set(bpf, FEATURE_OFF, "%s", error.text);
     else
         feature_set(bpf, FEATURE_ON, "logging dirty bytes");
+}
+
+void delta_features_start(struct delta_features *features, const struct binding *binding)
+{
+    features->start_offset = binding->start_offset;
+    start_hints(features, binding);
+    if (!features->classes)
+        start_classes(features, binding->loop_device);
+}
+
+struct block_origin delta_features_look(void *context, uint64_t offset)
+{
+    const struct delta_features *features = context;
+    return features->classes ? class_watch_look(features->classes, offset - features->start_offset)
+                             : (struct block_origin){0};
 }
 
 bool delta_features_take_hint(void *context, uint64_t offset, struct hint *hint)

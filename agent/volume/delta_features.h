@@ -1,9 +1,9 @@
-/* The volume's optional means of making writes small: what `status` says of them, and eBPF's start.
- */
+/* The volume's optional means of saving bytes: what `status` says of them, and eBPF's start. */
 #pragma once
 
 #include "agent/config/options.h"
 #include "agent/volume/channel.h"
+#include "agent/volume/class_watch.h"
 #include "agent/volume/hints.h"
 #include "common/stats.h"
 
@@ -11,15 +11,18 @@ struct delta_features {
     const struct options *options;
     struct stats *stats;
 
-    struct hints *hints;   /* NULL while eBPF is off */
-    uint64_t start_offset; /* of the device that it watches, in the LUN */
+    /* NULL while eBPF is off. */
+    struct hints *hints;
+    struct class_watch *classes;
+    uint64_t start_offset; /* of the device that they watch, in the LUN */
 };
 
-/* Sets the features diff, compress and bpf. Call it once the mailbox's is set. */
-void delta_features_describe(const struct delta_features *features, bool inspecting);
+/* Sets the features that the volume does not. Call it once the mailbox's is set. */
+void delta_features_describe(struct delta_features *features, bool inspecting);
 
-/* Starts logging dirty bytes, if that is wanted and can be done. */
-void delta_features_start_hints(struct delta_features *features, const struct binding *binding);
+/* Starts logging dirty bytes and telling classes, as far as that is wanted and can be done. */
+void delta_features_start(struct delta_features *features, const struct binding *binding);
 
-/* For struct hint_source, with the features as its context. */
+/* For struct hint_source and struct class_source, with the features as their context. */
 bool delta_features_take_hint(void *context, uint64_t offset, struct hint *hint);
+struct block_origin delta_features_look(void *context, uint64_t offset);

@@ -135,7 +135,7 @@ static void end_job(struct job *job, uint64_t now)
     struct discard *discard = (struct discard *)job;
     discards->in_flight--;
     /* Again, for what a read has brought in meanwhile. */
-    block_cache_forget(discards->cache, job->command.offset, job->command.length);
+    cache_forget(discards->cache, job->command.offset, job->command.length);
     if (!job_is_done(job)) {
         note_failure(discards, discard, now);
     } else if ((discard->done += job->command.length) < discard->request.length) {
@@ -162,7 +162,7 @@ void discards_send(struct discards *discards, uint64_t now, uint64_t *deadline_u
             *deadline_us = MIN(*deadline_us, discard->retry_us);
             continue;
         }
-        block_cache_forget(discards->cache, request->offset, request->length);
+        cache_forget(discards->cache, request->offset, request->length);
         samples_forget(discards->samples, request->offset, request->length);
         discard->state = PIECE_SENT;
         discard->done = 0;

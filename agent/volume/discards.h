@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "agent/volume/block_cache.h"
+#include "agent/volume/cache.h"
 #include "agent/volume/dispatch.h"
 #include "agent/volume/request.h"
 #include "agent/volume/samples.h"
@@ -14,7 +14,7 @@
 struct discards {
     struct dispatch *dispatch;
     struct queue *queue;
-    struct block_cache *cache;
+    struct cache *cache;
     struct samples *samples;
     _Atomic uint64_t *queued_sequence; /* published before a discard is answered */
 
@@ -32,6 +32,14 @@ bool discards_let_pass(const struct discards *discards, const struct piece *piec
 /* Lays them over `content`, which already has the queue's pieces on it. */
 void discards_show(const struct discards *discards, uint64_t offset, uint8_t *content,
                    uint64_t length);
+
+/* Lays the queue's pieces and the discards over `content`, which is what the target has there. */
+static inline void show_unflushed(const struct discards *discards, uint64_t offset,
+                                  uint8_t *content, uint64_t length)
+{
+    queue_show(discards->queue, 0, offset, content, length);
+    discards_show(discards, offset, content, length);
+}
 
 /* The sequence of the oldest that meets the condition; UINT64_MAX if there is none. */
 uint64_t discards_first_in_range(const struct discards *discards, uint64_t offset, uint64_t length);

@@ -33,8 +33,21 @@ void mailbox_report_barriers(struct volume_mailbox *mailbox, struct feature *bar
     show_barriers(mailbox);
 }
 
+static void show_fingerprints(const struct volume_mailbox *mailbox)
+{
+    if (!mailbox_is_found(mailbox))
+        feature_set(mailbox->fingerprints, FEATURE_ON, "idle without a mailbox");
+    else if (!mailbox_key(mailbox))
+        feature_set(mailbox->fingerprints, FEATURE_OFF,
+                    "this bass-target is too old to check them; upgrade it to send fewer bytes");
+    else
+        feature_set(mailbox->fingerprints, FEATURE_ON, "for 20 times as much data as memory");
+}
+
 static void show(struct volume_mailbox *mailbox)
 {
+    if (mailbox->fingerprints)
+        show_fingerprints(mailbox);
     if (mailbox->barriers)
         show_barriers(mailbox);
     struct feature *feature = mailbox->feature;

@@ -16,8 +16,9 @@ struct volume_mailbox {
     struct dispatch *dispatch;
     struct health *health;
     struct feature *feature;
-    struct feature *barriers; /* NULL unless a mailbox is all that they lack */
-    int wanted;               /* the option `mailbox` */
+    struct feature *barriers;     /* NULL unless a mailbox is all that they lack */
+    struct feature *fingerprints; /* likewise */
+    int wanted;                   /* the option `mailbox` */
     const struct wire_key *key;
 
     enum mailbox_state state;

@@ -58,6 +58,16 @@ static void take_step(struct proof *proof, enum proof_step step, uint64_t now)
     dispatch_start(proof->dispatch, &proof->job, now);
 }
 
+/* By the hash, not the bytes: a user can make two contents that bass-target cannot tell apart. */
+static bool would_show(const struct proof *proof)
+{
+    uint8_t after[sizeof proof->sectors];
+    memcpy(after, proof->sectors, proof->length);
+    memcpy(after + (proof->piece->offset - proof->offset), proof->piece->data,
+           proof->piece->length);
+    return wire_hash(after, proof->length) != wire_hash(proof->sectors, proof->length);
+}
+
 static enum proof_step step_after(struct proof *proof, const struct job *job, uint64_t now)
 {
     struct volume_mailbox *mailbox = proof->mailbox;
@@ -66,7 +76,7 @@ static enum proof_step step_after(struct proof *proof, const struct job *job, ui
     bool done = job_is_done(job);
     switch (proof->step) {
     case PROOF_READ:
-        return done && memcmp(bytes, piece->data, piece->length) != 0 ? PROOF_SEE_OLD : PROOF_NONE;
+        return done && would_show(proof) ? PROOF_SEE_OLD : PROOF_NONE;
     case PROOF_SEE_OLD:
         memcpy(bytes, piece->data, piece->length);
         return done ? PROOF_WRITE : PROOF_EXPLAIN;
@@ -127,7 +137,7 @@ static void start(struct proof *proof, struct piece **place, uint64_t now)
     proof->length = round_up(piece->offset + piece->length, unit) - proof->offset;
     proof->opens = 0;
     proof->tries++;
-    block_cache_forget(proof->cache, piece->offset, piece->length);
+    cache_forget(proof->cache, piece->offset, piece->length);
     take_step(proof, PROOF_READ, now);
 }
 

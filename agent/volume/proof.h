@@ -24,7 +24,7 @@ struct proof {
     struct dispatch *dispatch;
     struct volume_mailbox *mailbox;
     struct queue *queue;
-    struct block_cache *cache;
+    struct cache *cache;
     const struct reads *reads;
     const struct discards *discards;
     const struct sector_lane *sector_lane;

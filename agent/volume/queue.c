@@ -133,7 +133,7 @@ void queue_add(struct queue *queue, const struct block_write *write)
         .is_patch = write->is_patch,
         .length = write->length,
         .bulk = write->bulk,
-        .streaming = write->streaming,
+        .origin = write->origin,
         .hinted = write->hint != NULL,
     };
     struct piece *piece = g_malloc(piece_size(&header));

@@ -10,6 +10,7 @@
 #include <stdint.h>
 
 #include "agent/volume/hints.h"
+#include "common/block_class.h"
 
 #define VOLUME_BLOCK 4096
 
@@ -35,8 +36,8 @@ struct piece {
     struct piece *older, *newer; /* in the same block */
     uint16_t length;
     uint8_t state, lane;
+    struct block_origin origin;
     bool bulk : 1;       /* no delta would pay: it takes the sector lane even with a mailbox */
-    bool streaming : 1;  /* not worth remembering */
     bool hinted : 1;     /* a struct hint follows the data */
     bool send_whole : 1; /* it has failed once */
     bool ever_sent : 1;
@@ -74,8 +75,9 @@ struct block_write {
     uint32_t length;
     const uint8_t *data;
     const struct hint *hint; /* of a whole block, or NULL */
-    bool bulk, streaming, is_patch;
+    bool bulk, is_patch;
     uint64_t owner;
+    struct block_origin origin;
 };
 
 void queue_init(struct queue *queue, uint32_t sector_size);

@@ -17,38 +17,42 @@ struct read_job {
     uint8_t data[];
 };
 
-static void show_unflushed(const struct reads *reads, uint64_t offset, uint8_t *content,
-                           uint64_t length)
+/* What fits into the cache with ease may well be read again. */
+static bool is_stream(struct reads *reads, const struct request *request)
 {
-    queue_show(reads->queue, 0, offset, content, length);
-    discards_show(reads->discards, offset, content, length);
+    return streaks_extend(&reads->streaks, request->offset, request->length) >
+           MAX(STREAM_MIN_LENGTH, reads->cache->memory.capacity / 2 * VOLUME_BLOCK);
 }
 
 void reads_submit(struct reads *reads, struct request *request)
 {
     uint64_t size = dispatch_lun(reads->dispatch)->size;
     request->length = request->offset < size ? MIN(request->length, size - request->offset) : 0;
-    if (!queue_covers(reads->queue, request->offset, request->length)) {
+    request->is_stream = is_stream(reads, request);
+    if (queue_covers(reads->queue, request->offset, request->length)) {
+        g_autofree uint8_t *content = g_malloc(request->length);
+        show_unflushed(reads->discards, request->offset, content, request->length);
+        request_answer(request, 0, content);
+    } else if (!cache_reads_take(reads->from_cache, request)) {
         requests_add(&reads->waiting, request);
-        return;
     }
-    g_autofree uint8_t *content = g_malloc(request->length);
-    show_unflushed(reads, request->offset, content, request->length);
-    request_answer(request, 0, content);
 }
 
 /* No write to these blocks was in flight, so this is just what the target holds. */
 static void remember(struct reads *reads, const struct read_job *read)
 {
-    uint64_t offset = read->job.command.offset, length = read->job.command.length;
-    uint64_t streak = streak_extend(&reads->streak, offset, length);
+    struct cache *cache = reads->cache;
+    uint64_t offset = read->job.command.offset, end = offset + read->job.command.length;
     /* A discard or a replay since the read was sent may have overtaken it. */
-    if (streak / VOLUME_BLOCK > reads->cache->capacity / 2 ||
-        read->cache_generation != reads->cache->generation)
-        return;
-    for (uint64_t at = round_up(offset, VOLUME_BLOCK); at + VOLUME_BLOCK <= offset + length;
-         at += VOLUME_BLOCK)
-        block_cache_note(reads->cache, at, read->data + (at - offset), VOLUME_BLOCK, true);
+    bool is_current = read->cache_generation == cache->generation;
+    for (uint64_t at = round_down(offset, VOLUME_BLOCK); at < end; at += VOLUME_BLOCK) {
+        enum block_class block_class =
+            cache_classify(cache, at, read->request->is_stream).block_class;
+        stats_add(&cache_stats_of(cache, at, block_class)->miss_bytes,
+                  request_bytes_in(read->request, at, VOLUME_BLOCK));
+        if (is_current && offset <= at && at + VOLUME_BLOCK <= end)
+            cache_note_read(cache, at, read->data + (at - offset), block_class);
+    }
 }
 
 static void deliver(struct reads *reads, struct read_job *read)
@@ -58,7 +62,7 @@ static void deliver(struct reads *reads, struct read_job *read)
     bool untouched = queue_is_flushed(reads->queue);
     if (!untouched) {
         remember(reads, read);
-        show_unflushed(reads, command->offset, read->data, command->length);
+        show_unflushed(reads->discards, command->offset, read->data, command->length);
     }
     request_answer(read->request, 0, read->data + (read->request->offset - command->offset));
     if (untouched)
@@ -75,6 +79,7 @@ static void end_read(struct job *job, uint64_t now)
     bool goes_again = is_outdated || command->result == RESULT_LOST;
     if (job_is_done(job) && !goes_again) {
         latency_record(&reads->stats->read_latency, now - read->request->arrived_us);
+        cache_health_note_target_read(&reads->cache->disk.health, now - job->started_us);
         deliver(reads, read);
     } else if (!goes_again) {
         stats_add(&reads->stats->target_errors, 1);

@@ -1,20 +1,21 @@
-/* Reads: from the queue, or from the target with the queue on top. */
+/* Reads: from the queue, or from the cache or the target with the queue on top. */
 #pragma once
 
-#include "agent/volume/discards.h"
+#include "agent/volume/cache_reads.h"
 #include "agent/volume/streak.h"
 
 struct reads {
     struct dispatch *dispatch;
     struct queue *queue;
-    struct block_cache *cache;
+    struct cache *cache;
     const struct discards *discards;
+    struct cache_reads *from_cache;
     struct stats *stats;
 
     GQueue waiting; /* in order of arrival, also while they are in flight */
     unsigned in_flight;
     uint64_t last_sent_us;
-    struct streak streak;
+    struct streaks streaks;
 };
 
 void reads_submit(struct reads *reads, struct request *request);

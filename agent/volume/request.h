@@ -30,10 +30,20 @@ struct request {
     uint64_t arrived_us;
     uint64_t sequence; /* flushes: what must be durable first; discards: their own place */
     uint64_t memory;   /* writes: what it added to the queue */
+    bool is_stream;    /* reads: it is far into a sequential run */
     bool started;      /* a command is working on it */
 };
 
 void request_answer(struct request *request, int result, const void *data);
+
+/* How many of the request's bytes lie in a range. */
+static inline uint64_t request_bytes_in(const struct request *request, uint64_t offset,
+                                        uint64_t length)
+{
+    uint64_t start = MAX(offset, request->offset);
+    uint64_t end = MIN(offset + length, request->offset + request->length);
+    return end > start ? end - start : 0;
+}
 
 /* Adds a copy to the end of the list. */
 struct request *requests_add(GQueue *list, const struct request *request);

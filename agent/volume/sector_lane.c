@@ -127,10 +127,10 @@ static void gather(struct sector_lane *lane, struct sector_write **open, struct 
 
 /*
  * Only the ends are left out. In two commands, a crash of this machine could tear the block, and
- * XFS takes a block whose first sector is current to need no recovery.
+ * XFS takes a block whose first sector is current to need no recovery. Returns the bytes left out.
  */
-static void gather_changed(struct sector_lane *lane, struct sector_write **open,
-                           struct piece *piece, const uint8_t *cached, uint64_t now)
+static uint32_t gather_changed(struct sector_lane *lane, struct sector_write **open,
+                               struct piece *piece, const uint8_t *cached, uint64_t now)
 {
     uint32_t sector = dispatch_lun(lane->dispatch)->write_unit, start = 0, end = piece->length;
     while (cached && start < end && memcmp(piece->data + start, cached + start, sector) == 0)
@@ -145,6 +145,7 @@ static void gather_changed(struct sector_lane *lane, struct sector_write **open,
         gather(lane, open, piece, start, end, now);
     else
         queue_mark_stored(lane->queue, piece);
+    return piece->length - (end - start);
 }
 
 static bool may_go(const struct sector_lane *lane, struct piece *piece)
@@ -172,13 +173,13 @@ void sector_lane_send(struct sector_lane *lane, uint64_t now)
         }
 
         struct piece *piece = queue_take(lane->queue, place);
-        const uint8_t *cached =
-            piece->send_whole ? NULL : block_cache_find(lane->cache, piece->offset);
+        const uint8_t *cached = piece->send_whole ? NULL : cache_base(lane->cache, piece->offset);
+        uint32_t saved_bytes = 0;
         if ((piece->offset | piece->length) % dispatch_lun(lane->dispatch)->write_unit != 0)
             send_unaligned(lane, piece, cached, now);
         else
-            gather_changed(lane, &open, piece, cached, now);
-        block_cache_note(lane->cache, piece->offset, piece->data, piece->length, !piece->streaming);
+            saved_bytes = gather_changed(lane, &open, piece, cached, now);
+        cache_note_write(lane->cache, piece, saved_bytes);
     }
     if (open)
         start_job(lane, open, now);

@@ -7,7 +7,7 @@
 struct sector_lane {
     struct dispatch *dispatch;
     struct queue *queue;
-    struct block_cache *cache;
+    struct cache *cache;
     const struct reads *reads;
     const struct discards *discards;
     struct stats *stats;

@@ -26,7 +26,7 @@ struct volume {
     bool ending;
 
     struct queue queue;
-    struct block_cache cache;
+    struct cache cache;
     struct samples samples;
     struct pacer pacer;
     struct health health;
@@ -34,6 +34,7 @@ struct volume {
     struct dispatch dispatch;
 
     struct discards discards;
+    struct cache_reads cache_reads;
     struct reads reads;
     struct writes writes;
     struct flushes flushes;
@@ -52,7 +53,10 @@ static void wire_requests(struct volume *volume)
     const struct options *options = volume->config.options;
     struct stats *stats = volume->config.stats;
     struct channel *channel = volume->config.channel;
-    volume->reads = (struct reads){.dispatch = &volume->dispatch,
+    volume->cache_reads =
+        (struct cache_reads){.cache = &volume->cache, .discards = &volume->discards};
+    volume->reads = (struct reads){.from_cache = &volume->cache_reads,
+                                   .dispatch = &volume->dispatch,
                                    .queue = &volume->queue,
                                    .cache = &volume->cache,
                                    .discards = &volume->discards,
@@ -63,6 +67,7 @@ static void wire_requests(struct volume *volume)
                                      .options = options,
                                      .stats = stats,
                                      .hints = volume->config.hints,
+                                     .search = {.cache = &volume->cache, .queue = &volume->queue},
                                      .queued_sequence = &channel->queued_sequence,
                                      .patch_backlog = pacer_backlog(volume->pacer.rate)};
     volume->discards = (struct discards){.dispatch = &volume->dispatch,
@@ -135,6 +140,14 @@ static void wire_lanes(struct volume *volume)
                                    .sector_lane = &volume->sector_lane};
 }
 
+/* Fingerprints cost memory, so they begin only when a mailbox turns up that can check them. */
+static void follow_mailbox(struct volume *volume)
+{
+    if (mailbox_key(&volume->mailbox))
+        cache_start_fingerprints(&volume->cache);
+    volume->config.channel->keep_limit = cache_keep_limit(&volume->cache);
+}
+
 struct volume *volume_new(const struct volume_config *config, const struct mailbox_finding *mailbox,
                           uint64_t now)
 {
@@ -143,7 +156,11 @@ struct volume *volume_new(const struct volume_config *config, const struct mailb
     struct volume *volume = g_new0(struct volume, 1);
     volume->config = *config;
     queue_init(&volume->queue, lun->write_unit);
-    block_cache_init(&volume->cache, options->diff ? options_cache_bytes(options) : 0);
+    volume->cache = (struct cache){.options = options,
+                                   .stats = config->stats,
+                                   .classes = config->classes,
+                                   .seed = config->cache_seed};
+    cache_init(&volume->cache, config->cache_disk);
     volume->pacer = pacer_new();
     volume->health = health_new(options->timeout_us);
     volume->report = (struct health_report){.stats = config->stats};
@@ -152,7 +169,10 @@ struct volume *volume_new(const struct volume_config *config, const struct mailb
     wire_checks(volume);
     wire_lanes(volume);
 
+    if (options_fingerprint_bytes(options) > 0)
+        volume->mailbox.fingerprints = &config->stats->features.fingerprints;
     mailbox_adopt(&volume->mailbox, mailbox, now);
+    follow_mailbox(volume);
     feature_set(&config->stats->features.target, FEATURE_ON, "connected");
     config->channel->patch_rate = volume->pacer.rate;
     config->channel->size = lun->size;
@@ -171,11 +191,12 @@ static void fail_writers(struct volume *volume)
 void volume_free(struct volume *volume)
 {
     assert(dispatch_load(&volume->dispatch).commands == 0);
+    cache_reads_conclude(&volume->cache_reads, &volume->reads.waiting, UINT64_MAX, &(uint64_t){0});
     fail_writers(volume);
     discards_clear(&volume->discards);
     reads_fail(&volume->reads, UINT64_MAX);
     batch_lane_clear(&volume->batch_lane);
-    block_cache_clear(&volume->cache);
+    cache_clear(&volume->cache);
     queue_clear(&volume->queue);
     g_free(volume);
 }
@@ -189,6 +210,16 @@ void volume_set_superblock(struct volume *volume, const struct binding *binding)
 void volume_expect_barriers(struct volume *volume)
 {
     mailbox_report_barriers(&volume->mailbox, &volume->config.stats->features.barriers);
+}
+
+int volume_keep_range(struct volume *volume, uint64_t offset, uint64_t length)
+{
+    return cache_keep(&volume->cache, offset, length);
+}
+
+int volume_drop_range(struct volume *volume, uint64_t offset, uint64_t length)
+{
+    return cache_drop(&volume->cache, offset, length);
 }
 
 static int refusal(const struct volume *volume, enum request_kind kind)
@@ -251,7 +282,7 @@ bool volume_takes_requests(const struct volume *volume)
 /* The target's cache may have lost anything that no flush has covered. */
 static void replay(struct volume *volume)
 {
-    block_cache_forget_all(&volume->cache);
+    cache_forget_all(&volume->cache);
     batch_lane_replay(&volume->batch_lane);
     discards_replay(&volume->discards);
     flushes_replay(&volume->flushes);
@@ -376,10 +407,14 @@ void volume_prepare_wait(struct volume *volume, struct pollfd watched[TRANSPORT_
                          uint64_t now, uint64_t *deadline_us)
 {
     follow_health(volume, now, deadline_us);
+    follow_mailbox(volume);
+    disk_cache_collect(&volume->cache.disk, now);
+    cache_reads_conclude(&volume->cache_reads, &volume->reads.waiting, now, deadline_us);
     expire_requests(volume, now, deadline_us);
     send_commands(volume, now, deadline_us);
     struct transport *transport = volume->config.transport;
     transport->operations->prepare_wait(transport, watched, deadline_us);
+    disk_cache_send(&volume->cache.disk, now, deadline_us);
     pace(volume, now);
 
     struct stats *stats = volume->config.stats;
@@ -390,7 +425,8 @@ void volume_prepare_wait(struct volume *volume, struct pollfd watched[TRANSPORT_
     report_health(&volume->report, &volume->health, &load);
     mailbox_note_late(&volume->mailbox, volume->health.late == LATE_MAILBOX);
     stats_set(&stats->queued_bytes, volume->queue.memory);
-    stats_set(&stats->known_bytes, block_cache_memory(&volume->cache));
+    cache_report(&volume->cache);
+    volume->config.channel->cache_room = disk_cache_room(&volume->cache.disk);
 }
 
 void volume_service(struct volume *volume, const struct pollfd watched[TRANSPORT_POLL_FDS],

@@ -20,8 +20,11 @@ struct volume_config {
     struct channel *channel;
     struct transport *transport; /* connected */
     struct hint_source hints;
-    struct wire_key key; /* random */
-    bool inspecting;     /* write nothing */
+    struct class_source classes;
+    struct cache_disk *cache_disk; /* or NULL */
+    uint64_t cache_seed;           /* random */
+    struct wire_key key;           /* random */
+    bool inspecting;               /* write nothing */
 };
 
 struct volume;
@@ -38,6 +41,10 @@ void volume_set_superblock(struct volume *volume, const struct binding *binding)
 
 /* The caller can tell barriers from flushes. The volume then reports whether they are of use. */
 void volume_expect_barriers(struct volume *volume);
+
+/* As cache_keep() and cache_drop(). */
+int volume_keep_range(struct volume *volume, uint64_t offset, uint64_t length);
+int volume_drop_range(struct volume *volume, uint64_t offset, uint64_t length);
 
 void volume_submit(struct volume *volume, struct request request, uint64_t now);
 

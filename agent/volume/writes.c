@@ -10,7 +10,6 @@
 
 /* Shorter writes share a batch with the flush behind them, which saves it a round trip. */
 #define BULK_MIN_LENGTH (64 * KIB)
-#define STREAM_MIN_LENGTH (8 * MIB)
 
 /* What LZ4 must leave at most, in percent, to be worth sending one batch at a time. */
 #define WORTH_COMPRESSING 85
@@ -39,6 +38,28 @@ static bool looks_like_bulk(const struct writes *writes, const uint8_t *data, si
                (streaming ? WORTH_COMPRESSING_A_STREAM : WORTH_COMPRESSING);
 }
 
+/* Whether a whole block of a write that looks like bulk would make a small delta after all. */
+static bool promises_delta(struct writes *writes, const struct block_write *write)
+{
+    if (!writes->options->diff)
+        return false;
+    const uint8_t *cached = cache_base(writes->cache, write->offset);
+    if (delta_looks_promising(write->data, cached))
+        return true;
+    const struct fingerprints *prints = &writes->cache->fingerprints;
+    if (!writes->queue->has_mailbox || prints->table.slots == 0)
+        return false;
+    if (!cached && fingerprints_resemble(prints, write->offset / VOLUME_BLOCK, write->data))
+        return true;
+    if (!copy_search_begin(&writes->search, write->origin))
+        return false;
+    struct fingerprint wanted = fingerprints_take(prints, write->data);
+    struct twin twin;
+    bool is_found = copies_find_twin(&writes->search, write->offset, &wanted, &twin);
+    copy_search_end(&writes->search, write->origin, is_found);
+    return is_found;
+}
+
 /* `patch` is NULL for a write of the loop device. */
 static void enqueue(struct writes *writes, uint64_t offset, const uint8_t *data, size_t length,
                     const struct patch_header *patch)
@@ -56,11 +77,12 @@ static void enqueue(struct writes *writes, uint64_t offset, const uint8_t *data,
         struct hint hint;
         if (!patch && whole && writes->hints.take(writes->hints.context, write.offset, &hint))
             write.hint = &hint;
-        write.bulk =
-            bulk && !write.hint &&
-            !(whole && writes->options->diff &&
-              delta_looks_promising(write.data, block_cache_find(writes->cache, write.offset)));
-        write.streaming = streaming && write.bulk;
+        if (!patch)
+            write.origin = cache_classify(writes->cache, write.offset, streaming && bulk);
+        write.bulk = bulk && !write.hint && !(whole && promises_delta(writes, &write));
+        stats_add(
+            &cache_stats_of(writes->cache, write.offset, write.origin.block_class)->written_bytes,
+            write.length);
 
         samples_see_write(writes->samples, &write);
         queue_add(writes->queue, &write);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/config/options.h"
-#include "agent/volume/block_cache.h"
+#include "agent/volume/copies.h"
 #include "agent/volume/request.h"
 #include "agent/volume/samples.h"
 #include "agent/volume/streak.h"
@@ -16,7 +16,7 @@ struct hint_source {
 
 struct writes {
     struct queue *queue;
-    struct block_cache *cache;
+    struct cache *cache;
     struct samples *samples;
     const struct options *options;
     struct stats *stats;
@@ -29,6 +29,7 @@ struct writes {
     uint64_t patch_backlog;
     uint64_t failed_at_sequence; /* 1 + what was durable when waiters were last failed */
     struct streak streak;
+    struct copy_search search;
 };
 
 void writes_submit(struct writes *writes, struct request *request, uint64_t lun_size);

@@ -12,7 +12,7 @@
 #include "fuse/overlay/outside.h"
 #include "fuse/overlay/workers.h"
 
-#define SMALL_FILE_BYTES (1 * MIB)
+#define NEGLIGIBLE_BYTES (1 * MIB)
 
 int names_make_entry(struct overlay *overlay, struct node *parent, const char *name,
                      struct node *child, struct fuse_entry_param *entry)
@@ -169,7 +169,7 @@ static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent_id, con
 static bool is_space_needed(const struct node *node, uint64_t bytes)
 {
     struct statvfs usage;
-    return bytes > SMALL_FILE_BYTES && fstatvfs(node->fd, &usage) == 0 &&
+    return bytes > NEGLIGIBLE_BYTES && fstatvfs(node->fd, &usage) == 0 &&
            usage.f_bavail * usage.f_frsize < bytes;
 }
 

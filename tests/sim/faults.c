@@ -169,6 +169,33 @@ static void take_over(struct run *run)
     run->host.disk.forbidden = "a LUN that another host has taken over";
 }
 
+static void harm_local_disk(struct run *run)
+{
+    struct local_disk *local = &run->local_disk;
+    local->was_damaged = true;
+    if (one_in(4))
+        *(one_in(2) ? &local->transfers_to_fail : &local->writes_to_lose) = random_scale(8);
+    else
+        for (uint32_t count = random_scale(LOCAL_DISK_SLOTS); count > 0; count--)
+            local_disk_damage(local);
+}
+
+static void hang_local_disk(struct run *run)
+{
+    run->local_disk.hung_until_us = one_in(10) ? UINT64_MAX : some_time_from_now();
+}
+
+/* The block's content leaves memory in between, so that only its fingerprint is left. */
+static void collide(struct run *run)
+{
+    for (int i = 0; i < 2; i++) {
+        workload_submit_collision(&run->workload);
+        workload_submit_flush(&run->workload);
+        run_until_answered(run);
+        volume_drop_range(run->workload.volume, LUN_SIZE - BLOCK, BLOCK);
+    }
+}
+
 enum excuse {
     EXCUSES_NOTHING,
     EXCUSES_READS, /* and lost patches */
@@ -191,6 +218,9 @@ static const struct {
     {"bass-target restarts", restart_mailbox, EXCUSES_NOTHING},
     {"the mailbox moves to a clone", move_mailbox_to_clone, EXCUSES_NOTHING},
     {"the LUN is swapped", swap_lun, EXCUSES_NOTHING},
+    {"the cache's disk is harmed", harm_local_disk, EXCUSES_NOTHING},
+    {"the cache's disk hangs", hang_local_disk, EXCUSES_NOTHING},
+    {"fingerprints collide", collide, EXCUSES_NOTHING},
     {"a block goes bad", spoil_block, EXCUSES_READS},
     {"messages are garbled", garble_message, EXCUSES_WRITES},
     {"writes fail", fail_writes, EXCUSES_WRITES},

@@ -13,19 +13,22 @@
 #define RECOVERY_US (60 * US_PER_SECOND)
 
 /* X(counter): each must be met, or the runs have missed a part of the volume. */
-#define PATHS(X)          \
-    X(barriers)           \
-    X(batches)            \
-    X(compressed_batches) \
-    X(hint_hits)          \
-    X(hint_refusals)      \
-    X(diff_hits) X(copy_hits) X(zero_hits) X(memory_waits) X(reconnects) X(replays) X(target_errors)
+#define PATHS(X)                                                                               \
+    X(barriers)                                                                                \
+    X(batches)                                                                                 \
+    X(compressed_batches)                                                                      \
+    X(hint_hits)                                                                               \
+    X(hint_refusals)                                                                           \
+    X(fingerprint_hits)                                                                        \
+    X(twin_hits)                                                                               \
+    X(skipped_searches) X(cache_errors) X(diff_hits) X(copy_hits) X(zero_hits) X(memory_waits) \
+        X(reconnects) X(replays) X(target_errors)
 
 static struct {
 #define X(counter) uint64_t counter;
     PATHS(X)
 #undef X
-    uint64_t runs, crash_states, lost_patches;
+    uint64_t runs, crash_states, lost_patches, cache_hit_bytes;
 } totals;
 
 static void simulate(uint32_t seed, bool trace)
@@ -55,6 +58,7 @@ static void simulate(uint32_t seed, bool trace)
     PATHS(X)
 #undef X
     totals.runs++;
+    totals.cache_hit_bytes += run.stats.classes[CLASS_DATA].hit_bytes;
     totals.crash_states += run.crash_states;
     totals.lost_patches += run.workload.lost_patches;
 }
@@ -88,6 +92,7 @@ int main(int argc, char **argv)
     X(runs)
     X(crash_states)
     X(lost_patches)
+    X(cache_hit_bytes)
     PATHS(X)
 #undef X
     printf("digest %016" PRIx64 "\n", world_digest());

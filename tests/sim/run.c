@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "tests/sim/collision.h"
+
 /* Longer than any fault lasts, with the command deadline on top. */
 #define PATIENCE_US (600 * US_PER_SECOND)
 #define MAX_TURNS_AT_ONCE 10000
@@ -17,6 +19,8 @@ static void choose_options(struct options *options)
         .overlay = true,
         .diff = !one_in(8),
         .compress = !one_in(4),
+        .dedup = !one_in(8),
+        .cache = !one_in(3),
         /* From a queue that one write fills, to a cache that holds the whole LUN. */
         .memory_bytes = 64 * KIB << random_below(6),
         .max_age_us = 5 * US_PER_SECOND,
@@ -73,7 +77,13 @@ void run_begin(struct run *run)
         .channel = &run->channel,
         .transport = &run->host.transport,
         .hints = {workload_take_hint, workload},
+        .classes = {workload_look_at_class, NULL},
+        .cache_seed = CACHE_SEED,
     };
+    if (run->options.cache && !one_in(3)) {
+        local_disk_init(&run->local_disk);
+        config.cache_disk = &run->local_disk.disk;
+    }
     memcpy(&config.key, content, sizeof config.key); /* which follows from the seed */
     struct mailbox_finding mailbox = host_first_mailbox(&run->host);
     workload->volume = volume_new(&config, &mailbox, world_now_us);
@@ -109,9 +119,10 @@ static void turn(struct run *run, uint64_t until_us)
     turns_at_once = until_us > world_now_us ? 0 : turns_at_once + 1;
     if (turns_at_once > MAX_TURNS_AT_ONCE)
         world_fail("the volume spins");
-    world_now_us = MAX(world_now_us, until_us);
+    world_now_us = MAX(world_now_us, MIN(until_us, local_disk_next_us(&run->local_disk)));
     check_not_silent(run);
     host_advance(&run->host);
+    local_disk_advance(&run->local_disk);
     volume_service(volume, watched, world_now_us);
     workload_collect_lost_patches(&run->workload);
     check_crash_states(run);
@@ -185,6 +196,9 @@ void run_end(struct run *run, bool may_fail)
         world_fail("the volume has not recovered: %s", error.text);
     }
     free_volume(run);
+    if (run->stats.cache_errors > 0 && !run->local_disk.was_damaged)
+        world_fail("the cache has found fault with a sound disk");
+    local_disk_clear(&run->local_disk);
     host_clear(&run->host);
     model_clear(&workload->model);
 }

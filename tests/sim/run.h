@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tests/sim/host.h"
+#include "tests/sim/local_disk.h"
 #include "tests/sim/workload.h"
 
 struct run {
@@ -9,6 +10,7 @@ struct run {
     struct stats stats;
     struct channel channel;
     struct host host;
+    struct local_disk local_disk;
     struct workload workload;
 
     uint64_t crash_states;

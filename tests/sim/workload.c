@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/log.h"
+#include "tests/sim/collision.h"
 
 #define WORKLOAD_SIZE (LUN_SIZE - WORKLOAD_OFFSET)
 #define FILES 3
@@ -103,7 +104,7 @@ static void invent_content(const struct model *model, const struct extent *exten
 {
     const struct change *earlier = model->changes->pdata[random_below(model->changes->len)];
     memcpy(extent->data, model->latest.bytes + extent->offset, extent->length);
-    switch (random_below(6)) {
+    switch (random_below(7)) {
     case 0:
         random_fill(extent->data, extent->length);
         return;
@@ -119,6 +120,11 @@ static void invent_content(const struct model *model, const struct extent *exten
             extent_end(&earlier->extent) < extent_end(extent))
             earlier = model->changes->pdata[0];
         memcpy(extent->data, earlier->extent.data + (extent->offset - earlier->extent.offset),
+               extent->length);
+        break;
+    case 4:
+        memcpy(extent->data,
+               model->latest.bytes + round_down(random_below(LUN_SIZE - extent->length + 1), BLOCK),
                extent->length);
         break;
     default:
@@ -152,6 +158,13 @@ bool workload_take_hint(void *context, uint64_t offset, struct hint *hint)
     if (workload->hint)
         *hint = *workload->hint;
     return workload->hint;
+}
+
+struct block_origin workload_look_at_class(void *context, uint64_t offset)
+{
+    (void)context, (void)offset;
+    return (struct block_origin){one_in(2) ? CLASS_DATA : random_below(CLASS_KEPT),
+                                 random_scale(PROGRAM_NUMBERS) - 1};
 }
 
 static void submit_write(struct workload *workload, const struct extent *extent)
@@ -257,10 +270,26 @@ void workload_submit_marker(struct workload *workload)
     submit_write(workload, &(struct extent){MARKER_OFFSET, BLOCK, data});
 }
 
+void workload_submit_collision(struct workload *workload)
+{
+    uint8_t data[BLOCK];
+    memcpy(data, workload->model.latest.bytes + LUN_SIZE - BLOCK, BLOCK);
+    collision_swap(data);
+    submit_write(workload, &(struct extent){LUN_SIZE - BLOCK, BLOCK, data});
+}
+
+static void give_cache_hint(struct workload *workload, const struct extent *range)
+{
+    (one_in(3) ? volume_drop_range : volume_keep_range)(workload->volume, range->offset,
+                                                        range->length);
+}
+
 void workload_submit_any(struct workload *workload)
 {
     uint32_t choice = random_below(100);
     struct extent read = random_extent(one_in(2) ? BLOCK : SECTOR, 8 * BLOCK, NULL);
+    if (one_in(30))
+        give_cache_hint(workload, &read);
     if (choice < 40)
         submit_any_write(workload);
     else if (choice < 55)

@@ -23,10 +23,16 @@ struct workload {
 /* For struct hint_source, with the workload as its context. */
 bool workload_take_hint(void *context, uint64_t offset, struct hint *hint);
 
+/* For struct class_source. Any answer must do, so it is by the dice. */
+struct block_origin workload_look_at_class(void *context, uint64_t offset);
+
 void workload_submit_any(struct workload *workload);
 void workload_submit_change(struct workload *workload);
 void workload_submit_barrier(struct workload *workload);
 void workload_submit_flush(struct workload *workload);
+
+/* Rewrites a block so that its fingerprint and its unkeyed hash stay the same. */
+void workload_submit_collision(struct workload *workload);
 
 /* Writes new content to the block that nothing else touches. */
 void workload_submit_marker(struct workload *workload);

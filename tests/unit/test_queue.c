@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#include "agent/volume/block_cache.h"
+#include "agent/volume/queue.h"
 #include "agent/volume/samples.h"
 #include "common/util.h"
 
@@ -189,33 +189,6 @@ static void a_rewrite_keeps_a_hint_only_if_both_have_one(void **state)
     queue_clear(&queue);
 }
 
-static void the_block_cache_follows_writes_and_stays_in_its_bound(void **state)
-{
-    (void)state;
-    static const uint8_t block[VOLUME_BLOCK];
-    struct block_cache cache;
-    block_cache_init(&cache, 4 * VOLUME_BLOCK);
-    for (uint64_t number = 0; number < 10; number++) {
-        block_cache_note(&cache, number * VOLUME_BLOCK, block, VOLUME_BLOCK, true);
-        assert_non_null(block_cache_find(&cache, 0));
-        assert_true(block_cache_memory(&cache) <= 4 * VOLUME_BLOCK);
-    }
-    assert_null(block_cache_find(&cache, VOLUME_BLOCK));
-
-    block_cache_note(&cache, 7, (const uint8_t *)"new", 3, false);
-    assert_memory_equal(block_cache_find(&cache, 6), "\0new", 5);
-    block_cache_note(&cache, VOLUME_BLOCK, block, SECTOR, true);
-    assert_null(block_cache_find(&cache, VOLUME_BLOCK));
-
-    block_cache_forget(&cache, 9 * VOLUME_BLOCK - 1, 1);
-    assert_null(block_cache_find(&cache, 8 * VOLUME_BLOCK));
-    assert_non_null(block_cache_find(&cache, 9 * VOLUME_BLOCK));
-    block_cache_forget(&cache, VOLUME_BLOCK, 100 * VOLUME_BLOCK);
-    assert_null(block_cache_find(&cache, 9 * VOLUME_BLOCK));
-    assert_non_null(block_cache_find(&cache, 0));
-    block_cache_clear(&cache);
-}
-
 static int count_samples(const struct samples *samples, const struct queue *queue)
 {
     struct sample selected[SAMPLE_COUNT];
@@ -273,7 +246,6 @@ int main(void)
         cmocka_unit_test(random_histories_lose_nothing),
         cmocka_unit_test(a_rewrite_keeps_a_hint_only_if_both_have_one),
         cmocka_unit_test(a_replay_leaves_out_a_patch_that_a_later_write_contains),
-        cmocka_unit_test(the_block_cache_follows_writes_and_stays_in_its_bound),
         cmocka_unit_test(our_own_writes_never_make_the_lun_look_foreign),
     };
     return cmocka_run_group_tests_name("queue", tests, NULL, NULL);

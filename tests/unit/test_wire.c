@@ -172,12 +172,17 @@ static void random_copies_agree_with_a_model(void **state)
 {
     struct pair *pair = *state;
     g_autofree uint8_t *model = g_memdup2(pair->memory.bytes, MEMORY_STORE_SIZE);
-    struct block_cache cache;
+    struct options options = {.source.kind = SOURCE_ISCSI,
+                              .diff = true,
+                              .dedup = true,
+                              .memory_bytes = 2 * MEMORY_STORE_SIZE};
+    struct stats stats = {0};
+    struct cache cache = {.options = &options, .stats = &stats};
     struct queue queue;
-    block_cache_init(&cache, MEMORY_STORE_SIZE);
+    cache_init(&cache, NULL);
     queue_init(&queue, 512);
     queue_set_mailbox(&queue, true);
-    struct copy_search search = {.sources = {&cache, &queue}};
+    struct copy_search search = {.cache = &cache, .queue = &queue};
 
     unsigned copied = 0;
     for (int round = 0; round < 1000; round++) {
@@ -200,10 +205,10 @@ static void random_copies_agree_with_a_model(void **state)
 
             bool first = queue_turn(&queue, queue.newest) == TURN_GO;
             struct piece *piece = queue_take(&queue, &queue.lanes[LANE_BATCH].head);
-            struct delta_means means = {first ? block_cache_find(&cache, piece->offset) : NULL,
-                                        NULL, true, &search, pair->key};
+            struct delta_means means = {first ? cache_base(&cache, piece->offset) : NULL, NULL,
+                                        true, &search, .key = pair->key};
             copied += delta_encode(&pair->writer, piece, means) == DELTA_BY_COPIES;
-            block_cache_note(&cache, piece->offset, piece->data, piece->length, true);
+            cache_note_write(&cache, piece, 0);
         }
         pack(pair, 0);
         assert_int_equal(deliver(pair), WIRE_DONE);
@@ -213,11 +218,11 @@ static void random_copies_agree_with_a_model(void **state)
             g_free(queue_pop_durable(&queue, queue.oldest->sequence));
         }
         if (round % 50 == 0)
-            block_cache_forget(&cache, 0, MEMORY_STORE_SIZE / 2);
+            cache_forget(&cache, 0, MEMORY_STORE_SIZE / 2);
     }
     assert_true(copied > 2000);
     queue_clear(&queue);
-    block_cache_clear(&cache);
+    cache_clear(&cache);
 }
 
 static void a_wrong_hint_makes_the_whole_batch_write_nothing(void **state)
