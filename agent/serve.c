@@ -19,6 +19,7 @@ static int do_job(const struct parts *parts, struct server *server)
     if (!server_take_job(server, &job))
         return -1;
     AUTO_CLOSE int fd = job.fd;
+    G_GNUC_UNUSED g_autofree struct request_extents *extents = job.extents;
     /* Whoever gave up on a waiting freeze or umount does not expect it to happen later. */
     if (job.request != REQUEST_THAW && poll(&(struct pollfd){.fd = fd}, 1, 0) > 0) {
         log_debug("control: %s dropped, because its caller has gone", request_name(job.request));

@@ -9,15 +9,13 @@
 #include "agent/mount/table.h"
 #include "common/util.h"
 
-static int send_request(const struct slot *slot, enum request request, uint64_t limit_us,
-                        struct error *error)
+static int send_request(const struct slot *slot, const char *line, struct error *error)
 {
     struct record record;
     if (slot_read(slot, &record) && process_is_dying(&record.main))
         return fail(error, -ENOTCONN, "bassd is not running");
 
     struct sockaddr_un address = slot_address(slot);
-    g_autofree char *line = request_format(request, limit_us);
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) == 0 &&
         send(fd, line, strlen(line), MSG_NOSIGNAL) > 0)
@@ -31,7 +29,8 @@ static int send_request(const struct slot *slot, enum request request, uint64_t 
 
 int control_send(const struct slot *slot, enum request request, struct error *error)
 {
-    return send_request(slot, request, REQUEST_NO_LIMIT, error);
+    g_autofree char *line = request_format(request, REQUEST_NO_LIMIT);
+    return send_request(slot, line, error);
 }
 
 /* For a bassd that holds its lock. `cause` is why it gave no status. */
@@ -106,15 +105,20 @@ int control_status(const char *mountpoint, json_object **status, struct error *e
     return receive_status(mountpoint, &slot, sent, now_us() + CONTROL_PATIENCE_US, status, error);
 }
 
-static int call(const char *mountpoint, enum request request, uint64_t limit_us,
-                uint64_t deadline_us, json_object **result, struct error *error)
+static int call(const char *mountpoint, const char *line, uint64_t deadline_us,
+                json_object **result, int *passed_fd, struct error *error)
 {
     AUTO_SLOT struct slot slot = SLOT_NONE;
     int code = slot_open(mountpoint, &slot, error);
     if (code < 0)
         return code;
-    AUTO_CLOSE int fd = send_request(&slot, request, limit_us, error);
-    code = fd < 0 ? fd : reply_receive(fd, deadline_us, result, error);
+    AUTO_CLOSE int fd = send_request(&slot, line, error);
+    if (fd < 0)
+        code = fd;
+    else if (passed_fd)
+        code = reply_receive_descriptor(fd, deadline_us, result, passed_fd, error);
+    else
+        code = reply_receive(fd, deadline_us, result, error);
     if (code != -ENOTCONN && code != -ETIMEDOUT)
         return code;
 
@@ -129,12 +133,34 @@ static int call(const char *mountpoint, enum request request, uint64_t limit_us,
 int control_call(const char *mountpoint, enum request request, uint64_t deadline_us,
                  json_object **result, struct error *error)
 {
-    return call(mountpoint, request, REQUEST_NO_LIMIT, deadline_us, result, error);
+    g_autofree char *line = request_format(request, REQUEST_NO_LIMIT);
+    return call(mountpoint, line, deadline_us, result, NULL, error);
 }
 
 int control_freeze(const char *mountpoint, uint64_t limit_us, struct error *error)
 {
-    return call(mountpoint, REQUEST_FREEZE, limit_us, UINT64_MAX, NULL, error);
+    g_autofree char *line = request_format(REQUEST_FREEZE, limit_us);
+    return call(mountpoint, line, UINT64_MAX, NULL, NULL, error);
+}
+
+int control_open_cache(const char *mountpoint, json_object **result, int *root_fd,
+                       struct error *error)
+{
+    g_autofree char *line = request_format(REQUEST_CACHE, REQUEST_NO_LIMIT);
+    int code = call(mountpoint, line, UINT64_MAX, result, root_fd, error);
+    if (code == -EREMOTEIO && g_str_has_suffix(error->text, REQUEST_UNKNOWN))
+        return fail(error, -EOPNOTSUPP,
+                    "the bassd of %s is from before 'bassctl cache': unmount it and mount it again",
+                    mountpoint);
+    return code;
+}
+
+int control_call_with_extents(const char *mountpoint, enum request request,
+                              const struct request_extents *extents, json_object **result,
+                              struct error *error)
+{
+    g_autofree char *line = request_format_extents(request, extents);
+    return call(mountpoint, line, UINT64_MAX, result, NULL, error);
 }
 
 int control_status_of_all(json_object **statuses, struct error *error)

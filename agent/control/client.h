@@ -17,6 +17,15 @@ int control_call(const char *mountpoint, enum request request, uint64_t deadline
 /* The same for a freeze, which ends by itself after the time unless that is REQUEST_NO_LIMIT. */
 int control_freeze(const char *mountpoint, uint64_t limit_us, struct error *error);
 
+/* The same for REQUEST_CACHE. The caller closes the root, which keeps the file system in use. */
+int control_open_cache(const char *mountpoint, json_object **result, int *root_fd,
+                       struct error *error);
+
+/* The same for a keep or a drop. */
+int control_call_with_extents(const char *mountpoint, enum request request,
+                              const struct request_extents *extents, json_object **result,
+                              struct error *error);
+
 /* The status of a mount in any state, dead too, in bounded time. -ENOENT if there is none. */
 int control_status(const char *mountpoint, json_object **status, struct error *error);
 

@@ -12,8 +12,10 @@
 #include <stdint.h>
 
 #include "common/error.h"
+#include "common/util.h"
 
-#define REQUEST_SIZE 64
+/* Holds the most extents, at 42 characters each. */
+#define REQUEST_SIZE 3072
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_object, json_object_put)
 
@@ -28,9 +30,29 @@ enum request {
     REQUEST_STOP,
     REQUEST_STOP_BY_FORCE,
     REQUEST_REMOUNT, /* the flags of the visible mount have changed */
+    REQUEST_CACHE,   /* the lower root as a descriptor, and "keep_limit_bytes" */
+    REQUEST_KEEP,    /* with extents; "full" says that not all of them fitted */
+    REQUEST_DROP,    /* with extents */
+};
+
+/* These two bound the time for which one request has bassd's main thread. */
+#define REQUEST_EXTENTS_MOST 64
+#define REQUEST_KEEP_BYTES_MOST (16 * MIB)
+
+/* Within the loop device, as FIEMAP gives it. */
+struct device_extent {
+    uint64_t offset, length;
+};
+
+struct request_extents {
+    size_t count;
+    struct device_extent items[REQUEST_EXTENTS_MOST];
 };
 
 #define REQUEST_NO_LIMIT UINT64_MAX
+
+/* How every release ends its refusal of a line. */
+#define REQUEST_UNKNOWN "does not know this request"
 
 const char *request_name(enum request request);
 
@@ -39,18 +61,33 @@ const char *request_name(enum request request);
  * follows its name in microseconds. An older bassd refuses that line, and so cannot overlook it.
  */
 char *request_format(enum request request, uint64_t limit_us);
+
+/* The same for a keep or a drop: the offset and the length of each extent follow its name. */
+char *request_format_extents(enum request request, const struct request_extents *extents);
+
+/* Whether the bytes so far are a line, or more than their request can have. */
+bool request_has_ended(const char *data, size_t size);
+
+/* `*extents` is for g_free(), and NULL unless the request has some. */
 int request_parse(const char *data, size_t size, enum request *request, uint64_t *limit_us,
-                  struct error *error);
+                  struct request_extents **extents, struct error *error);
 
 /* Both return whether the whole reply was sent. reply_send() takes `result`, which may be NULL. */
 bool reply_send(int fd, json_object *result);
 bool reply_send_error(int fd, const struct error *error);
+
+/* Passes a copy of the descriptor ahead of the reply. */
+int reply_send_descriptor(int fd, int passed_fd);
 
 /*
  * Returns -EREMOTEIO for a reply that is an error, -ETIMEDOUT at the deadline and -ECONNRESET if
  * the other side has gone. `result` may be NULL.
  */
 int reply_receive(int fd, uint64_t deadline_us, json_object **result, struct error *error);
+
+/* The same, for a reply that must come with a descriptor. The caller closes that. */
+int reply_receive_descriptor(int fd, uint64_t deadline_us, json_object **result, int *passed_fd,
+                             struct error *error);
 
 /* A string from raw bytes: valid UTF-8 stays as it is, and anything else is made printable. */
 json_object *json_text(const char *raw);

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -45,7 +44,8 @@ static void dispatch(struct server *server, struct caller *caller)
 {
     struct job job = {.fd = caller->fd};
     struct error error;
-    if (request_parse(caller->line, caller->length, &job.request, &job.limit_us, &error) < 0) {
+    if (request_parse(caller->line, caller->length, &job.request, &job.limit_us, &job.extents,
+                      &error) < 0) {
         reply_send_error(job.fd, &error);
         return;
     }
@@ -57,6 +57,8 @@ static void dispatch(struct server *server, struct caller *caller)
         caller->fd = -1;
     else
         refuse(job.fd, "too many requests are waiting");
+    if (caller->fd >= 0)
+        g_free(job.extents);
 }
 
 static void read_request(struct server *server, struct caller *caller)
@@ -65,7 +67,7 @@ static void read_request(struct server *server, struct caller *caller)
                          sizeof caller->line - caller->length, MSG_DONTWAIT);
     if (count > 0) {
         caller->length += (size_t)count;
-        if (caller->length < sizeof caller->line && !memchr(caller->line, '\n', caller->length))
+        if (!request_has_ended(caller->line, caller->length))
             return;
         dispatch(server, caller);
     }
@@ -135,8 +137,10 @@ static void server_free(struct server *server)
 {
     for (size_t i = 0; i < CALLERS_MOST; i++)
         close_fd(&server->callers[i].fd);
-    for (struct job job; server_take_job(server, &job); close_fd(&job.fd))
+    for (struct job job; server_take_job(server, &job); close_fd(&job.fd)) {
         refuse(job.fd, "the mount has gone");
+        g_free(job.extents);
+    }
     close_fd(&server->listen_fd);
     close_fd(&server->stop_fd);
     close_fd(&server->jobs[0]);

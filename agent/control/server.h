@@ -9,10 +9,11 @@ struct server;
 /* Runs on the server's thread, and must wait for nothing. NULL leaves the request for later. */
 typedef json_object *server_answer(enum request request, void *context);
 
-/* A request that was left for later. Whoever takes it replies and closes the descriptor. */
+/* A request that was left for later. Whoever takes it replies, closes and frees. */
 struct job {
     enum request request;
-    uint64_t limit_us; /* of a freeze */
+    uint64_t limit_us;               /* of a freeze */
+    struct request_extents *extents; /* of a keep or a drop */
     int fd;
 };
 

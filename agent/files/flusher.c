@@ -162,7 +162,7 @@ int flusher_sync_lower(struct flusher *flusher, int fd, bool data_only)
 }
 
 /* The threads start with the oldest files, and the caller meets them from the other end. */
-static void drain_all(struct flusher *flusher)
+void flusher_drain_all(struct flusher *flusher)
 {
     g_autoptr(GPtrArray) entries = backlog_pin_all(flusher->backlog);
     log_debug("files: draining all %u dirty files", entries->len);
@@ -181,12 +181,12 @@ void flusher_make_way(struct flusher *flusher, uint64_t bytes)
     space_charge(&flusher->space, bytes / RANGE_PAGE_SIZE + 1);
     uint64_t ranges = backlog_ranges(flusher->backlog);
     if (ranges > 0 && ranges >= flusher->space.spare_blocks)
-        drain_all(flusher);
+        flusher_drain_all(flusher);
 }
 
 int flusher_sync(struct flusher *flusher, _Atomic uint64_t *errors_seen)
 {
-    drain_all(flusher);
+    flusher_drain_all(flusher);
     int result = syncfs(flusher->space.fd) < 0 ? -errno : 0;
     /* A clean XFS sends the device no flush, and knows nothing of patches. */
     int flushed = routes_flush(&flusher->routes);

@@ -53,6 +53,9 @@ void flusher_stop(struct flusher *flusher);
  */
 int flusher_sync(struct flusher *flusher, _Atomic uint64_t *errors_seen);
 
+/* Hands everything held so far to the lower files or the volume. A sync reports any failure. */
+void flusher_drain_all(struct flusher *flusher);
+
 /* Says that a write was lost. */
 void flusher_note_error(struct flusher *flusher, int error);
 

@@ -76,19 +76,48 @@ on standard error that it is still waiting, and what is wrong with the mount.
 *grow* _MOUNTPOINT_
 	Extend the mounted file system to fill an enlarged LUN.
 
-*probe* _PATH_ [*--duration* _SECONDS_] [*--json*]
+*cache* {*keep*|*drop*} _PATH_...
+	*keep* fetches the blocks that the files have now into the read cache. They
+	stay there, whatever else is read, until a *drop* or the unmount. They serve
+	*O_DIRECT* too, and follow writes in place. Blocks that a file gets later
+	need another *keep*. *drop* takes the files out of the cache. For the mount
+	point it drops everything, which also frees what deleted files had kept.
+
+	A directory stands for all files below it on the same mount, and symbolic
+	links in it are not followed. For each mount, one line gives the files and
+	bytes. A _PATH_ that fails does not stop the others. Files that are more
+	than the mount can keep are refused together. If they do not fit beside
+	those kept earlier, the part that fitted stays kept. See *THE READ CACHE*.
+
+*probe* _PATH_ [*--duration* _SECONDS_] [*--cache-size* _SIZE_] [*--json*]
 	Watch the ext4, XFS or BASS mount that holds _PATH_, for 60 seconds unless told
 	otherwise, or until Ctrl-C. Show the time that each file and program spent on
 	blocked writes, cold reads, syncs and FUSE. Say whether BASS helps, and print a
 	*bassctl mount* command with the options to use, such as *overlay*=_DIR_. It
 	avoids directories whose edge a rename or a link crossed while it watched.
-	FUSE requests are visible from Linux 6.12.
+	FUSE requests are visible from Linux 6.12. With *--cache-size* it estimates
+	what a read cache of that size would save.
 
 *help* [_command_], _command_ *--help*
 	Show help, with examples.
 
 *--version*
 	Show the version.
+
+# THE READ CACHE
+
+A mount of a LUN serves reads from blocks that it already has. A mount of a
+directory has no such cache. *bass.conf*(5) has more on these options:
+
+*cache*=*on*|*off*|_DIR_
+	With *on*, the default, the cache is in memory only. _DIR_ adds a tier on a
+	local disk.
+
+*cache-size*=_SIZE_
+	The size of the tier in _DIR_.
+
+*dedup*=*on*|*off*
+	With *on*, the default, copied data travels as copy records.
 
 # EXIT STATUS
 
@@ -119,6 +148,13 @@ Speed up a directory in place:
 
 ```
 bassctl mount /srv/graphite /srv/graphite -o 'absorb=*.wsp'
+```
+
+Keep a table on a local disk, whatever else is read:
+
+```
+bassctl mount $lun /srv/data -o cache=/mnt/nvme,cache-size=10G
+bassctl cache keep /srv/data/mysql/shop/orders.ibd
 ```
 
 # SEE ALSO

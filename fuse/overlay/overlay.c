@@ -345,6 +345,11 @@ int overlay_sync(struct overlay *overlay)
     return flusher_sync(overlay->flusher, &overlay->errors_seen_by_flush) ?: collected;
 }
 
+void overlay_drain(struct overlay *overlay)
+{
+    flusher_drain_all(overlay->flusher);
+}
+
 int overlay_pause(struct overlay *overlay)
 {
     /* First, since the stores arrive as writes, which a pause holds up. */

@@ -63,6 +63,9 @@ int overlay_hold_connection(const struct overlay *overlay);
  */
 int overlay_sync(struct overlay *overlay);
 
+/* Drains everything. It makes nothing durable, and leaves any error for the next sync to report. */
+void overlay_drain(struct overlay *overlay);
+
 /*
  * Stops taking writes into memory and syncs, so that the caller can freeze the lower file system.
  * Writers wait until overlay_resume(). After an error the overlay is not paused.

@@ -8,7 +8,7 @@ import pytest
 
 from tests.lab import Rig
 from tests.lab.cold_file import CHANGED, cold_image, held_change
-from tests.lab.commands import assert_in_use, assert_released
+from tests.lab.commands import assert_in_use, assert_released, refusal
 from tests.lab.contents import small_image
 from tests.lab.scribble import ORIGINAL, expected, scribble
 from tests.lab.versions import NEW
@@ -118,3 +118,11 @@ def test_the_new_bassctl_detaches_an_old_device(rig, old):
     rig.bassctl("detach", device)
     with volume.image.path.open("rb") as stored:
         assert stored.read(len(ORIGINAL)) == ORIGINAL
+
+
+def test_an_agent_from_before_the_cache_is_named_as_the_cause(rig, old):
+    with old.mount(rig, rig.volume()) as mount:
+        if (old.tree / "cli/cache.c").exists():
+            rig.bassctl("cache", "keep", mount.path)
+        else:
+            assert "mount it again" in refusal(rig, "cache", "keep", mount.path)

@@ -10,12 +10,18 @@ static void try_as_request(const char *text, size_t size)
 {
     enum request request, again;
     uint64_t limit_us, limit_again_us;
+    g_autofree struct request_extents *extents = NULL, *extents_again = NULL;
     struct error error;
-    if (!succeeded(request_parse(text, size, &request, &limit_us, unset(&error)), &error))
+    bool has_ended = request_has_ended(text, size);
+    if (!succeeded(request_parse(text, size, &request, &limit_us, &extents, unset(&error)), &error))
         return;
-    g_autofree char *line = request_format(request, limit_us);
-    g_assert(request_parse(line, strlen(line), &again, &limit_again_us, &error) == 0);
+    g_assert(has_ended && !request_has_ended(text, size - 1));
+    g_autofree char *line =
+        extents ? request_format_extents(request, extents) : request_format(request, limit_us);
+    g_assert(request_parse(line, strlen(line), &again, &limit_again_us, &extents_again, &error) ==
+             0);
     g_assert(again == request && limit_again_us == limit_us);
+    g_assert(!extents || memcmp(extents, extents_again, sizeof *extents) == 0);
 }
 
 static void try_as_reply(const char *text, size_t size)
