@@ -104,3 +104,18 @@ def test_an_idle_backup_leaves_the_cache_alone(rig):
         run("ionice", "-c3", "dd", f"if={archive}", "of=/dev/null", "bs=1M", "iflag=direct")
         read_directly(table, range(0, 2 * MIB, PIECE))
     assert asked(report)["saved_bytes"] == 2 * MIB
+
+
+@pytest.mark.parametrize("size_mib", [6, 12])
+def test_the_real_cache_hits_as_estimated(rig, size_mib):
+    """The one in memory: a disk is passed over whenever load makes it slower than the target."""
+    image = rig.image()
+    with image.mounted() as root:
+        make(root / "table", 16 * MIB)
+    memory = f"memory={size_mib * 4 // 3}M"  # the queue takes a quarter
+    mount = rig.mount(rig.volume(image, mailbox=False), "overlay=off", "mailbox=off", memory)
+    with probing(rig, mount.path, f"--cache-size={size_mib}M") as report:
+        offsets = random.Random(1).choices(range(0, 16 * MIB, PIECE), k=3000)
+        read_directly(mount.path / "table", offsets)
+    hit_bytes = sum(counts["hit_bytes"] for counts in mount.stats()["classes"].values())
+    assert asked(report)["saved_bytes"] == pytest.approx(hit_bytes, rel=0.1)
