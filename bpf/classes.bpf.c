@@ -23,20 +23,19 @@ static __always_inline bool is_idle(struct task_struct *task)
     return context && context->ioprio >> IOPRIO_CLASS_SHIFT == IOPRIO_CLASS_IDLE;
 }
 
-static __always_inline bool name_starts_with(struct task_struct *task, const char prefix[5])
+static __always_inline bool is_jbd2(struct task_struct *task)
 {
     const char *name = task->comm;
-    return name[0] == prefix[0] && name[1] == prefix[1] && name[2] == prefix[2] &&
-           name[3] == prefix[3] && name[4] == prefix[4];
+    return is_kernel_thread(task) && name[0] == 'j' && name[1] == 'b' && name[2] == 'd' &&
+           name[3] == '2';
 }
 
-/* The overlay writes for any program, so its own name says nothing about the data. */
+/* By the name of the process, since threads are often named after their jobs. */
 static __always_inline __u8 program_number(struct task_struct *task)
 {
-    struct task_struct *leader = task->group_leader;
-    if (is_kernel_thread(task) || name_starts_with(leader, "bassd"))
+    if (is_kernel_thread(task))
         return 0;
-    const __u64 *name = (const __u64 *)leader->comm; /* padded with zeros */
+    const __u64 *name = (const __u64 *)task->group_leader->comm; /* padded with zeros */
     return scramble(scramble(name[0]) + name[1]) % (PROGRAM_NUMBERS - 1) + 1;
 }
 
@@ -104,7 +103,7 @@ static __always_inline bool is_file_content(struct inode *host, const struct bio
 static __always_inline bool is_journal_write(struct bio *bio, struct inode *host,
                                              struct task_struct *task)
 {
-    if (is_kernel_thread(task) && name_starts_with(task, "jbd2/"))
+    if (is_jbd2(task))
         return true;
     return !host && bio_is_metadata(bio) && bio->bi_opf & KERNEL_BIT(req_flag_bits, __REQ_IDLE);
 }
