@@ -1,13 +1,11 @@
 """Which directories and sizes cache=DIR takes. tests/unit/test_config.c has the spellings."""
 
-import contextlib
-import os
 import re
-import signal
 
 import pytest
 
 from tests.lab import BUILD, MIB, run
+from tests.lab.cache_disk import stopped
 from tests.lab.commands import refusal, write_config
 from tests.lab.image import loop_device, mounted
 
@@ -27,17 +25,6 @@ def refused_everywhere(rig, source, options, status=1):
 
 def assert_on_bass(rig, source, directory):
     assert "which BASS serves" in refused_everywhere(rig, source, f"cache={directory}")
-
-
-@contextlib.contextmanager
-def stopped(pids):
-    for pid in pids:
-        os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        for pid in pids:
-            os.kill(pid, signal.SIGCONT)
 
 
 def test_the_directory_must_exist(rig, absent):
@@ -73,7 +60,7 @@ def test_a_bass_mount_is_refused_without_being_touched(rig, absent, kind):
     )
     link = rig.path / "link"
     link.symlink_to(mount.path / "cold")
-    with mounted(mount.path / "bound", rig.directory("bind"), "bind") as bind, stopped(mount.pids):
+    with mounted(mount.path / "bound", rig.directory("bind"), "bind") as bind, stopped(*mount.pids):
         for directory in (mount.path, mount.path / "mail/new", link / "cache", bind / "cache"):
             assert_on_bass(rig, absent, directory)
         # Nor does it hold up the check of another directory.
