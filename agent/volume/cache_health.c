@@ -28,6 +28,7 @@ static void show_fault(struct cache_health *health, enum io_direction direction,
     feature_set(&health->stats->features.cache, FEATURE_FAILED, "%s", text);
     health->is_failed = true;
     health->failed_direction = direction;
+    health->has_worked_since = false;
     health->probation_end_us = deadline_after(since_us, PROBATION_US);
 }
 
@@ -64,20 +65,27 @@ static void note_read_time(struct cache_health *health, uint64_t duration_us, ui
     show_fault(health, IO_READ, now + SLOW_PAUSE_US, "is slower than the target");
 }
 
+void cache_health_review(struct cache_health *health, uint64_t now)
+{
+    if (!health->is_failed || !health->has_worked_since || now < health->probation_end_us)
+        return;
+    log_info("cache: the disk under %s works again", health->directory);
+    feature_set(&health->stats->features.cache, FEATURE_ON, "%s", health->when_well);
+    health->is_failed = false;
+}
+
 void cache_health_note_transfer(struct cache_health *health, enum io_direction direction,
                                 int result, uint64_t started_us, uint64_t now)
 {
+    /* Transfers that were under way beside a failed one prove nothing. */
+    if (result == 0 && direction == health->failed_direction &&
+        cache_health_allows(health, direction, now))
+        health->has_worked_since = true;
     if (result < 0)
         note_error(health, direction, -result, now);
     else if (direction == IO_READ)
         note_read_time(health, now - started_us, now);
-
-    if (health->is_failed && direction == health->failed_direction &&
-        now >= health->probation_end_us) {
-        log_info("cache: the disk under %s works again", health->directory);
-        feature_set(&health->stats->features.cache, FEATURE_ON, "%s", health->when_well);
-        health->is_failed = false;
-    }
+    cache_health_review(health, now);
 }
 
 void cache_health_note_wait(struct cache_health *health, enum io_direction direction,

@@ -16,7 +16,8 @@ struct cache_health {
     uint64_t resume_us[2];               /* by direction */
     double disk_read_us, target_read_us; /* moving means */
     bool is_failed;
-    enum io_direction failed_direction; /* a success of this kind ends that, from... */
+    enum io_direction failed_direction;
+    bool has_worked_since; /* in that direction; the failure then ends with the probation */
     uint64_t probation_end_us;
 };
 
@@ -28,6 +29,9 @@ static inline bool cache_health_allows(const struct cache_health *health,
 
 void cache_health_note_transfer(struct cache_health *health, enum io_direction direction,
                                 int result, uint64_t started_us, uint64_t now);
+
+/* Call it now and then: a cache that holds all it should makes no more writes. */
+void cache_health_review(struct cache_health *health, uint64_t now);
 
 /* Of the oldest transfer that has not ended. */
 void cache_health_note_wait(struct cache_health *health, enum io_direction direction,

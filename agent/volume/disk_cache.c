@@ -225,6 +225,7 @@ void disk_cache_collect(struct disk_cache *cache, uint64_t now)
     }
     if (cache->disk->is_gone)
         cache_health_note_disk_gone(&cache->health);
+    cache_health_review(&cache->health, now);
     cache->takes_writes = cache_health_allows(&cache->health, IO_WRITE, now);
 }
 
