@@ -1,10 +1,12 @@
 """The storage stacks that are compared.
 
-A contender is named STACK[,OPTION...], where the options are those of `bassctl mount`.
+A contender is named STACK[,OPTION...], where the options are those of `bassctl mount`. In
+`cache=DIR`, the word DIR itself stands for a new directory on this machine's disk.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +23,7 @@ class Contender:
     fs: str = "ext4"
     mkfs: tuple[str, ...] = ()
     direct_depth: int = 0
+    names_files: bool = False  # the workload uses `bassctl cache keep`
     options: tuple[str, ...] = ()
 
     @property
@@ -31,6 +34,8 @@ class Contender:
 BASELINE = "plain"
 ADVISED = "bass-advised"  # the runner adds the options that `bassctl probe` gives
 NO_OVERLAY = "bass,overlay=off"
+CACHE_DIRECTORY = "cache=DIR"
+BELOW_THE_OVERLAY = ("bassd-volume", "bassd-cache")
 STACKS = {
     "plain": Contender("Plain iSCSI", disk="plain"),
     "plain-1k": Contender("Plain iSCSI, 1 KiB blocks", disk="plain", mkfs=("-b1024",)),
@@ -41,6 +46,7 @@ STACKS = {
     "local-xfs": Contender("Local disk, XFS", disk="local", fs="xfs"),
     "bass": Contender("BASS", bass=True, mailbox=True),
     ADVISED: Contender("BASS as advised", bass=True, mailbox=True),
+    "bass-keep": Contender("BASS with `keep`", bass=True, mailbox=True, names_files=True),
     "bass-xfs": Contender("BASS on XFS", bass=True, mailbox=True, fs="xfs"),
     "bass-stock": Contender("BASS, stock target", bass=True),
     "bass-directory": Contender("BASS over a directory", disk="plain", bass=True),
@@ -64,6 +70,7 @@ def contender_named(name: str) -> Contender:
 @dataclass(frozen=True)
 class Mounted:
     pids: list[int]
+    device: Path
     flush: Callable[[], object]
     counters: Callable[[], dict[str, object]] = dict
     # It fills the page cache on a program's behalf, so it belongs under the same memory limit. The
@@ -71,8 +78,14 @@ class Mounted:
     overlay_pid: int | None = None
 
 
-def is_volume(pid: int) -> bool:
-    return Path(f"/proc/{pid}/comm").read_text().strip() == "bassd-volume"
+def name_of(pid: int) -> str:
+    return Path(f"/proc/{pid}/comm").read_text().strip()
+
+
+def with_cache_helper(pids: Sequence[int]) -> list[int]:
+    lists = (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/children"))
+    children = (int(child) for path in lists for child in path.read_text().split())
+    return sorted({*pids, *(pid for pid in children if name_of(pid) == "bassd-cache")})
 
 
 @contextlib.contextmanager
@@ -101,8 +114,16 @@ def mount(
             options += tuple(f"fs-options={option}" for option in fs_options)
 
         if contender.bass:
-            bass = stack.enter_context(rig.mount(source, *options, *contender.options, at=at))
-            overlay_pid = next(pid for pid in bass.pids if not is_volume(pid))
-            yield Mounted(bass.pids, bass.flush, bass.stats, overlay_pid)
+            options += contender.options
+            if CACHE_DIRECTORY in options:
+                # Not in the rig, whose tmpfs would be more memory.
+                cache = tempfile.TemporaryDirectory(prefix="bass-lab-cache-", dir="/var/tmp")
+                chosen = f"cache={stack.enter_context(cache)}"
+                options = tuple(chosen if each == CACHE_DIRECTORY else each for each in options)
+            bass = stack.enter_context(rig.mount(source, *options, at=at))
+            if not contender.disk:
+                device = Path(bass.status()["device"])
+            overlay_pid = next(pid for pid in bass.pids if name_of(pid) not in BELOW_THE_OVERLAY)
+            yield Mounted(with_cache_helper(bass.pids), device, bass.flush, bass.stats, overlay_pid)
         else:
-            yield Mounted(pids, lambda: run("sync", "--file-system", at))
+            yield Mounted(pids, device, lambda: run("sync", "--file-system", at))

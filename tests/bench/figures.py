@@ -19,6 +19,7 @@ TITLES = {
     "p99_us": "p99, µs",
     "seconds": "Seconds",
     "peak_mib": "Peak memory, MiB",
+    "page_cache_mib": "Page cache, MiB",
     "read_median_ms": "Median cold read, ms",
     "read_slowest_ms": "Slowest cold read, ms",
     "sync_slowest_ms": "Slowest sync of another file, ms",

@@ -12,13 +12,16 @@ from tests.bench.experiment import Case
 from tests.bench.results import Sample
 from tests.bench.verify import Verifier
 from tests.bench.workload import OTHER_DIRECTORY, WORK_DIRECTORY, Site, Work, Workload
-from tests.lab import Image, Network, Rig, run
+from tests.lab import MIB, Image, Network, Rig, run
 from tests.lab.bass import kill_all
 from tests.lab.cgroup import MemoryLimit
 from tests.lab.probe import probing
 from tests.lab.slow_store import SlowStore
 
 Observer = Callable[[Site], contextlib.AbstractContextManager[object]]
+
+# The private memory of the volume and its cache's process, beyond `memory`.
+VOLUME_OVERHEAD_BYTES = 4 * MIB
 
 
 @contextlib.contextmanager
@@ -70,17 +73,20 @@ class Bench:
             mailbox = contender.mailbox
             volume = store.export(mailbox) if store else rig.volume(image, mailbox=mailbox)
             # From the first mount on, so that what BASS learns is true of the measured round.
-            volume.network.shape(case.rtt_us, case.bytes_per_second)
+            volume.network.shape(0 if case.staged_nearby else case.rtt_us, case.bytes_per_second)
             site = Site(rig, rig.directory("mount") / WORK_DIRECTORY, count, contender.direct_depth)
+            site.names_files = contender.names_files
+            if case.agent_bytes and not contender.bass:
+                site.spare_bytes = case.agent_bytes + VOLUME_OVERHEAD_BYTES
             if case.memory_bytes:
-                site.memory = MemoryLimit(case.memory_bytes)
+                site.memory = MemoryLimit(case.memory_bytes + site.spare_bytes)
                 rig.defer(site.memory.remove)
 
             @contextlib.contextmanager
             def in_session() -> Iterator[Mounted]:
-                options = case.options, case.fs_options
+                options = case.bass_options, case.fs_options
                 with contenders.mount(rig, volume, contender, site.mountpoint, *options) as mounted:
-                    site.pids = mounted.pids
+                    site.pids, site.device = mounted.pids, mounted.device
                     if site.memory and mounted.overlay_pid:
                         site.memory.add(mounted.overlay_pid)
                     with workload.session(site):
@@ -96,6 +102,7 @@ class Bench:
                     rounds.append(self._unmeasured_round(site))
                 workload.stage(site)
                 mounted.flush()
+                volume.network.shape(case.rtt_us, case.bytes_per_second)
                 if store:
                     store.delay(case.disk_read_us / 1e6, case.disk_depth)
                 with observer(site):
@@ -133,6 +140,7 @@ class Bench:
             "wire_bytes": traffic.total,
             "sent_bytes": traffic.sent,
             "peak_mib": usage.memory_mib(mounted.pids, "VmHWM"),
+            "page_cache_mib": site.memory.page_cache_bytes() / MIB if site.memory else None,
             "mean_us": work.mean_us,
             "p99_us": work.p99_us,
         }

@@ -33,16 +33,20 @@ def experiment_table(experiment: Experiment, results: Results) -> str:
     for case in experiment.cases:
         measured = results.cases.get(experiment.key(case), {})
         baseline = measured.get(case.contenders[0], [])
+        by_recency = measured.get(case.by_recency, [])
         for index, (name, samples) in enumerate(measured.items()):
             compared = "rate" in experiment.figures and samples is not baseline
+            hinted = compared and samples is not by_recency
             rows.append(
                 [
                     "" if index else case.title,
                     contender_named(name).title,
                     *(cell(each, samples, baseline) for each in experiment.figures),
                     ratio("rate", samples, baseline).text("×", True) if compared else "",
+                    ratio("rate", samples, by_recency).text("×", True) if hinted else "",
                     case.paper if name == "bass" else "",
                 ]
             )
     titles = (TITLES.get(each, each) for each in experiment.figures)
-    return markdown(["Work", "Stack", *titles, "Rate against the first", "The paper"], rows)
+    rates = ("Rate against the first", "Rate against recency alone")
+    return markdown(["Work", "Stack", *titles, *rates, "The paper"], rows)

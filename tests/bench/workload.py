@@ -29,7 +29,10 @@ class Site:
     count: int = 0
     direct_depth: int = 0  # use O_DIRECT, with this many writes in flight
     pids: Sequence[int] = ()  # the processes that serve `root`
+    device: Path | None = None  # below the ext4 or XFS
     memory: MemoryLimit | None = None
+    spare_bytes: int = 0  # memory that BASS would have taken, on a stack without it
+    names_files: bool = False  # use `bassctl cache keep`
     round: int = 0  # how many rounds the files have been through
     measured: bool = False  # true from the last round on
     notes: dict[str, float] = field(default_factory=dict)  # further figures for the sample

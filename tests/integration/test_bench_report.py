@@ -43,6 +43,16 @@ def test_the_share_of_bytes_sent_leaves_out_what_was_received():
     assert [cells(row)[2:] for row in rows] == [["400", "", ""], ["40", "10%", "50%"]]
 
 
+def test_a_cache_with_hints_is_also_set_against_recency_alone():
+    case = Case("case", "Title", Workload(count=1), by_recency="bass,bpf=off")
+    measured = {"plain": samples(12), "bass,bpf=off": samples(6), "bass": samples(2)}
+    table = tables.experiment_table(
+        Experiment("it", [case], figures=("rate",)), Results("", {"it/case": measured})
+    )
+    rows = [cells(row)[3:] for row in table.splitlines()[2:]]
+    assert rows == [["", ""], ["2×", ""], ["6×", "3×"]]
+
+
 def test_each_condition_of_a_program_has_its_column():
     cases = {
         "programs/git-cold-300us": {"plain": samples(10), "bass": samples(20)},

@@ -2,11 +2,15 @@
 
 import contextlib
 import errno
+import math
 import os
 import tempfile
+import time
 from pathlib import Path
 
 from tests.lab.processes import Argument, LabError, run, wait_for
+
+FORGET_SECONDS = 0.1  # for a FUSE server to let go of the inodes that the kernel has dropped
 
 
 def _own_cgroup() -> tuple[Path, bool]:
@@ -46,7 +50,20 @@ class MemoryLimit:
         """What the process already has is not counted."""
         (self.path / "cgroup.procs").write_text(str(pid))
 
+    def page_cache_bytes(self) -> int:
+        counts = dict(map(str.split, (self.path / "memory.stat").read_text().splitlines()))
+        return int(counts["cache" if self._is_v1 else "file"]) - int(counts["shmem"])
+
     def drop_page_cache(self) -> None:
+        """Names and inodes too. Those below a FUSE mount come free only after those above."""
+        usage = self.path / ("memory.usage_in_bytes" if self._is_v1 else "memory.current")
+        before = math.inf
+        while (now := int(usage.read_text())) < before:
+            before = now
+            self._reclaim()
+            time.sleep(FORGET_SECONDS)
+
+    def _reclaim(self) -> None:
         name = "memory.force_empty" if self._is_v1 else "memory.reclaim"
         # Version 2 says EAGAIN when it has reclaimed all that it can.
         with contextlib.suppress(BlockingIOError), (self.path / name).open("wb", 0) as file:

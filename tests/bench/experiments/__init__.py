@@ -1,11 +1,21 @@
 """Every experiment, in the order in which they run."""
 
-from tests.bench.experiments import files, large_data, limits, paper, programs, tracing, writes
+from tests.bench.experiments import (
+    cache,
+    files,
+    large_data,
+    limits,
+    paper,
+    programs,
+    tracing,
+    writes,
+)
 
 EXPERIMENTS = (
     programs.EXPERIMENT,
     *files.EXPERIMENTS,
     *writes.EXPERIMENTS,
+    cache.EXPERIMENT,
     large_data.EXPERIMENT,
     *limits.EXPERIMENTS,
     *tracing.EXPERIMENTS,

@@ -67,9 +67,10 @@ class Imap(imaplib.IMAP4):
 
 @dataclass(kw_only=True)
 class Dovecot(Workload):
-    """There are `count` users, and a round comes to each at most once."""
+    """A round comes to each user at most once."""
 
     format: str
+    users: int = 0  # by default, as many as a round has operations
     messages: int = 10  # that each user has to begin with
     _run: Path = field(init=False)
 
@@ -114,7 +115,7 @@ class Dovecot(Workload):
         }
 
     def _users(self) -> list[str]:
-        return [f"user{number}" for number in range(self.count)]
+        return [f"user{number}" for number in range(self.users or self.count)]
 
     def _lmtp(self) -> smtplib.LMTP:
         return smtplib.LMTP(str(self._run / "run/lmtp"), local_hostname="localhost")

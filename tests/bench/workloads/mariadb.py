@@ -1,4 +1,4 @@
-"""MariaDB under sysbench."""
+"""MariaDB, and sysbench on it."""
 
 import contextlib
 import re
@@ -19,16 +19,10 @@ RETRIED_ERRORS = "--mysql-ignore-errors=1213,1020,1205,1062"
 
 
 @dataclass(kw_only=True)
-class Sysbench(Workload):
-    """One of sysbench's scripts, and then the writing of what the server has left dirty."""
+class MariaDb(Workload):
+    """A server with the database `sbtest`, at first empty."""
 
-    engine: str
-    script: str = "oltp_read_write"
-    rows: int = 100_000
-    threads: int = 4
-    choice: str = "special"  # of rows; sysbench's default sends 75% of the work to 1% of them
     _socket: Path = field(init=False)
-    _checksum: str = field(init=False)  # of the table, as the server that wrote it saw it
 
     def prepare(self, rig: Rig, root: Path) -> None:
         run(
@@ -39,6 +33,54 @@ class Sysbench(Workload):
         )
         with self._server(Site(rig, root)):
             self._query("CREATE DATABASE sbtest", database="mysql")
+
+    def settings(self, site: Site) -> tuple[str, ...]:
+        """Those that are not the default."""
+        return ()
+
+    @contextlib.contextmanager
+    def session(self, site: Site) -> Iterator[None]:
+        with self._server(site):
+            yield
+
+    def reference(self) -> None:
+        return None
+
+    @contextlib.contextmanager
+    def _server(self, site: Site) -> Iterator[None]:
+        scratch = give_to_server(site.rig.directory("sockets"))
+        self._socket = scratch / "mariadb"
+        with serving(
+            site,
+            *(*AS_SERVER_USER, "mariadbd", "--no-defaults", f"--datadir={site.root}/mysql"),
+            *(f"--socket={self._socket}", f"--pid-file={scratch}/pid", "--skip-networking"),
+            *SETTINGS,
+            *self.settings(site),
+            ready="ready for connections",
+        ) as server:
+            # InnoDB reads back a part of its last buffer pool, which is a part of starting.
+            server.wait_until(lambda: "load completed" in server.output(), "the buffer pool")
+            yield
+
+    def _query(self, sql: str, database: str = "sbtest") -> str:
+        client = ("mariadb", "--no-defaults", f"--socket={self._socket}", "--skip-column-names")
+        return run(*client, "--user=root", "--execute", sql, database, timeout=600).stdout.strip()
+
+
+@dataclass(kw_only=True)
+class Sysbench(MariaDb):
+    """One of sysbench's scripts, and then the writing of what the server has left dirty."""
+
+    engine: str
+    script: str = "oltp_read_write"
+    rows: int = 100_000
+    threads: int = 4
+    choice: str = "special"  # of rows; sysbench's default sends 75% of the work to 1% of them
+    _checksum: str = field(init=False)  # of the table, as the server that wrote it saw it
+
+    def prepare(self, rig: Rig, root: Path) -> None:
+        super().prepare(rig, root)
+        with self._server(Site(rig, root)):
             self._sysbench("prepare")
 
     @contextlib.contextmanager
@@ -74,24 +116,6 @@ class Sysbench(Workload):
             expect(self._query("SELECT count(*) FROM sbtest1"), str(self.rows + inserted))
             expect(self._query("CHECKSUM TABLE sbtest1"), self._checksum)
 
-    def reference(self) -> None:
-        return None
-
-    @contextlib.contextmanager
-    def _server(self, site: Site) -> Iterator[None]:
-        scratch = give_to_server(site.rig.directory("sockets"))
-        self._socket = scratch / "mariadb"
-        with serving(
-            site,
-            *(*AS_SERVER_USER, "mariadbd", "--no-defaults", f"--datadir={site.root}/mysql"),
-            *(f"--socket={self._socket}", f"--pid-file={scratch}/pid", "--skip-networking"),
-            *SETTINGS,
-            ready="ready for connections",
-        ) as server:
-            # InnoDB reads back a part of its last buffer pool, which is a part of starting.
-            server.wait_until(lambda: "load completed" in server.output(), "the buffer pool")
-            yield
-
     def _sysbench(self, *arguments: str) -> str:
         return run(
             *("sysbench", self.script, "--db-driver=mysql", f"--mysql-socket={self._socket}"),
@@ -99,10 +123,6 @@ class Sysbench(Workload):
             *(f"--table-size={self.rows}", f"--rand-type={self.choice}", *arguments),
             timeout=3600,
         ).stdout
-
-    def _query(self, sql: str, database: str = "sbtest") -> str:
-        client = ("mariadb", "--no-defaults", f"--socket={self._socket}", "--skip-column-names")
-        return run(*client, "--user=root", "--execute", sql, database, timeout=600).stdout.strip()
 
 
 @dataclass(kw_only=True)
