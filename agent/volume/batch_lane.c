@@ -102,6 +102,7 @@ static void count_method(struct stats *stats, enum delta_method method, const st
         [DELTA_BY_TWIN] = &stats->twin_hits,
     };
     stats_add(counters[method], method != DELTA_NONE || piece->length == VOLUME_BLOCK);
+    stats_add(&stats->copy_hits, method == DELTA_BY_TWIN);
 }
 
 static struct delta_means means_for(struct batch_lane *lane, const struct piece *piece,

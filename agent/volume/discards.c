@@ -189,7 +189,7 @@ bool discards_let_pass(const struct discards *discards, const struct piece *piec
     return true;
 }
 
-void discards_show(const struct discards *discards, uint64_t offset, uint8_t *content,
+static void show_discards(const struct discards *discards, uint64_t offset, uint8_t *content,
                    uint64_t length)
 {
     for (const GList *link = discards->unflushed.head; link; link = link->next) {
@@ -201,6 +201,13 @@ void discards_show(const struct discards *discards, uint64_t offset, uint8_t *co
         memset(content + (from - offset), 0, to - from);
         queue_show(discards->queue, request->sequence, from, content + (from - offset), to - from);
     }
+}
+
+void show_unflushed(const struct discards *discards, uint64_t offset, uint8_t *content,
+                    uint64_t length)
+{
+    queue_show(discards->queue, 0, offset, content, length);
+    show_discards(discards, offset, content, length);
 }
 
 uint64_t discards_first_in_range(const struct discards *discards, uint64_t offset, uint64_t length)

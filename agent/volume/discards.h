@@ -29,17 +29,9 @@ void discards_send(struct discards *discards, uint64_t now, uint64_t *deadline_u
 
 bool discards_let_pass(const struct discards *discards, const struct piece *piece);
 
-/* Lays them over `content`, which already has the queue's pieces on it. */
-void discards_show(const struct discards *discards, uint64_t offset, uint8_t *content,
-                   uint64_t length);
-
 /* Lays the queue's pieces and the discards over `content`, which is what the target has there. */
-static inline void show_unflushed(const struct discards *discards, uint64_t offset,
-                                  uint8_t *content, uint64_t length)
-{
-    queue_show(discards->queue, 0, offset, content, length);
-    discards_show(discards, offset, content, length);
-}
+void show_unflushed(const struct discards *discards, uint64_t offset, uint8_t *content,
+ uint64_t length);
 
 /* The sequence of the oldest that meets the condition; UINT64_MAX if there is none. */
 uint64_t discards_first_in_range(const struct discards *discards, uint64_t offset, uint64_t length);

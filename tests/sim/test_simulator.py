@@ -34,7 +34,7 @@ def test_a_seed_repeats_a_run_exactly():
 
 
 def test_each_of_the_volumes_rules_has_a_simulated_break():
-    assert {guard.rule for guard in SIMULATED} >= {1, 2, 3, 4, 9, 11}
+    assert {guard.rule for guard in SIMULATED} >= {1, 2, 3, 4, 9, 11, 12, 13}
 
 
 @pytest.mark.parametrize("guard", SIMULATED, ids=lambda guard: f"{guard.rule}-{guard.name}")
@@ -43,5 +43,6 @@ def test_a_deliberate_break_is_caught(guard, tmp_path):
     (tmp_path / "broken.c").write_text(source)
     program = tmp_path / "broken.simulate"
     subprocess.run(["make", "-s", "-C", ROOT, f"BUILD={BUILD}", program], check=True)
-    result = simulate("--crash-states", CRASH_STATES, program=program)
+    # It stops at the first failure, which for most comes within a few runs.
+    result = simulate("--crash-states", 5 * CRASH_STATES, program=program)
     assert result.returncode == 1 and result.stdout.startswith("FAILED: "), result
