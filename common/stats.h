@@ -36,7 +36,7 @@
     X(diff_hits, "Blocks sent as a delta against the block cache")                            \
     X(copy_hits, "Blocks sent as a delta against another block")                              \
     X(fingerprint_hits, "Blocks sent as a delta against their fingerprint")                   \
-    X(twin_hits, "Of copy_hits, those whose source was found by its fingerprint")        \
+    X(twin_hits, "Of copy_hits, those whose source was found by its fingerprint")             \
     X(skipped_searches, "Blocks not searched for, since their program's data seldom repeats") \
     X(zero_hits, "Blocks sent as ranges on a zero base")                                      \
     X(whole_blocks, "Blocks sent whole")                                                      \

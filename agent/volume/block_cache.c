@@ -29,11 +29,16 @@ struct cached_block {
 #define MAPPED_PER_BLOCK (sizeof(struct cached_block) + ENTRIES_PER_BLOCK * sizeof(uint32_t))
 #define BLOCK_MEMORY (MAPPED_PER_BLOCK + 32) /* with what the hash table adds */
 
+uint64_t block_cache_capacity(uint64_t memory_limit)
+{
+    return memory_limit / BLOCK_MEMORY;
+}
+
 void block_cache_init(struct block_cache *cache, uint64_t memory_limit)
 {
     *cache = (struct block_cache){
         .blocks = g_hash_table_new(g_int64_hash, g_int64_equal),
-        .capacity = memory_limit / BLOCK_MEMORY,
+        .capacity = block_cache_capacity(memory_limit),
     };
     /* Huge pages, because faulting in a page costs several times as much as filling it. */
     size_t size = cache->capacity * MAPPED_PER_BLOCK;

@@ -27,6 +27,7 @@ struct block_cache {
     void *context;
 };
 
+uint64_t block_cache_capacity(uint64_t memory_limit);
 void block_cache_init(struct block_cache *cache, uint64_t memory_limit);
 void block_cache_clear(struct block_cache *cache);
 uint64_t block_cache_memory(const struct block_cache *cache);

@@ -168,10 +168,15 @@ void cache_forget_all(struct cache *cache)
     cache_forget(cache, 0, UINT64_MAX);
 }
 
-/* Metadata needs room beside them, and some sets of the disk's index fill up before others. */
+/*
+ * Metadata needs room beside them, and some sets of the disk's index fill up before others. They
+ * must also fit once fingerprints have taken their share.
+ */
 uint64_t cache_keep_limit(const struct cache *cache)
 {
-    uint64_t blocks = cache->disk.disk ? cache->disk.table.slots : cache->memory.capacity;
+    uint64_t blocks = cache->disk.disk
+                          ? cache->disk.table.slots
+                          : block_cache_capacity(options_content_bytes(cache->options));
     return cache->options->cache ? blocks / 4 * 3 * VOLUME_BLOCK : 0;
 }
 

@@ -227,7 +227,8 @@ int volume_keep(struct volume_client *client, uint64_t device_offset, uint64_t l
         return 0;
     struct channel_range range = {client->start_offset + device_offset, length};
     int result = ask(client, CHANNEL_KEEP, &range);
-    g_autofree uint8_t *unused = g_malloc(KEEP_SLICE);
+    /* Aligned, or FUSE would split a read within a block, which then is not cached. */
+    g_autofree uint8_t *unused = g_aligned_alloc(1, KEEP_SLICE, VOLUME_BLOCK);
     uint64_t end = MIN(round_up(range.offset + length, VOLUME_BLOCK), volume_size(client));
     uint64_t deadline_us = now_us() + KEEP_PATIENCE_US;
     for (uint64_t at = round_down(range.offset, VOLUME_BLOCK); result == 0 && at < end;) {

@@ -190,7 +190,7 @@ bool discards_let_pass(const struct discards *discards, const struct piece *piec
 }
 
 static void show_discards(const struct discards *discards, uint64_t offset, uint8_t *content,
-                   uint64_t length)
+                          uint64_t length)
 {
     for (const GList *link = discards->unflushed.head; link; link = link->next) {
         const struct request *request = &discard_at(link)->request;

@@ -31,7 +31,7 @@ bool discards_let_pass(const struct discards *discards, const struct piece *piec
 
 /* Lays the queue's pieces and the discards over `content`, which is what the target has there. */
 void show_unflushed(const struct discards *discards, uint64_t offset, uint8_t *content,
- uint64_t length);
+                    uint64_t length);
 
 /* The sequence of the oldest that meets the condition; UINT64_MAX if there is none. */
 uint64_t discards_first_in_range(const struct discards *discards, uint64_t offset, uint64_t length);

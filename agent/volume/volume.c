@@ -145,7 +145,6 @@ static void follow_mailbox(struct volume *volume)
 {
     if (mailbox_key(&volume->mailbox))
         cache_start_fingerprints(&volume->cache);
-    volume->config.channel->keep_limit = cache_keep_limit(&volume->cache);
 }
 
 struct volume *volume_new(const struct volume_config *config, const struct mailbox_finding *mailbox,
@@ -175,6 +174,7 @@ struct volume *volume_new(const struct volume_config *config, const struct mailb
     follow_mailbox(volume);
     feature_set(&config->stats->features.target, FEATURE_ON, "connected");
     config->channel->patch_rate = volume->pacer.rate;
+    config->channel->keep_limit = cache_keep_limit(&volume->cache);
     config->channel->size = lun->size;
     config->channel->sector_size = lun->write_unit;
     return volume;

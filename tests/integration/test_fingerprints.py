@@ -49,7 +49,9 @@ def test_pages_that_were_read_long_ago_travel_as_their_changes(rig, fs, overlay,
     content = bytearray(noise(80 * MIB))
     volume = volume_with(rig, fs, {"table": content})
     count = 1000
-    pages = random.sample(range(len(content) // PAGE), count) if order == "scattered" else range(count)
+    pages = (
+        random.sample(range(len(content) // PAGE), count) if order == "scattered" else range(count)
+    )
     with rig.mount(volume, MEMORY, overlay) as mount:
         assert (mount.path / "table").read_bytes() == content
         sent = sent_by(volume, mount, lambda: update_pages(mount.path / "table", content, pages))

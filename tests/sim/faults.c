@@ -169,20 +169,36 @@ static void take_over(struct run *run)
     run->host.disk.forbidden = "a LUN that another host has taken over";
 }
 
+/* Other reads are too scattered to find all their blocks cached. */
+static void read_again_and_again(struct run *run)
+{
+    for (int i = 0; i < 30; i++) {
+        workload_submit_hot_read(&run->workload);
+        if (one_in(10))
+            workload_submit_change(&run->workload);
+        run_for(run, random_scale(2 * run->host.max_delay_us));
+    }
+}
+
 static void harm_local_disk(struct run *run)
 {
     struct local_disk *local = &run->local_disk;
+    read_again_and_again(run);
     local->was_damaged = true;
     if (one_in(4))
         *(one_in(2) ? &local->transfers_to_fail : &local->writes_to_lose) = random_scale(8);
     else
         for (uint32_t count = random_scale(LOCAL_DISK_SLOTS); count > 0; count--)
             local_disk_damage(local);
+    read_again_and_again(run);
 }
 
 static void hang_local_disk(struct run *run)
 {
-    run->local_disk.hung_until_us = one_in(10) ? UINT64_MAX : some_time_from_now();
+    read_again_and_again(run);
+    run->local_disk.hung_until_us =
+        MAX(run->local_disk.hung_until_us, one_in(10) ? UINT64_MAX : some_time_from_now());
+    read_again_and_again(run);
 }
 
 /* The block's content leaves memory in between, so that only its fingerprint is left. */

@@ -43,6 +43,9 @@ def test_a_deliberate_break_is_caught(guard, tmp_path):
     (tmp_path / "broken.c").write_text(source)
     program = tmp_path / "broken.simulate"
     subprocess.run(["make", "-s", "-C", ROOT, f"BUILD={BUILD}", program], check=True)
-    # It stops at the first failure, which for most comes within a few runs.
-    result = simulate("--crash-states", 5 * CRASH_STATES, program=program)
+    # It stops at the first failure. A break may also crash it, which proves nothing of its checks.
+    for seed in range(1, 100_000, 10_000):
+        result = simulate("--seed", seed, "--crash-states", 5 * CRASH_STATES, program=program)
+        if result.returncode >= 0:
+            break
     assert result.returncode == 1 and result.stdout.startswith("FAILED: "), result

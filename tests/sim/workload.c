@@ -248,6 +248,13 @@ void workload_submit_flush(struct workload *workload)
     submit(workload, (struct request){.kind = REQUEST_FLUSH});
 }
 
+void workload_submit_hot_read(struct workload *workload)
+{
+    submit(workload, (struct request){.kind = REQUEST_READ,
+                                      .offset = WORKLOAD_OFFSET + random_below(10) * BLOCK,
+                                      .length = random_scale(3) * BLOCK});
+}
+
 void workload_submit_change(struct workload *workload)
 {
     if (workload->lun->discards && one_in(3))

@@ -27,6 +27,7 @@ bool workload_take_hint(void *context, uint64_t offset, struct hint *hint);
 struct block_origin workload_look_at_class(void *context, uint64_t offset);
 
 void workload_submit_any(struct workload *workload);
+void workload_submit_hot_read(struct workload *workload);
 void workload_submit_change(struct workload *workload);
 void workload_submit_barrier(struct workload *workload);
 void workload_submit_flush(struct workload *workload);
