@@ -78,8 +78,7 @@ static int keep(const struct parts *parts, const struct request_extents *extents
                 json_object **result, struct error *error)
 {
     const char *path = parts->options->mountpoint;
-    bool has_disk = parts->options->cache_directory[0] != '\0';
-    int code = cache_hints_keep(device_volume(parts->device), extents, has_disk);
+    int code = cache_hints_keep(device_volume(parts->device), extents);
     if (code == -E2BIG)
         return fail_as_scattered(path, error);
     if (code < 0 && code != -EDQUOT)

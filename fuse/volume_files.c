@@ -169,6 +169,13 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, voi
         submit(request, reply_ioctl, (struct request){.kind = REQUEST_GROW});
         return;
     }
+    if (command == CHANNEL_FETCH && input_size == sizeof range) {
+        memcpy(&range, input, sizeof range);
+        submit(request, reply_ioctl,
+               (struct request){
+                   .kind = REQUEST_FETCH, .offset = range.offset, .length = range.length});
+        return;
+    }
     if ((command == CHANNEL_KEEP || command == CHANNEL_DROP) && input_size == sizeof range) {
         memcpy(&range, input, sizeof range);
         int result = (command == CHANNEL_KEEP ? volume_keep_range : volume_drop_range)(

@@ -11,12 +11,6 @@
 /* Hints that keep being wrong are left unused for up to this many batches. */
 #define MAX_HINT_BACKOFF 31
 
-/*
- * Fingerprints can collide, and a copy's source can be overwritten under it. But two refusals
- * within this many batches suggest that the target does not hold what the cache believes.
- */
-#define REFUSAL_MEMORY 64
-
 void batch_lane_init(struct batch_lane *lane)
 {
     lane->packer = packer_new(lane->options->compress);
@@ -42,6 +36,7 @@ static void note_stored(struct batch_lane *lane, uint64_t now)
 {
     for (unsigned i = 0; i < lane->pieces->len; i++)
         queue_mark_stored(lane->queue, lane->pieces->pdata[i]);
+    g_hash_table_remove_all(lane->queue->copy_sources);
     lane->refused_pieces -= MIN(lane->refused_pieces, lane->pieces->len);
     if (lane->has_hints)
         lane->hint_backoff /= 2;
@@ -74,6 +69,14 @@ void batch_lane_conclude(struct batch_lane *lane, uint64_t now)
     flush_end(lane->flushes, true, now);
 }
 
+static gboolean forget_source(void *number, void *unused, void *cache)
+{
+    (void)unused;
+    cache_forget(cache, GPOINTER_TO_SIZE(number) * VOLUME_BLOCK, VOLUME_BLOCK);
+    return true;
+}
+
+/* Unless a hint or a guess explains it, the target does not hold what the cache believes. */
 static void resend_refused(struct batch_lane *lane)
 {
     stats_add(&lane->stats->hint_refusals, 1);
@@ -83,11 +86,10 @@ static void resend_refused(struct batch_lane *lane)
     if (lane->has_hints) {
         lane->hint_pause = lane->hint_backoff;
         lane->hint_backoff = MIN(2 * lane->hint_backoff + 1, MAX_HINT_BACKOFF);
-        return;
-    }
-    if (!lane->has_guesses || lane->refusal_memory > 0)
+    } else if (!lane->has_guesses) {
         cache_forget_all(lane->cache);
-    lane->refusal_memory = REFUSAL_MEMORY;
+    }
+    g_hash_table_foreach_remove(lane->queue->copy_sources, forget_source, lane->cache);
 }
 
 static void count_method(struct stats *stats, enum delta_method method, const struct piece *piece)
@@ -114,6 +116,7 @@ static struct delta_means means_for(struct batch_lane *lane, const struct piece 
     if (lane->options->diff) {
         means.zeros = true;
         means.search = &lane->copy_search;
+        means.sources = lane->queue->copy_sources;
     }
     /* Rule 13: users can make blocks that an unkeyed check takes for each other. */
     if (means.key && means.search && piece->length == VOLUME_BLOCK)
@@ -221,7 +224,6 @@ void batch_lane_send(struct batch_lane *lane, bool is_urgent, bool sectors_are_i
     stats_add(&lane->stats->batches, 1);
     stats_add(&lane->stats->compressed_batches, length < WIRE_HEADER_SIZE + writer.length);
     lane->hint_pause -= lane->hint_pause > 0;
-    lane->refusal_memory -= lane->refusal_memory > 0;
     lane->due_us = 0;
 }
 
@@ -235,5 +237,6 @@ void batch_lane_replay(struct batch_lane *lane)
     assert(lane->stage == BATCH_NONE || lane->stage == BATCH_REFUSED);
     lane->stage = BATCH_NONE;
     lane->refused_pieces = 0;
+    g_hash_table_remove_all(lane->queue->copy_sources);
     packer_forget(lane->packer);
 }

@@ -34,7 +34,6 @@ struct batch_lane {
     uint64_t due_us;
     unsigned refused_pieces;           /* still to be sent again, before anything else */
     unsigned hint_pause, hint_backoff; /* in batches */
-    unsigned refusal_memory;           /* likewise: for how much longer the last one counts */
 
     /* The batch at hand. */
     enum batch_stage stage;

@@ -50,6 +50,14 @@ void block_table_clear(struct block_table *table)
         munmap(table->entries, table->mapped_bytes);
 }
 
+uint64_t block_table_count(const struct block_table *table)
+{
+    uint64_t count = 0;
+    for (enum block_class each = 0; each < CLASS_COUNT; each++)
+        count += table->blocks[each];
+    return count;
+}
+
 static struct table_entry *set_of(const struct block_table *table, uint64_t number)
 {
     return &table->entries[number % table->sets * BLOCK_TABLE_WAYS];
@@ -166,6 +174,8 @@ bool block_table_is_busy(const struct block_table *table, uint32_t slot)
 /* No set is looked at twice, however long the range is. */
 void block_table_remove(struct block_table *table, uint64_t first, uint64_t last)
 {
+    if (block_table_count(table) == 0)
+        return;
     for (uint64_t number = first; number <= last && number - first < table->sets; number++) {
         struct table_entry *set = set_of(table, number);
         uint64_t lowest = tag_of(table, number), highest = lowest + (last - number) / table->sets;

@@ -26,6 +26,8 @@ struct block_table {
 void block_table_init(struct block_table *table, uint64_t max_slots, size_t value_size);
 void block_table_clear(struct block_table *table);
 
+uint64_t block_table_count(const struct block_table *table);
+
 uint32_t block_table_find(const struct block_table *table, uint64_t number);
 
 /* False if the slot is free. */

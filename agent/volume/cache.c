@@ -65,8 +65,9 @@ void cache_clear(struct cache *cache)
 void cache_start_fingerprints(struct cache *cache)
 {
     uint64_t share = options_fingerprint_bytes(cache->options);
-    if (cache->fingerprints.table.slots > 0 || share == 0)
+    if (cache->has_started_fingerprints || share == 0)
         return;
+    cache->has_started_fingerprints = true;
     block_cache_clear(&cache->memory);
     init_memory(cache, options_content_bytes(cache->options));
     fingerprints_init(&cache->fingerprints, share, cache->seed);
@@ -151,7 +152,8 @@ static uint64_t last_block(uint64_t offset, uint64_t length)
 
 static void forget_content(struct cache *cache, uint64_t first, uint64_t last)
 {
-    cache->generation++;
+    cache->forgotten[cache->generation % FORGOTTEN_RANGES].first = first;
+    cache->forgotten[cache->generation++ % FORGOTTEN_RANGES].last = last;
     block_cache_forget(&cache->memory, first, last);
     block_table_remove(&cache->disk.table, first, last);
 }
@@ -161,6 +163,17 @@ void cache_forget(struct cache *cache, uint64_t offset, uint64_t length)
     uint64_t first = offset / VOLUME_BLOCK, last = last_block(offset, length);
     forget_content(cache, first, last);
     block_table_remove(&cache->fingerprints.table, first, last);
+}
+
+bool cache_has_forgotten(const struct cache *cache, uint64_t offset, uint64_t generation)
+{
+    uint64_t number = offset / VOLUME_BLOCK;
+    for (uint64_t n = generation; n < cache->generation; n++)
+        if (cache->generation - n > FORGOTTEN_RANGES ||
+            (cache->forgotten[n % FORGOTTEN_RANGES].first <= number &&
+             number <= cache->forgotten[n % FORGOTTEN_RANGES].last))
+            return true;
+    return false;
 }
 
 void cache_forget_all(struct cache *cache)
@@ -203,14 +216,13 @@ int cache_drop(struct cache *cache, uint64_t offset, uint64_t length)
 void cache_report(const struct cache *cache)
 {
     struct stats *stats = cache->stats;
-    uint64_t fingerprints = 0;
     for (enum block_class each = 0; each < CLASS_COUNT; each++) {
         stats_set(&stats->classes[each].memory_bytes,
                   (uint64_t)cache->memory.by_use[each].length * VOLUME_BLOCK);
         stats_set(&stats->classes[each].disk_bytes, cache->disk.table.blocks[each] * VOLUME_BLOCK);
-        fingerprints += cache->fingerprints.table.blocks[each];
     }
     stats_set(&stats->known_bytes, block_cache_memory(&cache->memory));
-    stats_set(&stats->fingerprinted_bytes, fingerprints * VOLUME_BLOCK);
+    stats_set(&stats->fingerprinted_bytes,
+              block_table_count(&cache->fingerprints.table) * VOLUME_BLOCK);
     stats_set(&stats->kept_bytes, cache->kept.blocks * VOLUME_BLOCK);
 }

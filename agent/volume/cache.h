@@ -17,6 +17,8 @@ struct class_source {
     void *context;
 };
 
+#define FORGOTTEN_RANGES 32
+
 struct cache {
     const struct options *options;
     struct stats *stats;
@@ -26,8 +28,14 @@ struct cache {
     struct block_cache memory;
     struct disk_cache disk;
     struct fingerprints fingerprints; /* without slots until they are started */
+    bool has_started_fingerprints;
     struct kept kept;
-    uint64_t generation; /* goes up whenever something is forgotten */
+
+    /* A ring. The n-th range that was forgotten is at n % FORGOTTEN_RANGES. */
+    uint64_t generation;
+    struct {
+        uint64_t first, last;
+    } forgotten[FORGOTTEN_RANGES];
 };
 
 /* Call it once the first four fields are set. `disk` may be NULL. */
@@ -56,6 +64,9 @@ void cache_note_write(struct cache *cache, const struct piece *piece, uint32_t s
 
 void cache_forget(struct cache *cache, uint64_t offset, uint64_t length);
 void cache_forget_all(struct cache *cache);
+
+/* Whether that may have befallen the block since `generation` was the cache's. */
+bool cache_has_forgotten(const struct cache *cache, uint64_t offset, uint64_t generation);
 
 /* From now on these blocks stay, once they have been read. Errors are those of kept_add(). */
 int cache_keep(struct cache *cache, uint64_t offset, uint64_t length);

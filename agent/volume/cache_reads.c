@@ -52,7 +52,7 @@ static bool answer(struct cache_reads *reads, struct request *request, struct di
 bool cache_reads_take(struct cache_reads *reads, struct request *request)
 {
     struct cache *cache = reads->cache;
-    if (!cache->options->cache)
+    if (!cache->options->cache || !health_trusts_cache(reads->health))
         return false;
     uint64_t first = first_block(request);
     uint32_t count = block_count(request), absent = 0;
@@ -81,7 +81,8 @@ void cache_reads_conclude(struct cache_reads *reads, GQueue *missed, uint64_t no
             *deadline_us = MIN(*deadline_us, request->arrived_us + DISK_READ_PATIENCE_US);
             continue;
         }
-        if (!has_ended || !answer(reads, request, waiting->read, now))
+        if (!has_ended || !health_trusts_cache(reads->health) ||
+            !answer(reads, request, waiting->read, now))
             requests_add(missed, request)->arrived_us = now;
         disk_read_free(waiting->read);
         g_free(waiting);

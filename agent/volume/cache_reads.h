@@ -7,6 +7,7 @@
 struct cache_reads {
     struct cache *cache;
     const struct discards *discards;
+    const struct health *health;
 
     GQueue from_disk; /* in order of arrival */
 };

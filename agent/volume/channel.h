@@ -43,6 +43,10 @@ struct channel_range {
 #define CHANNEL_STOP _IO(0xba, 4)
 #define CHANNEL_KEEP _IOW(0xba, 5, struct channel_range)
 #define CHANNEL_DROP _IOW(0xba, 6, struct channel_range)
+#define CHANNEL_FETCH _IOW(0xba, 7, struct channel_range)
+
+/* The least `memory` has buffers for this much. */
+#define CHANNEL_MAX_FETCH (64 * KIB)
 
 #define CHANNEL_LOST_PATCHES 1024
 
@@ -57,7 +61,7 @@ struct channel {
     _Atomic uint32_t sector_size;
     _Atomic uint64_t queued_sequence, durable_sequence;
     _Atomic uint64_t patch_rate;
-    _Atomic uint64_t keep_limit, cache_room; /* as cache_keep_limit() and disk_cache_room() */
+    _Atomic uint64_t keep_limit;
     /* A ring. The n-th owner is stored at n % CHANNEL_LOST_PATCHES before the count goes up. */
     _Atomic uint64_t lost_patch_count, lost_patch_owners[CHANNEL_LOST_PATCHES];
     struct error grow_error;

@@ -15,11 +15,6 @@
 #include "agent/volume/pacer.h"
 #include "agent/volume/queue.h"
 
-#define KEEP_SLICE MIB
-#define KEEP_LEAST_SLICE (32 * KIB)
-#define KEEP_POLL_US 250
-#define KEEP_PATIENCE_US US_PER_SECOND
-
 struct volume_client {
     struct channel *channel;
     pid_t pid;
@@ -205,37 +200,17 @@ bool volume_next_lost_patch(const struct volume_client *client, uint64_t *cursor
     return true;
 }
 
-/*
- * The cache's disk takes no more than it has buffers for, so read no faster than it writes. Half of
- * the room, since the last slice may not have been counted yet.
- */
-static uint64_t wait_for_room(const struct volume_client *client, uint64_t *deadline_us)
-{
-    for (; now_us() < *deadline_us; g_usleep(KEEP_POLL_US)) {
-        uint64_t room = round_down(client->channel->cache_room / 2, KEEP_LEAST_SLICE);
-        if (room > 0) {
-            *deadline_us = now_us() + KEEP_PATIENCE_US;
-            return MIN(room, KEEP_SLICE);
-        }
-    }
-    return KEEP_SLICE;
-}
-
 int volume_keep(struct volume_client *client, uint64_t device_offset, uint64_t length)
 {
     if (length == 0)
         return 0;
     struct channel_range range = {client->start_offset + device_offset, length};
     int result = ask(client, CHANNEL_KEEP, &range);
-    /* Aligned, or FUSE would split a read within a block, which then is not cached. */
-    g_autofree uint8_t *unused = g_aligned_alloc(1, KEEP_SLICE, VOLUME_BLOCK);
-    uint64_t end = MIN(round_up(range.offset + length, VOLUME_BLOCK), volume_size(client));
-    uint64_t deadline_us = now_us() + KEEP_PATIENCE_US;
-    for (uint64_t at = round_down(range.offset, VOLUME_BLOCK); result == 0 && at < end;) {
-        uint64_t room = wait_for_room(client, &deadline_us), slice = MIN(room, end - at);
-        result = pread_all(client->lun_fd, unused, slice, at);
-        at += slice;
-    }
+    uint64_t end = round_up(range.offset + length, VOLUME_BLOCK);
+    for (uint64_t at = round_down(range.offset, VOLUME_BLOCK); result == 0 && at < end;
+         at += CHANNEL_MAX_FETCH)
+        result = ask(client, CHANNEL_FETCH,
+                     &(struct channel_range){at, MIN(CHANNEL_MAX_FETCH, end - at)});
     return result;
 }
 

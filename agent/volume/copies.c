@@ -15,18 +15,24 @@
 #define SEARCH_REWARD (8 * SEARCH_PRICE)
 #define MAX_CREDIT (32 * SEARCH_PRICE)
 
+/* The journal and metadata have no program, and must not use up each other's credit. */
+static int *credit_of(struct copy_search *search, struct block_origin writer)
+{
+    return &search->credits[writer.program ?: PROGRAM_NUMBERS + writer.block_class];
+}
+
 bool copy_search_begin(struct copy_search *search, struct block_origin writer)
 {
     if (!search->cache->options->dedup)
         return false;
-    bool may_search = ++search->credits[writer.program] >= 0;
+    bool may_search = ++*credit_of(search, writer) >= 0;
     stats_add(&search->cache->stats->skipped_searches, !may_search);
     return may_search;
 }
 
 void copy_search_end(struct copy_search *search, struct block_origin writer, bool has_paid)
 {
-    int *credit = &search->credits[writer.program];
+    int *credit = credit_of(search, writer);
     *credit = MIN(*credit + (has_paid ? SEARCH_REWARD : -SEARCH_PRICE), MAX_CREDIT);
 }
 

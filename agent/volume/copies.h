@@ -13,7 +13,7 @@ struct copy_search {
     struct cache *cache;
     const struct queue *queue;
 
-    int credits[PROGRAM_NUMBERS];
+    int credits[PROGRAM_NUMBERS + CLASS_COUNT];
     uint64_t twin_distance; /* in blocks, from the last block that had a twin; it may wrap */
 };
 

@@ -220,6 +220,9 @@ enum delta_method delta_encode(struct record_writer *writer, const struct piece 
         record.data = ranges.data;
         record.data_length = ranges.length;
     }
+    for (uint32_t i = 0; i < record.copies.count; i++)
+        g_hash_table_add(means.sources,
+                         GSIZE_TO_POINTER(record.copies.list[i].source / VOLUME_BLOCK));
     records_put(writer, &record);
     return record.form == RECORD_WHOLE ? DELTA_NONE : best.method;
 }

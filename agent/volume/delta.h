@@ -26,6 +26,7 @@ struct delta_means {
     const struct wire_key *key;          /* NULL for version 1 */
     const struct fingerprints *prints;   /* or NULL */
     const struct fingerprint *old_print; /* of the block that the piece replaces, or NULL */
+    GHashTable *sources; /* with `search`: gains the number of each block that is copied from */
 };
 
 /* Appends the piece's record, for which the writer must have room. */

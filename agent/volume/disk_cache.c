@@ -137,12 +137,13 @@ static uint32_t readable_slot(const struct disk_cache *cache, uint64_t number)
 struct disk_read *disk_cache_read(struct disk_cache *cache, uint64_t first, uint32_t count,
                                   const bool *wanted, uint64_t now)
 {
-    if (count > MIN(cache->free_count, transfers_left(cache)) ||
-        !cache_health_allows(&cache->health, IO_READ, now))
-        return NULL;
-    for (uint32_t i = 0; i < count; i++)
+    uint32_t needed = 0;
+    for (uint32_t i = 0; i < count; needed += wanted[i++])
         if (wanted[i] && readable_slot(cache, first + i) == NO_SLOT)
             return NULL;
+    if (needed > MIN(cache->free_count, transfers_left(cache)) ||
+        !cache_health_allows(&cache->health, IO_READ, now))
+        return NULL;
 
     struct disk_read *read = g_malloc(sizeof *read + count * sizeof *read->blocks);
     *read = (struct disk_read){.cache = cache, .first = first, .count = count};

@@ -54,6 +54,11 @@ bool health_trusts_lun(const struct health *health)
     return health->state == HEALTH_UP && !health->recheck_due;
 }
 
+bool health_trusts_cache(const struct health *health)
+{
+    return health_trusts_lun(health) && health->late != LATE_TARGET;
+}
+
 bool health_trusts_flush(const struct health *health)
 {
     return health_trusts_lun(health) && health->replay_due == ACTION_NONE;

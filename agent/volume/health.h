@@ -124,6 +124,9 @@ bool health_is_connected(const struct health *health);
 /* Whether the LUN is known to be ours, so that commands may go to it. */
 bool health_trusts_lun(const struct health *health);
 
+/* Whether reads may be answered without asking. A silent target may have gone to another host. */
+bool health_trusts_cache(const struct health *health);
+
 /* Whether a flush that ends now shows that all it covers is durable. */
 bool health_trusts_flush(const struct health *health);
 

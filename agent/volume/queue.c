@@ -50,6 +50,7 @@ void queue_init(struct queue *queue, uint32_t sector_size)
 {
     *queue = (struct queue){
         .newest_in_block = g_hash_table_new(hash_block, same_block),
+        .copy_sources = g_hash_table_new(NULL, NULL),
         .sector_size = sector_size,
     };
     empty_lanes(queue);
@@ -58,6 +59,7 @@ void queue_init(struct queue *queue, uint32_t sector_size)
 void queue_clear(struct queue *queue)
 {
     g_hash_table_destroy(queue->newest_in_block);
+    g_hash_table_destroy(queue->copy_sources);
     for (struct piece *piece = queue->oldest, *next; piece; piece = next) {
         next = piece->next;
         g_free(piece);
@@ -212,6 +214,9 @@ static bool share_a_sector(const struct piece *a, const struct piece *b, uint32_
 /* A batch has its blocks to itself, because bass-target may rewrite any sector in them. */
 enum turn queue_turn(const struct queue *queue, const struct piece *piece)
 {
+    if (piece->lane == LANE_SECTORS &&
+        g_hash_table_contains(queue->copy_sources, GSIZE_TO_POINTER(piece->offset / VOLUME_BLOCK)))
+        return TURN_WAIT;
     for (const struct piece *older = piece->older; older && !older->settled; older = older->older) {
         if (older->state == PIECE_STORED)
             continue;

@@ -58,6 +58,7 @@ struct queue {
     struct piece *first_unstored;
     struct piece_list lanes[LANE_COUNT];
     GHashTable *newest_in_block;
+    GHashTable *copy_sources; /* the numbers of the blocks that the batch in flight copies from */
     uint32_t sector_size;
     bool has_mailbox;
     uint64_t last_sequence, durable_sequence;

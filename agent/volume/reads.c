@@ -43,14 +43,14 @@ static void remember(struct reads *reads, const struct read_job *read)
 {
     struct cache *cache = reads->cache;
     uint64_t offset = read->job.command.offset, end = offset + read->job.command.length;
-    /* A discard or a replay since the read was sent may have overtaken it. */
-    bool is_current = read->cache_generation == cache->generation;
     for (uint64_t at = round_down(offset, VOLUME_BLOCK); at < end; at += VOLUME_BLOCK) {
         enum block_class block_class =
             cache_classify(cache, at, read->request->is_stream).block_class;
         stats_add(&cache_stats_of(cache, at, block_class)->miss_bytes,
                   request_bytes_in(read->request, at, VOLUME_BLOCK));
-        if (is_current && offset <= at && at + VOLUME_BLOCK <= end)
+        /* A discard or a replay since the read was sent may have overtaken it. */
+        if (offset <= at && at + VOLUME_BLOCK <= end &&
+            !cache_has_forgotten(cache, at, read->cache_generation))
             cache_note_read(cache, at, read->data + (at - offset), block_class);
     }
 }

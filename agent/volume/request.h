@@ -7,6 +7,7 @@
 
 enum request_kind {
     REQUEST_READ,
+    REQUEST_FETCH, /* a read for the sake of the cache */
     REQUEST_WRITE,
     REQUEST_PATCH, /* the data is a run of patches, as channel.h has them */
     REQUEST_FLUSH,

@@ -8,6 +8,7 @@
 #include "agent/volume/bad_blocks.h"
 #include "agent/volume/batch_lane.h"
 #include "agent/volume/checks.h"
+#include "agent/volume/fetches.h"
 #include "agent/volume/growth.h"
 #include "agent/volume/pacer.h"
 #include "agent/volume/proof.h"
@@ -36,6 +37,7 @@ struct volume {
     struct discards discards;
     struct cache_reads cache_reads;
     struct reads reads;
+    struct fetches fetches;
     struct writes writes;
     struct flushes flushes;
     struct growth growth;
@@ -53,14 +55,15 @@ static void wire_requests(struct volume *volume)
     const struct options *options = volume->config.options;
     struct stats *stats = volume->config.stats;
     struct channel *channel = volume->config.channel;
-    volume->cache_reads =
-        (struct cache_reads){.cache = &volume->cache, .discards = &volume->discards};
+    volume->cache_reads = (struct cache_reads){
+        .cache = &volume->cache, .health = &volume->health, .discards = &volume->discards};
     volume->reads = (struct reads){.from_cache = &volume->cache_reads,
                                    .dispatch = &volume->dispatch,
                                    .queue = &volume->queue,
                                    .cache = &volume->cache,
                                    .discards = &volume->discards,
                                    .stats = stats};
+    volume->fetches = (struct fetches){.reads = &volume->reads, .disk = &volume->cache.disk};
     volume->writes = (struct writes){.queue = &volume->queue,
                                      .cache = &volume->cache,
                                      .samples = &volume->samples,
@@ -192,6 +195,7 @@ void volume_free(struct volume *volume)
 {
     assert(dispatch_load(&volume->dispatch).commands == 0);
     cache_reads_conclude(&volume->cache_reads, &volume->reads.waiting, UINT64_MAX, &(uint64_t){0});
+    requests_fail(&volume->fetches.waiting, UINT64_MAX);
     fail_writers(volume);
     discards_clear(&volume->discards);
     reads_fail(&volume->reads, UINT64_MAX);
@@ -225,13 +229,14 @@ int volume_drop_range(struct volume *volume, uint64_t offset, uint64_t length)
 static int refusal(const struct volume *volume, enum request_kind kind)
 {
     const struct health *health = &volume->health;
+    bool is_read = kind == REQUEST_READ || kind == REQUEST_FETCH;
     bool is_write = kind == REQUEST_WRITE || kind == REQUEST_PATCH;
     if ((kind == REQUEST_FLUSH || kind == REQUEST_BARRIER) && queue_is_flushed(&volume->queue))
         return 0;
     if ((is_write || kind == REQUEST_DISCARD) &&
         (volume->config.inspecting || volume->config.options->read_only))
         return -EROFS;
-    if (volume->ending || (kind == REQUEST_READ ? health_fails_reads : health_fails_writes)(health))
+    if (volume->ending || (is_read ? health_fails_reads : health_fails_writes)(health))
         return -EIO;
     return is_write && writes_would_pile_up(&volume->writes, health_is_failing(health)) ? -EIO : 0;
 }
@@ -251,6 +256,9 @@ void volume_submit(struct volume *volume, struct request request, uint64_t now)
     switch (request.kind) {
     case REQUEST_READ:
         reads_submit(&volume->reads, &request);
+        break;
+    case REQUEST_FETCH:
+        fetches_submit(&volume->fetches, &request);
         break;
     case REQUEST_WRITE:
     case REQUEST_PATCH:
@@ -313,6 +321,11 @@ static void act(struct volume *volume, enum health_action action, uint64_t now)
         break;
     case ACTION_REPLAY_WITHOUT_MAILBOX:
         replay(volume);
+        break;
+    case ACTION_RECHECK:
+        /* Another LUN may have answered reads for a moment. */
+        cache_forget(&volume->cache, 0, UINT64_MAX);
+        checks_start(&volume->checks, action, now);
         break;
     default:
         checks_start(&volume->checks, action, now);
@@ -409,6 +422,7 @@ void volume_prepare_wait(struct volume *volume, struct pollfd watched[TRANSPORT_
     follow_health(volume, now, deadline_us);
     follow_mailbox(volume);
     disk_cache_collect(&volume->cache.disk, now);
+    fetches_release(&volume->fetches, now, deadline_us);
     cache_reads_conclude(&volume->cache_reads, &volume->reads.waiting, now, deadline_us);
     expire_requests(volume, now, deadline_us);
     send_commands(volume, now, deadline_us);
@@ -426,7 +440,6 @@ void volume_prepare_wait(struct volume *volume, struct pollfd watched[TRANSPORT_
     mailbox_note_late(&volume->mailbox, volume->health.late == LATE_MAILBOX);
     stats_set(&stats->queued_bytes, volume->queue.memory);
     cache_report(&volume->cache);
-    volume->config.channel->cache_room = disk_cache_room(&volume->cache.disk);
 }
 
 void volume_service(struct volume *volume, const struct pollfd watched[TRANSPORT_POLL_FDS],

@@ -78,7 +78,8 @@ on standard error that it is still waiting, and what is wrong with the mount.
 
 *cache* {*keep*|*drop*} _PATH_...
 	*keep* fetches the blocks that the files have now into the read cache. They
-	stay there, whatever else is read, until a *drop* or the unmount. They serve
+	stay there, whatever else is read, until a *drop* or the unmount. After a
+	reconnect they come back as they are read. They serve
 	*O_DIRECT* too, and follow writes in place. Blocks that a file gets later
 	need another *keep*. *drop* takes the files out of the cache. For the mount
 	point it drops everything, which also frees what deleted files had kept.

@@ -13,18 +13,17 @@
 #define RECOVERY_US (60 * US_PER_SECOND)
 
 /* X(counter): each must be met, or the runs have missed a part of the volume. */
-#define PATHS(X)                                                                    \
-    X(barriers)                                                                     \
-    X(batches)                                                                      \
-    X(compressed_batches)                                                           \
-    X(hint_hits)                                                                    \
-    X(hint_refusals)                                                                \
-    X(fingerprint_hits)                                                             \
-    X(twin_hits)                                                                    \
-    X(skipped_searches)                                                             \
-    X(cache_errors)                                                                 \
-    X(diff_hits) X(copy_hits) X(zero_hits) X(memory_waits) X(reconnects) X(replays) \
-        X(target_errors)
+#define PATHS(X)          \
+    X(barriers)           \
+    X(batches)            \
+    X(compressed_batches) \
+    X(hint_hits)          \
+    X(hint_refusals)      \
+    X(fingerprint_hits)   \
+    X(twin_hits)          \
+    X(skipped_searches)   \
+    X(cache_errors)       \
+    X(diff_hits) X(copy_hits) X(zero_hits) X(memory_waits) X(reconnects) X(replays) X(target_errors)
 
 static struct {
 #define X(counter) uint64_t counter;

@@ -21,7 +21,7 @@ struct pending {
 static const char *const kind_names[] = {
     [REQUEST_READ] = "read",       [REQUEST_WRITE] = "write",     [REQUEST_PATCH] = "patch",
     [REQUEST_FLUSH] = "flush",     [REQUEST_DISCARD] = "discard", [REQUEST_GROW] = "grow",
-    [REQUEST_BARRIER] = "barrier",
+    [REQUEST_BARRIER] = "barrier", [REQUEST_FETCH] = "fetch",
 };
 
 void workload_collect_lost_patches(struct workload *workload)
@@ -65,8 +65,9 @@ static void reply(void *cookie, int result, const void *data, size_t length)
 
     if (result == 0)
         check_success(pending, data, length);
-    else if (!(pending->kind == REQUEST_READ ? workload->reads_may_fail
-                                             : workload->writes_may_fail))
+    else if (!(pending->kind == REQUEST_READ || pending->kind == REQUEST_FETCH
+                   ? workload->reads_may_fail
+                   : workload->writes_may_fail))
         world_fail("a %s failed, though no fault of this run excuses that",
                    kind_names[pending->kind]);
 }
@@ -287,8 +288,12 @@ void workload_submit_collision(struct workload *workload)
 
 static void give_cache_hint(struct workload *workload, const struct extent *range)
 {
-    (one_in(3) ? volume_drop_range : volume_keep_range)(workload->volume, range->offset,
-                                                        range->length);
+    if (one_in(3))
+        volume_drop_range(workload->volume, range->offset, range->length);
+    else if (volume_keep_range(workload->volume, range->offset, range->length) == 0)
+        submit(workload, (struct request){.kind = REQUEST_FETCH,
+                                          .offset = range->offset,
+                                          .length = range->length});
 }
 
 void workload_submit_any(struct workload *workload)

@@ -205,8 +205,12 @@ static void random_copies_agree_with_a_model(void **state)
 
             bool first = queue_turn(&queue, queue.newest) == TURN_GO;
             struct piece *piece = queue_take(&queue, &queue.lanes[LANE_BATCH].head);
-            struct delta_means means = {first ? cache_base(&cache, piece->offset) : NULL, NULL,
-                                        true, &search, .key = pair->key};
+            struct delta_means means = {first ? cache_base(&cache, piece->offset) : NULL,
+                                        NULL,
+                                        true,
+                                        &search,
+                                        .key = pair->key,
+                                        .sources = queue.copy_sources};
             copied += delta_encode(&pair->writer, piece, means) == DELTA_BY_COPIES;
             cache_note_write(&cache, piece, 0);
         }
