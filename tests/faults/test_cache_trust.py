@@ -2,6 +2,7 @@
 
 from tests.lab import MIB, Rig, wait_for
 from tests.lab.background import PATIENCE, background, still_waits
+from tests.lab.cache_disk import stopped
 from tests.lab.contents import BLOCK, blank, changed, marked, noise, store_directly, stored
 from tests.lab.device import AT, LARGE, attached, in_use
 from tests.lab.rig import MAILBOX_LUN
@@ -45,7 +46,7 @@ def test_the_source_of_a_copy_is_not_overwritten_under_it(rig):
     store_directly(volume.image, 4 * MIB, old)
     with in_use(rig, volume.url) as device:
         assert device.read(4 * MIB, LARGE) == old
-        with volume.mailbox.process.stopped():
+        with stopped(volume.mailbox.process.pid):
             device.write(8 * MIB, old)
             wait_for(lambda: device.stats()["twin_hits"] > 0, "the batch to be sent")
             device.write(4 * MIB, new)

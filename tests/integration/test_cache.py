@@ -71,7 +71,7 @@ def test_small_files_outlast_a_scan_unless_only_recency_is_known(rig, fs, option
     small = {f"small-{number}": noise(8 * KIB, number) for number in range(100)}
     large = {f"large-{number}": noise(2 * MIB, number) for number in range(10)}
     image = rig.image(fs)
-    image.write_files(small | large)
+    image.write_files(large | small)  # mount(8) reads the start of the device
     with rig.mount(rig.volume(image), "memory=32M", "prefetch=off", option) as mount:
         read_all(mount, small)
         read_all(mount, reversed(large))
