@@ -75,7 +75,7 @@ a unit, as in *500ms* or *2min*.
 
 *cache-size*=_SIZE_
 	The size of that file, 1M at least. It is sparse, and may exceed the free space.
-	Its index takes 4 MiB of *memory* for each GiB, from a share that allows 7.3 GiB
+	Its index takes 4 MiB of *memory* for each GiB, from a share that allows 6.6 GiB
 	with the other options at their defaults. A size that does not fit is refused,
 	with the *memory* that it needs. The default is half of the directory's free
 	space, or half of the largest size if that is less.
