@@ -53,10 +53,11 @@ $(ARCHIVE): $(filter-out %/main.o,$(OBJECTS))
 	@rm -f $@
 	@$(AR) qcs $@ $^
 
+# -MT, so that the dependencies hold however BUILD is spelt next time.
 $(BUILD)/%.o: %.c | $(REQUIREMENTS) $(SKELETONS)
 	@mkdir -p $(@D)
 	@echo "CC $<"
-	@$(CC) $(BASS_CPPFLAGS) $(BASS_CFLAGS) -MD -MP -c -o $@ $<
+	@$(CC) $(BASS_CPPFLAGS) $(BASS_CFLAGS) -MD -MP -MT '$$(BUILD)/$*.o' -c -o $@ $<
 
 BPF_FLAGS = -target bpf -mcpu=v3 -O2 -g -Wall -Wextra -Werror -I. \
 	-idirafter /usr/include/$(shell uname -m)-linux-gnu -ffile-prefix-map=$(CURDIR)=.

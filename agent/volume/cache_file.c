@@ -42,7 +42,8 @@ struct cache_file {
     pid_t pid;
 };
 
-/* The descriptors of bassd-cache. */
+/* The descriptors of bassd-cache, from FIRST_FD on: a stray message must not land in a pipe. */
+#define FIRST_FD (STDERR_FILENO + 1)
 enum {
     READ_ORDERS_FD,
     WRITE_ORDERS_FD,
@@ -60,7 +61,8 @@ static int carry_out(const struct slot_transfer *transfer)
         vectors[i] = (struct iovec){shared_buffers + (size_t)transfer->buffers[i] * VOLUME_BLOCK,
                                     VOLUME_BLOCK};
     ssize_t done = (transfer->direction == IO_READ ? preadv : pwritev)(
-        FILE_FD, vectors, (int)transfer->count, (off_t)transfer->first_slot * VOLUME_BLOCK);
+        FIRST_FD + FILE_FD, vectors, (int)transfer->count,
+        (off_t)transfer->first_slot * VOLUME_BLOCK);
     if (done < 0)
         return -errno;
     if ((size_t)done == (size_t)transfer->count * VOLUME_BLOCK)
@@ -70,9 +72,10 @@ static int carry_out(const struct slot_transfer *transfer)
 
 static void *serve_orders(void *orders_fd)
 {
-    for (struct order order; read(GPOINTER_TO_INT(orders_fd), &order, sizeof order) > 0;) {
+    for (struct order order;
+         read(FIRST_FD + GPOINTER_TO_INT(orders_fd), &order, sizeof order) > 0;) {
         struct outcome outcome = {order.original, carry_out(&order.transfer)};
-        if (write(OUTCOMES_FD, &outcome, sizeof outcome) < 0)
+        if (write(FIRST_FD + OUTCOMES_FD, &outcome, sizeof outcome) < 0)
             break;
     }
     _exit(EXIT_SUCCESS);
@@ -84,10 +87,10 @@ static _Noreturn void run_helper(int fds[HELPER_FDS])
     prctl(PR_SET_NAME, "bassd-cache");
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     for (int i = 0; i < HELPER_FDS; i++)
-        fds[i] = fcntl(fds[i], F_DUPFD, HELPER_FDS);
+        fds[i] = fcntl(fds[i], F_DUPFD, FIRST_FD + HELPER_FDS);
     for (int i = 0; i < HELPER_FDS; i++)
-        dup2(fds[i], i);
-    if (close_range(HELPER_FDS, UINT_MAX, 0) < 0 || chdir("/") < 0)
+        dup2(fds[i], FIRST_FD + i);
+    if (close_range(FIRST_FD + HELPER_FDS, UINT_MAX, 0) < 0 || chdir("/") < 0)
         _exit(EXIT_FAILURE);
 
     pthread_attr_t attributes;

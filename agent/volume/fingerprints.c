@@ -13,7 +13,8 @@ void fingerprints_init(struct fingerprints *prints, uint64_t memory_limit, uint6
     block_table_init(&prints->table, memory_limit / (BLOCK_TABLE_BYTES_PER_SLOT + VALUE_SIZE),
                      VALUE_SIZE);
     prints->by_slot = prints->table.values;
-    prints->by_content = (uint32_t *)(prints->by_slot + prints->table.slots);
+    if (prints->by_slot)
+        prints->by_content = (uint32_t *)(prints->by_slot + prints->table.slots);
     for (uint64_t at = 0; at < sizeof prints->secret; at += sizeof at) {
         uint64_t word = XXH3_64bits_withSeed(&at, sizeof at, seed);
         memcpy(prints->secret + at, &word, sizeof word);
