@@ -116,7 +116,7 @@ static inline uint64_t options_fingerprint_bytes(const struct options *options)
     return are_of_use ? options->memory_bytes / 16 * 5 : 0;
 }
 
-/* The rest of it: for blocks in memory, and for the index and the buffers of a cache on a disk. */
+/* The rest of it: for blocks in memory, and for the index of a cache on a disk. */
 static inline uint64_t options_content_bytes(const struct options *options)
 {
     return options_cache_bytes(options) - options_fingerprint_bytes(options);

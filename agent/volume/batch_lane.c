@@ -113,13 +113,13 @@ static struct delta_means means_for(struct batch_lane *lane, const struct piece 
     struct delta_means means = {.key = mailbox_key(lane->mailbox)};
     if (piece->send_whole)
         return means;
-    if (lane->options->diff) {
-        means.zeros = true;
+    means.zeros = lane->options->diff;
+    if (lane->options->diff && lane->options->dedup) {
         means.search = &lane->copy_search;
         means.sources = lane->queue->copy_sources;
     }
     /* Rule 13: users can make blocks that an unkeyed check takes for each other. */
-    if (means.key && means.search && piece->length == VOLUME_BLOCK)
+    if (means.key && lane->options->diff && piece->length == VOLUME_BLOCK)
         means.prints = &lane->cache->fingerprints;
     /* A base is what the target held before the batch, so a block's second piece has none. */
     if (turn == TURN_GO) {

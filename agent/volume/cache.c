@@ -33,7 +33,7 @@ static void describe(struct cache *cache)
 static void init_memory(struct cache *cache, uint64_t share)
 {
     const struct options *options = cache->options;
-    uint64_t limit = share - MIN(share, disk_cache_memory(&cache->disk));
+    uint64_t limit = share - MIN(share, cache->disk.table.mapped_bytes);
     block_cache_init(&cache->memory, options->cache || options->diff ? limit : 0);
     /* Deltas are best served by recency, where reads are served elsewhere or not at all. */
     cache->memory.ranks_classes = options->cache && !cache->disk.disk;

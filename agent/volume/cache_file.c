@@ -20,7 +20,9 @@
 #define WRITE_THREADS 8
 #define STACK_SIZE (256 * KIB)
 
-#define MAX_BUFFER_BYTES (16 * MIB)
+/* Enough for a disk that pauses for some tens of milliseconds. Only what is used takes memory. */
+#define BUFFER_BYTES (8 * MIB)
+
 #define CLOSE_WAIT_US US_PER_SECOND
 
 /* Each is one write to a pipe, and so arrives whole, at one thread. */
@@ -157,12 +159,12 @@ static int make_file(const struct options *options, uint64_t *size, struct error
 
 int cache_file_open(const struct options *options, struct cache_file **opened, struct error *error)
 {
-    uint64_t size = 0, buffer_bytes = MIN(options_content_bytes(options) / 8, MAX_BUFFER_BYTES);
+    uint64_t size = 0;
     AUTO_CLOSE int fd = make_file(options, &size, error);
     if (fd < 0)
         return fd;
     shared_buffers =
-        mmap(NULL, buffer_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        mmap(NULL, BUFFER_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared_buffers == MAP_FAILED)
         return fail_errno(error, "cannot map the cache's buffers");
 
@@ -171,7 +173,7 @@ int cache_file_open(const struct options *options, struct cache_file **opened, s
         .disk = {.start = start_transfer,
                  .slots = size / VOLUME_BLOCK,
                  .buffers = shared_buffers,
-                 .buffer_count = buffer_bytes / VOLUME_BLOCK},
+                 .buffer_count = BUFFER_BYTES / VOLUME_BLOCK},
         .order_fds = {-1, -1},
         .outcome_fd = -1,
     };
@@ -197,7 +199,7 @@ void cache_file_close(struct cache_file *file)
     close_fd(&file->order_fds[IO_READ]);
     close_fd(&file->order_fds[IO_WRITE]);
     close_fd(&file->outcome_fd);
-    munmap(file->disk.buffers, (size_t)file->disk.buffer_count * VOLUME_BLOCK);
+    munmap(file->disk.buffers, BUFFER_BYTES);
     g_queue_clear(&file->disk.ended);
     g_free(file);
 }

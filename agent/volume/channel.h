@@ -45,8 +45,7 @@ struct channel_range {
 #define CHANNEL_DROP _IOW(0xba, 6, struct channel_range)
 #define CHANNEL_FETCH _IOW(0xba, 7, struct channel_range)
 
-/* The least `memory` has buffers for this much. */
-#define CHANNEL_MAX_FETCH (64 * KIB)
+#define CHANNEL_MAX_FETCH (256 * KIB)
 
 #define CHANNEL_LOST_PATCHES 1024
 

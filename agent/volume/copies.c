@@ -23,8 +23,6 @@ static int *credit_of(struct copy_search *search, struct block_origin writer)
 
 bool copy_search_begin(struct copy_search *search, struct block_origin writer)
 {
-    if (!search->cache->options->dedup)
-        return false;
     bool may_search = ++*credit_of(search, writer) >= 0;
     stats_add(&search->cache->stats->skipped_searches, !may_search);
     return may_search;
@@ -53,11 +51,13 @@ bool copies_find_twin(struct copy_search *search, uint64_t offset, const struct 
                       struct twin *twin)
 {
     struct twin best = {.differences = UINT32_MAX};
-    uint64_t number = offset / VOLUME_BLOCK + search->twin_distance;
-    consider_twin(search, number, wanted, &best);
-    for (unsigned key = 0; key < TWIN_KEYS && best.differences; key++)
-        if (fingerprints_suggest_twin(&search->cache->fingerprints, wanted, key, &number))
-            consider_twin(search, number, wanted, &best);
+    consider_twin(search, offset / VOLUME_BLOCK + search->twin_distance, wanted, &best);
+    uint64_t numbers[MAX_TWINS];
+    unsigned count = best.differences
+                         ? fingerprints_suggest_twins(&search->cache->fingerprints, wanted, numbers)
+                         : 0;
+    for (unsigned i = 0; i < count; i++)
+        consider_twin(search, numbers[i], wanted, &best);
     if (__builtin_popcount(best.differences) > MAX_DIFFERING_PARTS)
         return false;
     search->twin_distance = best.offset / VOLUME_BLOCK - offset / VOLUME_BLOCK;

@@ -171,16 +171,17 @@ static void consider_copies(struct candidate *best, const struct piece *piece,
         *best = copied;
 }
 
+/* A look for a twin costs less than compressing the block, so only the other search needs credit.
+ */
 static void search_elsewhere(struct candidate *best, const struct piece *piece,
                              struct delta_means means, uint8_t *base)
 {
-    if (!copy_search_begin(means.search, piece->origin))
-        return;
     if (means.prints)
         consider_twin(best, piece, means);
-    if (best->cost >= MIN_COST_TO_SEARCH)
-        consider_copies(best, piece, means.search, base);
-    copy_search_end(means.search, piece->origin, best->copies.count > 0);
+    if (best->cost < MIN_COST_TO_SEARCH || !copy_search_begin(means.search, piece->origin))
+        return;
+    consider_copies(best, piece, means.search, base);
+    copy_search_end(means.search, piece->origin, best->method == DELTA_BY_COPIES);
 }
 
 enum delta_method delta_encode(struct record_writer *writer, const struct piece *piece,

@@ -38,11 +38,6 @@ void disk_cache_init(struct disk_cache *cache)
     cache->takes_writes = true;
 }
 
-uint64_t disk_cache_memory(const struct disk_cache *cache)
-{
-    return cache->table.mapped_bytes + (cache->disk ? cache->disk->buffer_count * VOLUME_BLOCK : 0);
-}
-
 static uint8_t *buffer_at(const struct disk_cache *cache, uint16_t buffer)
 {
     return cache->disk->buffers + (size_t)buffer * VOLUME_BLOCK;

@@ -24,7 +24,6 @@ struct disk_cache {
 /* Call it once the first three fields are set. */
 void disk_cache_init(struct disk_cache *cache);
 void disk_cache_clear(struct disk_cache *cache);
-uint64_t disk_cache_memory(const struct disk_cache *cache);
 
 /* Stores a block, or, if it is there, counts that as a use. */
 void disk_cache_offer(struct disk_cache *cache, uint64_t number, const uint8_t *content,

@@ -5,8 +5,14 @@
 
 #define VALUE_SIZE (sizeof(struct fingerprint) + sizeof(uint32_t))
 
-/* The first of each pair. Not the ends, where a database stamps its pages. */
-static const unsigned key_parts[TWIN_KEYS] = {3, 10};
+#define KEYS 2
+#define BUCKET_SIZE (MAX_TWINS / KEYS)
+
+/*
+ * A block can be found by two pairs of its parts, so that one change does not hide it. These are
+ * the first of each pair. They are not the ends, where a database stamps its pages.
+ */
+static const unsigned key_parts[KEYS] = {3, 10};
 
 void fingerprints_init(struct fingerprints *prints, uint64_t memory_limit, uint64_t seed)
 {
@@ -65,7 +71,7 @@ const struct fingerprint *fingerprints_find(const struct fingerprints *prints, u
 bool fingerprints_resemble(const struct fingerprints *prints, uint64_t number, const uint8_t *block)
 {
     const struct fingerprint *old = fingerprints_find(prints, number);
-    for (unsigned key = 0; old && key < TWIN_KEYS; key++) {
+    for (unsigned key = 0; old && key < KEYS; key++) {
         unsigned part = key_parts[key];
         if (fingerprints_of_part(prints, block + part * PART_SIZE) == print_at(old, part))
             return true;
@@ -73,19 +79,39 @@ bool fingerprints_resemble(const struct fingerprints *prints, uint64_t number, c
     return false;
 }
 
-static uint32_t *content_entry(const struct fingerprints *prints, const struct fingerprint *print,
-                               unsigned key)
+static uint64_t key_of(const struct fingerprint *print, unsigned key)
 {
-    uint64_t pair = (uint64_t)print_at(print, key_parts[key]) << 8 * PRINT_SIZE |
-                    print_at(print, key_parts[key] + 1);
-    return &prints->by_content[pair % prints->table.slots];
+    return (uint64_t)print_at(print, key_parts[key]) << 8 * PRINT_SIZE |
+           print_at(print, key_parts[key] + 1);
 }
 
-bool fingerprints_suggest_twin(const struct fingerprints *prints, const struct fingerprint *wanted,
-                               unsigned key, uint64_t *number)
+/* Its slots, the newest first. */
+static uint32_t *bucket_of(const struct fingerprints *prints, uint64_t key_value)
 {
-    return prints->table.slots > 0 &&
-           block_table_number(&prints->table, *content_entry(prints, wanted, key), number);
+    return &prints->by_content[key_value % (prints->table.slots / BUCKET_SIZE) * BUCKET_SIZE];
+}
+
+unsigned fingerprints_suggest_twins(const struct fingerprints *prints,
+                                    const struct fingerprint *wanted, uint64_t numbers[MAX_TWINS])
+{
+    unsigned count = 0;
+    for (unsigned key = 0; key < KEYS && prints->table.slots > 0; key++) {
+        uint64_t value = key_of(wanted, key);
+        const uint32_t *bucket = bucket_of(prints, value);
+        for (unsigned i = 0; i < BUCKET_SIZE; i++)
+            if (key_of(&prints->by_slot[bucket[i]], key) == value)
+                count += block_table_number(&prints->table, bucket[i], &numbers[count]);
+    }
+    return count;
+}
+
+static void put_first(uint32_t *bucket, uint32_t slot)
+{
+    unsigned from = 0;
+    while (from < BUCKET_SIZE - 1 && bucket[from] != slot)
+        from++;
+    memmove(bucket + 1, bucket, from * sizeof *bucket);
+    bucket[0] = slot;
 }
 
 /* Any block may be rewritten, so only streams rank lower than others. */
@@ -99,8 +125,8 @@ void fingerprints_note(struct fingerprints *prints, uint64_t number, const uint8
     else if ((slot = block_table_add(&prints->table, number, rank)) == NO_SLOT)
         return;
     struct fingerprint print = prints->by_slot[slot] = fingerprints_take(prints, block);
-    for (unsigned key = 0; key < TWIN_KEYS; key++)
-        *content_entry(prints, &print, key) = slot;
+    for (unsigned key = 0; key < KEYS; key++)
+        put_first(bucket_of(prints, key_of(&print, key)), slot);
 }
 
 void fingerprints_forget_bytes(struct fingerprints *prints, uint64_t offset, uint32_t length)

@@ -46,12 +46,11 @@ const struct fingerprint *fingerprints_find(const struct fingerprints *prints, u
 bool fingerprints_resemble(const struct fingerprints *prints, uint64_t number,
                            const uint8_t *block);
 
-/* A block can be found by two pairs of its parts, so that one change does not hide it. */
-#define TWIN_KEYS 2
+#define MAX_TWINS 8
 
-/* Gives a block that may have the same parts under this key. */
-bool fingerprints_suggest_twin(const struct fingerprints *prints, const struct fingerprint *wanted,
-                               unsigned key, uint64_t *number);
+/* Gives blocks that have some of the same parts, and returns how many. It may miss one. */
+unsigned fingerprints_suggest_twins(const struct fingerprints *prints,
+                                    const struct fingerprint *wanted, uint64_t numbers[MAX_TWINS]);
 
 void fingerprints_note(struct fingerprints *prints, uint64_t number, const uint8_t *block,
                        bool is_stream);

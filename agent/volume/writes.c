@@ -51,7 +51,7 @@ static bool promises_delta(struct writes *writes, const struct block_write *writ
         return false;
     if (!cached && fingerprints_resemble(prints, write->offset / VOLUME_BLOCK, write->data))
         return true;
-    if (!copy_search_begin(&writes->search, write->origin))
+    if (!writes->options->dedup || !copy_search_begin(&writes->search, write->origin))
         return false;
     struct fingerprint wanted = fingerprints_take(prints, write->data);
     struct twin twin;
