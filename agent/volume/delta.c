@@ -13,6 +13,7 @@
 /* Below this, a hash and a range cost about as much as a delta could save. */
 #define MIN_DELTA_LENGTH 64
 
+#define MIN_COST_FOR_TWIN PART_SIZE
 #define MIN_COST_TO_SEARCH 512
 
 #define TRIAL_COUNT 2
@@ -202,7 +203,7 @@ enum delta_method delta_encode(struct record_writer *writer, const struct piece 
             consider_guesses(&best, piece, means);
     }
     uint8_t base[VOLUME_BLOCK];
-    if (means.search && best.cost >= MIN_COST_TO_SEARCH &&
+    if (means.search && best.cost >= MIN_COST_FOR_TWIN &&
         records_have_room_for_copies(writer, piece->length))
         search_elsewhere(&best, piece, means, base);
 
