@@ -107,8 +107,9 @@ static void count_method(struct stats *stats, enum delta_method method, const st
     stats_add(&stats->copy_hits, method == DELTA_BY_TWIN);
 }
 
+/* `print` is room for the piece's fingerprint. */
 static struct delta_means means_for(struct batch_lane *lane, const struct piece *piece,
-                                    enum turn turn)
+                                    enum turn turn, struct fingerprint *print)
 {
     struct delta_means means = {.key = mailbox_key(lane->mailbox)};
     if (piece->send_whole)
@@ -119,14 +120,17 @@ static struct delta_means means_for(struct batch_lane *lane, const struct piece 
         means.sources = lane->queue->copy_sources;
     }
     /* Rule 13: users can make blocks that an unkeyed check takes for each other. */
-    if (means.key && lane->options->diff && piece->length == VOLUME_BLOCK)
-        means.prints = &lane->cache->fingerprints;
+    if (means.key && lane->options->diff && piece->length == VOLUME_BLOCK) {
+        *print = fingerprints_take(&lane->cache->fingerprints, piece->data);
+        means.print = print;
+    }
     /* A base is what the target held before the batch, so a block's second piece has none. */
     if (turn == TURN_GO) {
         means.cached = cache_base(lane->cache, piece->offset);
         means.hint = lane->hint_pause == 0 ? piece_hint(piece) : NULL;
-        if (means.prints)
-            means.old_print = fingerprints_find(means.prints, piece->offset / VOLUME_BLOCK);
+        if (means.print && !means.cached)
+            means.old_print =
+                fingerprints_find(&lane->cache->fingerprints, piece->offset / VOLUME_BLOCK);
     }
     return means;
 }
@@ -135,9 +139,11 @@ static void add_piece(struct batch_lane *lane, struct record_writer *writer, str
                       enum turn turn)
 {
     size_t length_before = writer->length;
-    enum delta_method method = delta_encode(writer, piece, means_for(lane, piece, turn));
+    struct fingerprint print;
+    struct delta_means means = means_for(lane, piece, turn, &print);
+    enum delta_method method = delta_encode(writer, piece, means);
     size_t length = writer->length - length_before;
-    cache_note_write(lane->cache, piece, piece->length - MIN(length, piece->length));
+    cache_note_write(lane->cache, piece, means.print, piece->length - MIN(length, piece->length));
     g_ptr_array_add(lane->pieces, piece);
     lane->has_hints |= method == DELTA_BY_HINT;
     lane->has_guesses |=

@@ -104,10 +104,16 @@ static bool belongs_in_memory(enum block_class block_class)
     return block_class != CLASS_STREAM && block_class != CLASS_IDLE;
 }
 
-/* Streams too, since they may be copied. */
-static bool gets_fingerprint(enum block_class block_class)
+/* Of streams too, since they may be copied. `print` is the content's, or NULL if not yet taken. */
+static bool note_fingerprint(struct cache *cache, uint64_t number, const uint8_t *content,
+                             const struct fingerprint *print, enum block_class block_class)
 {
-    return block_class != CLASS_JOURNAL && block_class != CLASS_IDLE;
+    struct fingerprints *prints = &cache->fingerprints;
+    if (prints->table.slots == 0 || block_class == CLASS_JOURNAL || block_class == CLASS_IDLE)
+        return false;
+    struct fingerprint taken = print ? *print : fingerprints_take(prints, content);
+    fingerprints_note(prints, number, &taken, block_class == CLASS_STREAM);
+    return true;
 }
 
 /* To the disk at once: evictions come in bursts, and would be lost to them. */
@@ -118,13 +124,12 @@ void cache_note_read(struct cache *cache, uint64_t offset, const uint8_t *conten
     if (belongs_in_memory(block_class))
         block_cache_add(&cache->memory, offset / VOLUME_BLOCK, content, block_class);
     move_to_disk(cache, offset / VOLUME_BLOCK, content, block_class);
-    if (gets_fingerprint(block_class))
-        fingerprints_note(&cache->fingerprints, offset / VOLUME_BLOCK, content,
-                          block_class == CLASS_STREAM);
+    note_fingerprint(cache, offset / VOLUME_BLOCK, content, NULL, block_class);
 }
 
 /* To the disk only when it is evicted: what is written once is often written again. */
-void cache_note_write(struct cache *cache, const struct piece *piece, uint32_t saved_bytes)
+void cache_note_write(struct cache *cache, const struct piece *piece,
+                      const struct fingerprint *print, uint32_t saved_bytes)
 {
     uint64_t number = piece->offset / VOLUME_BLOCK;
     enum block_class block_class = class_of(cache, piece->offset, piece->origin.block_class);
@@ -139,9 +144,7 @@ void cache_note_write(struct cache *cache, const struct piece *piece, uint32_t s
     if (piece->length == VOLUME_BLOCK)
         content = piece->data;
 
-    if (content && gets_fingerprint(block_class))
-        fingerprints_note(&cache->fingerprints, number, content, block_class == CLASS_STREAM);
-    else
+    if (!content || !note_fingerprint(cache, number, content, print, block_class))
         fingerprints_forget_bytes(&cache->fingerprints, piece->offset, piece->length);
 }
 

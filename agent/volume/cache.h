@@ -59,8 +59,9 @@ const uint8_t *cache_base(struct cache *cache, uint64_t offset);
 void cache_note_read(struct cache *cache, uint64_t offset, const uint8_t *content,
                      enum block_class block_class);
 
-/* The piece is being sent, and leaves out `saved_bytes`. */
-void cache_note_write(struct cache *cache, const struct piece *piece, uint32_t saved_bytes);
+/* The piece is being sent, and leaves out `saved_bytes`. `print` is its own, or NULL. */
+void cache_note_write(struct cache *cache, const struct piece *piece,
+                      const struct fingerprint *print, uint32_t saved_bytes);
 
 void cache_forget(struct cache *cache, uint64_t offset, uint64_t length);
 void cache_forget_all(struct cache *cache);

@@ -123,12 +123,10 @@ static uint32_t parts_in(const struct hint *changes)
 }
 
 /* For a block whose old content is not at hand. A fingerprint also exposes most wrong hints. */
-static void consider_guesses(struct candidate *best, const struct piece *piece,
-                             struct delta_means means)
+static void consider_guesses(struct candidate *best, struct delta_means means)
 {
     if (means.old_print) {
-        struct fingerprint print = fingerprints_take(means.prints, piece->data);
-        uint32_t changed = fingerprint_differences(&print, means.old_print);
+        uint32_t changed = fingerprint_differences(means.print, means.old_print);
         uint32_t known = fingerprint_differences(&(struct fingerprint){0}, means.old_print);
         if (__builtin_popcount(changed) <= MAX_DIFFERING_PARTS)
             consider(best, DELTA_BY_FINGERPRINT, NULL, map_parts(changed));
@@ -142,9 +140,8 @@ static void consider_guesses(struct candidate *best, const struct piece *piece,
 static void consider_twin(struct candidate *best, const struct piece *piece,
                           struct delta_means means)
 {
-    struct fingerprint print = fingerprints_take(means.prints, piece->data);
     struct twin twin;
-    if (!copies_find_twin(means.search, piece->offset, &print, &twin))
+    if (!copies_find_twin(means.search, piece->offset, means.print, &twin))
         return;
     const uint8_t *base = block_cache_peek(&means.search->cache->memory, twin.offset);
     struct candidate copied = {.cost = best->cost - COPIES_MAX_OVERHEAD};
@@ -177,7 +174,7 @@ static void consider_copies(struct candidate *best, const struct piece *piece,
 static void search_elsewhere(struct candidate *best, const struct piece *piece,
                              struct delta_means means, uint8_t *base)
 {
-    if (means.prints)
+    if (means.print)
         consider_twin(best, piece, means);
     if (best->cost < MIN_COST_TO_SEARCH || !copy_search_begin(means.search, piece->origin))
         return;
@@ -200,7 +197,7 @@ enum delta_method delta_encode(struct record_writer *writer, const struct piece 
             consider(&best, DELTA_BY_DIFFERENCE, means.cached,
                      map_changes(piece->data, means.cached, piece->length));
         else
-            consider_guesses(&best, piece, means);
+            consider_guesses(&best, means);
     }
     uint8_t base[VOLUME_BLOCK];
     if (means.search && best.cost >= MIN_COST_FOR_TWIN &&

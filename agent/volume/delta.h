@@ -24,7 +24,7 @@ struct delta_means {
     bool zeros;
     struct copy_search *search;          /* or NULL */
     const struct wire_key *key;          /* NULL for version 1 */
-    const struct fingerprints *prints;   /* or NULL */
+    const struct fingerprint *print;     /* of the piece; NULL where none may be used */
     const struct fingerprint *old_print; /* of the block that the piece replaces, or NULL */
     GHashTable *sources; /* with `search`: gains the number of each block that is copied from */
 };

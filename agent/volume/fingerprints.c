@@ -1,9 +1,14 @@
 #include "agent/volume/fingerprints.h"
 
 #include <string.h>
+
+#define XXH_INLINE_ALL /* for a fixed length, that makes it several times as fast */
 #include <xxhash.h>
 
 #define VALUE_SIZE (sizeof(struct fingerprint) + sizeof(uint32_t))
+
+/* Of a stream, one block in so many can be found by content; its neighbours follow. */
+#define STREAM_STRIDE 7
 
 #define KEYS 2
 #define BUCKET_SIZE (MAX_TWINS / KEYS)
@@ -115,8 +120,8 @@ static void put_first(uint32_t *bucket, uint32_t slot)
 }
 
 /* Any block may be rewritten, so only streams rank lower than others. */
-void fingerprints_note(struct fingerprints *prints, uint64_t number, const uint8_t *block,
-                       bool is_stream)
+void fingerprints_note(struct fingerprints *prints, uint64_t number,
+                       const struct fingerprint *print, bool is_stream)
 {
     enum block_class rank = is_stream ? CLASS_STREAM : CLASS_DATA;
     uint32_t slot = block_table_find(&prints->table, number);
@@ -124,9 +129,11 @@ void fingerprints_note(struct fingerprints *prints, uint64_t number, const uint8
         block_table_use(&prints->table, slot, rank);
     else if ((slot = block_table_add(&prints->table, number, rank)) == NO_SLOT)
         return;
-    struct fingerprint print = prints->by_slot[slot] = fingerprints_take(prints, block);
+    prints->by_slot[slot] = *print;
+    if (is_stream && number % STREAM_STRIDE != 0)
+        return;
     for (unsigned key = 0; key < KEYS; key++)
-        put_first(bucket_of(prints, key_of(&print, key)), slot);
+        put_first(bucket_of(prints, key_of(print, key)), slot);
 }
 
 void fingerprints_forget_bytes(struct fingerprints *prints, uint64_t offset, uint32_t length)

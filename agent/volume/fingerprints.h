@@ -52,8 +52,8 @@ bool fingerprints_resemble(const struct fingerprints *prints, uint64_t number,
 unsigned fingerprints_suggest_twins(const struct fingerprints *prints,
                                     const struct fingerprint *wanted, uint64_t numbers[MAX_TWINS]);
 
-void fingerprints_note(struct fingerprints *prints, uint64_t number, const uint8_t *block,
-                       bool is_stream);
+void fingerprints_note(struct fingerprints *prints, uint64_t number,
+                       const struct fingerprint *print, bool is_stream);
 
 /* Some bytes within one block have changed. */
 void fingerprints_forget_bytes(struct fingerprints *prints, uint64_t offset, uint32_t length);

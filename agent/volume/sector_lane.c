@@ -179,7 +179,7 @@ void sector_lane_send(struct sector_lane *lane, uint64_t now)
             send_unaligned(lane, piece, cached, now);
         else
             saved_bytes = gather_changed(lane, &open, piece, cached, now);
-        cache_note_write(lane->cache, piece, saved_bytes);
+        cache_note_write(lane->cache, piece, NULL, saved_bytes);
     }
     if (open)
         start_job(lane, open, now);

@@ -152,11 +152,11 @@ static void fingerprints_cover_20_times_memory_within_their_share(G_GNUC_UNUSED 
     fingerprints_init(&prints, options_fingerprint_bytes(&options), 1);
     assert_true(prints.table.mapped_bytes <= options_fingerprint_bytes(&options));
     uint64_t blocks = 20 * options.memory_bytes / VOLUME_BLOCK;
+    struct fingerprint print = fingerprints_take(&prints, block);
     for (uint64_t number = 0; number < blocks; number++)
-        fingerprints_note(&prints, 12345 + number, block, false);
+        fingerprints_note(&prints, 12345 + number, &print, false);
     assert_int_equal(prints.table.blocks[CLASS_DATA], blocks);
 
-    struct fingerprint print = fingerprints_take(&prints, block);
     assert_int_equal(fingerprint_differences(&print, fingerprints_find(&prints, 12345)), 0);
     fingerprints_forget_bytes(&prints, 12345 * VOLUME_BLOCK + 2 * PART_SIZE - 1, PART_SIZE + 1);
     assert_int_equal(fingerprint_differences(&print, fingerprints_find(&prints, 12345)), 0x6);

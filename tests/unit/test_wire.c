@@ -212,7 +212,7 @@ static void random_copies_agree_with_a_model(void **state)
                                         .key = pair->key,
                                         .sources = queue.copy_sources};
             copied += delta_encode(&pair->writer, piece, means) == DELTA_BY_COPIES;
-            cache_note_write(&cache, piece, 0);
+            cache_note_write(&cache, piece, NULL, 0);
         }
         pack(pair, 0);
         assert_int_equal(deliver(pair), WIRE_DONE);
