@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -142,10 +143,19 @@ static void isolate(int fuse_fd)
     prctl(PR_SET_NAME, "bassd-volume");
     /* Reclaim on our behalf must not wait for our own device. Needs CAP_SYS_RESOURCE. */
     prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
-    /* The queue fills and empties all the time; giving its pages back would fault them in anew. */
+}
+
+/* The queue fills and empties all the time, and faulting in a page costs more than filling it. */
+static void tune_heap(void)
+{
     mallopt(M_TRIM_THRESHOLD, 128 * MIB);
-    mallopt(M_TOP_PAD, 1 * MIB);
     mallopt(M_MMAP_THRESHOLD, 2 * MIB);
+    /* Grows it once, by as much as a queue usually takes, so that it can have huge pages. */
+    mallopt(M_TOP_PAD, 100 * MIB);
+    char *old_end = sbrk(0);
+    g_free(g_malloc(2 * MIB - 4 * KIB));
+    madvise(old_end, (char *)sbrk(0) - old_end, MADV_HUGEPAGE);
+    mallopt(M_TOP_PAD, 1 * MIB);
 }
 
 /* The mount works without it. */
@@ -207,6 +217,7 @@ static int run(const struct volume_config *config, int fuse_fd, struct error *er
     if (process.orphaned_fd < 0 || !process.session)
         return fail_errno(error, "cannot start the volume's FUSE session");
     open_cache_file(&process);
+    tune_heap();
     int result = open_volume(&process, error);
     if (result < 0)
         return result;
