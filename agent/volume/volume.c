@@ -277,6 +277,7 @@ void volume_submit(struct volume *volume, struct request request, uint64_t now)
         discards_submit(&volume->discards, &request);
         break;
     case REQUEST_GROW:
+        cache_forget_all(&volume->cache); /* the storage host may have changed the partitions */
         growth_submit(&volume->growth, &request);
         break;
     }
