@@ -41,6 +41,7 @@ def by_class(mount, *fields):
 
 
 def read_bytes(mount):
+    mount.flush()  # to wait for the volume, which counts a read after it has answered
     return by_class(mount, "hit_bytes", "miss_bytes")
 
 

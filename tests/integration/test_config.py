@@ -14,7 +14,8 @@ def test_a_file_from_windows_mounts_like_a_clean_one(rig):
     secrets = directory / "chap"
     secrets.write_text('UserName: alice\r\nPassword = "a long secret"\r\n', encoding="utf-16")
     secrets.chmod(0o600)
-    clean = write_config(rig, volume.url, path, "diff = off", f"credentials = {secrets}")
+    lines = ("memory = 64M", "diff = off", f"credentials = {secrets}")
+    clean = write_config(rig, volume.url, path, *lines)
     typed = directory / "typed.conf"
     typed.write_text(
         f"; the database\r\n[Volume]\r\n  SOURCE='{volume.url}'\r\n\tMountPoint = \"{path}/\"\r\n"

@@ -85,7 +85,7 @@ def test_a_command_that_was_not_done_is_done_again(rig, mailbox):
     proxy = ScsiProxy(rig, host.volume)
     kinds = ["batch"] if mailbox else ["write", "flush"]
     cases = [(kind, name) for kind in kinds for name in NOT_DONE]
-    with attached(rig, proxy.url) as device:
+    with attached(rig, proxy.url, "cache=off") as device:
         for place, (kind, name) in enumerate(cases, 1):
             device.write(0, marked(b"proves the mailbox %d" % place))
             device.sync()

@@ -90,7 +90,8 @@ class CachedMount:
 
     def cache_file(self) -> Path:
         """It has no name but this."""
-        (link,) = (link for link in Path(f"/proc/{self.helper()}/fd").iterdir() if link.is_file())
+        links = Path(f"/proc/{self.helper()}/fd").iterdir()
+        (link,) = (link for link in links if link.is_file() and link.stat().st_nlink == 0)
         return link
 
     def reason(self) -> str:
