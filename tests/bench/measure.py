@@ -20,8 +20,8 @@ from tests.lab.slow_store import SlowStore
 
 Observer = Callable[[Site], contextlib.AbstractContextManager[object]]
 
-# The private memory of the volume and its cache's process, beyond `memory`.
-VOLUME_OVERHEAD_BYTES = 4 * MIB
+# The private memory of the volume and its cache's process, beyond `memory`, with all buffers in use.
+VOLUME_OVERHEAD_BYTES = 12 * MIB
 
 
 @contextlib.contextmanager
