@@ -43,6 +43,7 @@
     X(reconnects, "Times that the connection to the target was made again")                   \
     X(replays, "Times that the unflushed writes were sent again")                             \
     X(target_errors, "Commands that the target failed")                                       \
+    X(readahead_bytes, "Bytes read ahead from the cache's disk into memory")                  \
     X(cache_errors, "Reads and writes of the cache's disk that failed, or gave wrong data")   \
     X(freeze_timeouts, "Freezes that ended at their time limit")
 

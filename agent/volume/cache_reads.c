@@ -64,9 +64,11 @@ bool cache_reads_take(struct cache_reads *reads, struct request *request)
 
     struct waiting_read waiting = {
         *request, disk_cache_read(&cache->disk, first, count, wanted, request->arrived_us)};
-    if (waiting.read)
-        g_queue_push_tail(&reads->from_disk, g_memdup2(&waiting, sizeof waiting));
-    return waiting.read;
+    if (!waiting.read)
+        return false;
+    g_queue_push_tail(&reads->from_disk, g_memdup2(&waiting, sizeof waiting));
+    readahead_note_hit(reads->readahead, request);
+    return true;
 }
 
 void cache_reads_conclude(struct cache_reads *reads, GQueue *missed, uint64_t now,

@@ -3,11 +3,13 @@
 
 #include "agent/volume/cache.h"
 #include "agent/volume/discards.h"
+#include "agent/volume/readahead.h"
 
 struct cache_reads {
     struct cache *cache;
     const struct discards *discards;
     const struct health *health;
+    struct readahead *readahead;
 
     GQueue from_disk; /* in order of arrival */
 };

@@ -129,12 +129,22 @@ static uint32_t readable_slot(const struct disk_cache *cache, uint64_t number)
     return slot == NO_SLOT || block_table_is_busy(&cache->table, slot) ? NO_SLOT : slot;
 }
 
+bool disk_cache_has(const struct disk_cache *cache, uint64_t number)
+{
+    return readable_slot(cache, number) != NO_SLOT;
+}
+
+enum block_class disk_cache_class(const struct disk_cache *cache, uint64_t number)
+{
+    return block_table_class(&cache->table, readable_slot(cache, number));
+}
+
 struct disk_read *disk_cache_read(struct disk_cache *cache, uint64_t first, uint32_t count,
                                   const bool *wanted, uint64_t now)
 {
     uint32_t needed = 0;
     for (uint32_t i = 0; i < count; needed += wanted[i++])
-        if (wanted[i] && readable_slot(cache, first + i) == NO_SLOT)
+        if (wanted[i] && !disk_cache_has(cache, first + i))
             return NULL;
     if (needed > MIN(cache->free_count, transfers_left(cache)) ||
         !cache_health_allows(&cache->health, IO_READ, now))

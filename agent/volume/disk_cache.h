@@ -31,6 +31,10 @@ void disk_cache_offer(struct disk_cache *cache, uint64_t number, const uint8_t *
 
 void disk_cache_set_class(struct disk_cache *cache, uint64_t number, enum block_class block_class);
 
+/* Whether the block can be read, and if so, in which class it is. */
+bool disk_cache_has(const struct disk_cache *cache, uint64_t number);
+enum block_class disk_cache_class(const struct disk_cache *cache, uint64_t number);
+
 /* How many bytes it would take at once. UINT64_MAX if waiting would not make that more. */
 uint64_t disk_cache_room(const struct disk_cache *cache);
 

@@ -35,6 +35,7 @@ struct volume {
     struct dispatch dispatch;
 
     struct discards discards;
+    struct readahead readahead;
     struct cache_reads cache_reads;
     struct reads reads;
     struct fetches fetches;
@@ -55,8 +56,11 @@ static void wire_requests(struct volume *volume)
     const struct options *options = volume->config.options;
     struct stats *stats = volume->config.stats;
     struct channel *channel = volume->config.channel;
-    volume->cache_reads = (struct cache_reads){
-        .cache = &volume->cache, .health = &volume->health, .discards = &volume->discards};
+    volume->readahead = (struct readahead){.cache = &volume->cache};
+    volume->cache_reads = (struct cache_reads){.readahead = &volume->readahead,
+                                               .cache = &volume->cache,
+                                               .health = &volume->health,
+                                               .discards = &volume->discards};
     volume->reads = (struct reads){.from_cache = &volume->cache_reads,
                                    .dispatch = &volume->dispatch,
                                    .queue = &volume->queue,
@@ -195,6 +199,7 @@ void volume_free(struct volume *volume)
 {
     assert(dispatch_load(&volume->dispatch).commands == 0);
     cache_reads_conclude(&volume->cache_reads, &volume->reads.waiting, UINT64_MAX, &(uint64_t){0});
+    readahead_clear(&volume->readahead);
     requests_fail(&volume->fetches.waiting, UINT64_MAX);
     fail_writers(volume);
     discards_clear(&volume->discards);
@@ -425,6 +430,7 @@ void volume_prepare_wait(struct volume *volume, struct pollfd watched[TRANSPORT_
     disk_cache_collect(&volume->cache.disk, now);
     fetches_release(&volume->fetches, now, deadline_us);
     cache_reads_conclude(&volume->cache_reads, &volume->reads.waiting, now, deadline_us);
+    readahead_collect(&volume->readahead, now);
     expire_requests(volume, now, deadline_us);
     send_commands(volume, now, deadline_us);
     struct transport *transport = volume->config.transport;

@@ -10,10 +10,19 @@ import pytest
 
 from tests.lab import GIB, KIB, MIB, run, wait_for
 from tests.lab.absorbing import routes
-from tests.lab.cache_disk import CHUNK, DATA, MEMORY, CachedMount, fill_cache, read_back
+from tests.lab.cache_disk import (
+    CHUNK,
+    DATA,
+    MEMORY,
+    CachedMount,
+    fill_cache,
+    helper_of,
+    read_back,
+    stopped,
+)
 from tests.lab.commands import refusal
 from tests.lab.contents import BLOCK, noise, store_directly, stored
-from tests.lab.device import attached
+from tests.lab.device import AT, attached
 from tests.lab.processes import wait_for_exit
 from tests.lab.stack import on_both_targets
 
@@ -86,6 +95,36 @@ def test_discards_and_single_sectors_keep_it_current(rig, mailbox):
         device.sync()
         fill_cache(volume, device.path, content)
     assert stored(image, 0, len(content)) == content
+
+
+@pytest.mark.parametrize("overtaken", [False, True], ids=["undisturbed", "overtaken"])
+def test_the_second_hit_in_a_cluster_brings_the_rest_into_memory(rig, overtaken):
+    image, content, cluster = rig.image(None, len(DATA)), bytearray(DATA), 128 * KIB
+    store_directly(image, 0, DATA)
+    volume = rig.volume(image)
+    with attached(rig, volume.url, MEMORY, f"cache={rig.disk()}") as device:
+        helper = helper_of(device.pids())
+        fill_cache(volume, device.path, content)
+        for offset in reversed(range(2 * AT, len(DATA), CHUNK)):  # pushes it out of memory
+            device.read(offset, CHUNK)
+        device.read(AT)
+        assert device.stats()["readahead_bytes"] == 0
+
+        with stopped(*[helper] * overtaken):
+            device.read(AT + BLOCK)
+            if overtaken:
+                at = AT + cluster - 512
+                content[at : at + 512] = noise(512, at)
+                device.write(at, content[at : at + 512])
+                device.sync()
+        expected = cluster - (2 + overtaken) * BLOCK
+        wait_for(lambda: device.stats()["readahead_bytes"] >= expected, "the readahead")
+
+        before = device.stats()["fetched_bytes"]
+        with stopped(helper):
+            for offset in range(AT, AT + cluster, BLOCK):
+                assert device.read(offset) == content[offset : offset + BLOCK]
+        assert device.stats()["fetched_bytes"] - before == overtaken * BLOCK
 
 
 def test_a_cache_smaller_than_the_data_stays_within_its_size(rig):

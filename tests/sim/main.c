@@ -22,6 +22,7 @@
     X(fingerprint_hits)   \
     X(twin_hits)          \
     X(skipped_searches)   \
+    X(readahead_bytes)    \
     X(cache_errors)       \
     X(diff_hits) X(copy_hits) X(zero_hits) X(memory_waits) X(reconnects) X(replays) X(target_errors)
 
