@@ -18,6 +18,8 @@ containers; *bassctl mount* runs it in the background. The mount point must exis
 For an iSCSI source there are two processes: the overlay, and its child, which
 serves the volume. Signal only the first. When either dies, the other exits.
 While the child is stopped or stuck, the mount is degraded and its I/O waits.
+With *cache=*_DIR_ a third process, *bassd-cache*, reads and writes the cache's
+disk. If it dies, the mount goes on with the cache in memory.
 
 # SIGNALS
 

@@ -20,7 +20,7 @@ from tests.lab.slow_store import SlowStore
 
 Observer = Callable[[Site], contextlib.AbstractContextManager[object]]
 
-# The private memory of the volume and its cache's process, beyond `memory`, with all buffers in use.
+# The private memory of the volume and of bassd-cache beyond `memory`, with all buffers in use.
 VOLUME_OVERHEAD_BYTES = 12 * MIB
 
 
