@@ -10,7 +10,7 @@
 #define TICKS_PER_TURNOVER 64
 
 /* A new block is weighed as one of this age, which is when its set sees the next. */
-#define NEWCOMER_TICKS (TICKS_PER_TURNOVER / BLOCK_TABLE_WAYS)
+#define NEWCOMER_TICKS ((double)TICKS_PER_TURNOVER / BLOCK_TABLE_WAYS)
 
 struct table_entry {
     uint32_t tag; /* 1 + number / sets; 0 while the slot is free */

@@ -1,7 +1,5 @@
 #include "agent/volume/cache_reads.h"
 
-#include <string.h>
-
 struct waiting_read {
     struct request request;
     struct disk_read *read;
@@ -33,15 +31,16 @@ static bool answer(struct cache_reads *reads, struct request *request, struct di
 {
     uint64_t start = first_block(request) * VOLUME_BLOCK;
     uint64_t length = (uint64_t)block_count(request) * VOLUME_BLOCK;
-    g_autofree uint8_t *content = g_malloc(length);
+    g_autoptr(GByteArray) blocks = g_byte_array_sized_new(length);
     for (uint64_t at = 0; at < length; at += VOLUME_BLOCK) {
         const uint8_t *block = block_cache_peek(&reads->cache->memory, start + at);
         if (!block && read)
             block = disk_read_content(read, (start + at) / VOLUME_BLOCK, now);
         if (!block)
             return false;
-        memcpy(content + at, block, VOLUME_BLOCK);
+        g_byte_array_append(blocks, block, VOLUME_BLOCK);
     }
+    uint8_t *content = blocks->data;
     for (uint64_t at = 0; at < length; at += VOLUME_BLOCK)
         note_hit(reads->cache, request, start + at, content + at);
     show_unflushed(reads->discards, start, content, length);
@@ -56,7 +55,7 @@ bool cache_reads_take(struct cache_reads *reads, struct request *request)
         return false;
     uint64_t first = first_block(request);
     uint32_t count = block_count(request), absent = 0;
-    g_autofree bool *wanted = g_new(bool, count);
+    bool *wanted = g_newa(bool, count);
     for (uint32_t i = 0; i < count; i++)
         absent += wanted[i] = !block_cache_peek(&cache->memory, (first + i) * VOLUME_BLOCK);
     if (absent == 0)
