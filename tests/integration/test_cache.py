@@ -7,7 +7,7 @@ import pytest
 from tests.lab import KIB, MIB
 from tests.lab.contents import BLOCK, blank, changed, marked, noise
 from tests.lab.device import AT, LARGE, attached, in_use
-from tests.lab.image import mounted
+from tests.lab.image import NO_BACKGROUND_READS, mounted
 from tests.lab.stack import on_both_targets
 
 
@@ -72,7 +72,8 @@ def test_small_files_outlast_a_scan_unless_only_recency_is_known(rig, fs, option
     large = {f"large-{number}": noise(2 * MIB, number) for number in range(10)}
     image = rig.image(fs)
     image.write_files(large | small)  # mount(8) reads the start of the device
-    with rig.mount(rig.volume(image), "memory=32M", "prefetch=off", option) as mount:
+    options = ("memory=32M", "prefetch=off", option, *NO_BACKGROUND_READS[fs])
+    with rig.mount(rig.volume(image), *options) as mount:
         read_all(mount, small)
         read_all(mount, reversed(large))
         evict_pages(rig, mount, small)

@@ -13,7 +13,7 @@ from tests.lab.background import PATIENCE
 from tests.lab.commands import refusal
 from tests.lab.contents import BLOCK, noise
 from tests.lab.files import opened, store
-from tests.lab.image import loop_device, mounted
+from tests.lab.image import NO_BACKGROUND_READS, loop_device, mounted
 from tests.lab.system import read_aligned, write_aligned
 
 MEMORY = "memory=32M"  # about 5 MiB of blocks
@@ -28,7 +28,7 @@ on_every_layout = pytest.mark.parametrize(
 def mount_with(rig, files, *options, fs="ext4", mkfs=()):
     image = rig.image(fs, mkfs=mkfs)
     image.write_files(files)
-    return rig.mount(rig.volume(image), *options)
+    return rig.mount(rig.volume(image), *options, *NO_BACKGROUND_READS[fs])
 
 
 def cache(rig, *arguments):

@@ -10,6 +10,7 @@ import pytest
 
 from tests.lab import KIB, run
 from tests.lab.files import opened, store
+from tests.lab.image import NO_BACKGROUND_READS
 
 HEAD = 16 * KIB
 LARGEST_SMALL = 64 * KIB
@@ -169,7 +170,8 @@ def test_direct_io_is_data_whatever_its_buffer(rig, fs, overlay, buffer):
 @either_file_system
 @either_way
 def test_an_idle_backup_leaves_the_cache_as_it_was(rig, fs, overlay):
-    with rig.mount(volume_with_tree(rig, fs, 4 * KIB), overlay, "noatime") as mount:
+    volume = volume_with_tree(rig, fs, 4 * KIB)
+    with rig.mount(volume, overlay, "noatime", *NO_BACKGROUND_READS[fs]) as mount:
         (mount.path / "own").read_bytes()
         before, contents = read_bytes(mount), by_class(mount, "memory_bytes")
         assert contents["small"] >= LARGEST_SMALL

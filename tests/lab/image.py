@@ -20,6 +20,9 @@ MKFS = {
 }
 FSCK = {"ext4": ("e2fsck", "-fn"), "xfs": ("xfs_repair", "-nf")}
 
+# Mount options for tests that count reads. ext4 reads its bitmaps at some moment of the first 5 s.
+NO_BACKGROUND_READS = {"ext4": ("no_prefetch_block_bitmaps",), "xfs": ()}
+
 
 @contextlib.contextmanager
 def mounted(source: Path, mountpoint: Path, *options: str) -> Iterator[Path]:
