@@ -47,8 +47,8 @@ def test_commands_and_flags(unpacked: Path) -> None:
         entries = "".join(re.findall(rf"^ {{7}}{command} .*", page, re.M))
         assert entries, command
         text = run(bassctl, "help", command).stdout
-        flags = set(re.findall(r"--[a-z]+|-o\b", text.split("\n")[0]))
-        flags |= set(re.findall(r"^  (?:-\w, )?(--[a-z]+)", text, re.M))
+        flags = set(re.findall(r"--[a-z-]+|-o\b", text.split("\n")[0]))
+        flags |= set(re.findall(r"^  (?:-\w, )?(--[a-z-]+)", text, re.M))
         assert complete(unpacked, f"bassctl {command} -") == flags | {"--help"}
         assert all(flag in entries for flag in flags), command
 
