@@ -32,8 +32,7 @@ void readahead_note_hit(struct readahead *ahead, const struct request *request)
         uint64_t offset = (ahead->first + i) * VOLUME_BLOCK;
         wanted[i] = disk_cache_has(&cache->disk, ahead->first + i) &&
                     !block_cache_peek(&cache->memory, offset) &&
-                    (offset + VOLUME_BLOCK <= request->offset ||
-                     offset >= request->offset + request->length);
+                    request_bytes_in(request, offset, VOLUME_BLOCK) == 0;
     }
     ahead->read =
         disk_cache_read(&cache->disk, ahead->first, CLUSTER_BLOCKS, wanted, request->arrived_us);

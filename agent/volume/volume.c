@@ -330,7 +330,7 @@ static void act(struct volume *volume, enum health_action action, uint64_t now)
         break;
     case ACTION_RECHECK:
         /* Another LUN may have answered reads for a moment. */
-        cache_forget(&volume->cache, 0, UINT64_MAX);
+        cache_forget_all(&volume->cache);
         checks_start(&volume->checks, action, now);
         break;
     default:
