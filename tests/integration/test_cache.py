@@ -21,12 +21,11 @@ def read_all(mount, names):
     return [(mount.path / name).read_bytes() for name in names]
 
 
-def evict_pages(rig, mount, names):
+def evict_pages(lower, names):
     """Below the overlay, where a file in passthrough has them."""
-    with mounted(mount.status()["device"], rig.directory("lower")) as root:
-        for name in names:
-            with (root / name).open("rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    for name in names:
+        with (lower / name).open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @on_both_targets
@@ -71,17 +70,20 @@ def test_small_files_outlast_a_scan_unless_only_recency_is_known(rig, fs, option
     small = {f"small-{number}": noise(8 * KIB, number) for number in range(100)}
     large = {f"large-{number}": noise(2 * MIB, number) for number in range(10)}
     image = rig.image(fs)
-    image.write_files(large | small)  # mount(8) reads the start of the device
+    image.write_files(large | small)
     options = ("memory=32M", "prefetch=off", option, *NO_BACKGROUND_READS[fs])
     with rig.mount(rig.volume(image), *options) as mount:
-        read_all(mount, small)
-        read_all(mount, reversed(large))
-        evict_pages(rig, mount, small)
+        with mounted(mount.status()["device"], rig.directory("lower")) as lower:
+            # Each search for a file system has read parts of the device, of small files too.
+            rig.bassctl("cache", "drop", mount.path)
+            read_all(mount, small)
+            read_all(mount, reversed(large))
+            evict_pages(lower, small)
         before = mount.stats()["fetched_bytes"]
         assert read_all(mount, small) == list(small.values())
         stats = mount.stats()
     if option == "bpf=off":
-        assert stats["fetched_bytes"] - before >= 90 * 8 * KIB  # mount(8) may have read a few
+        assert stats["fetched_bytes"] - before >= 100 * 8 * KIB
     else:
         assert stats["fetched_bytes"] == before
         assert stats["classes"]["small"]["hit_bytes"] >= 100 * 8 * KIB
