@@ -38,6 +38,7 @@ const struct command mount_command = {
         "MOUNTPOINT, which a killed bassd leaves, is cleared first.\n"
         "\n"
         "Options, the default first:\n"
+        "  portal=HOST[:PORT]        another way to the target, to fail over to; repeatable\n"
         "  mailbox=auto|off|LUN      find bass-target's mailbox, do without, or name it\n"
         "  absorb=auto|always|never  which files have their small writes held;\n"
         "  absorb=GLOB[:GLOB...]       or these always, and the others as with auto\n"

@@ -42,7 +42,7 @@ static int visit_config(const struct ini_line *line, void *context, struct error
 
     g_autofree char *key = option_key_normalize(line->key);
     unsigned earlier = GPOINTER_TO_UINT(g_hash_table_lookup(state->seen, key));
-    if (earlier && strcmp(key, "fs-options") != 0)
+    if (earlier && !option_key_adds_up(key))
         return fail(error, -EINVAL, "%s is already set on line %u; a file describes one volume",
                     key, earlier);
     g_hash_table_insert(state->seen, g_strdup(key), GUINT_TO_POINTER(line->number));

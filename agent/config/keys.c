@@ -191,6 +191,26 @@ static bool add_fs_options(struct options *options, const char *value)
     return copy_text(options->fs_options, sizeof options->fs_options, all);
 }
 
+static bool add_portal(struct options *options, const char *value)
+{
+    if (is_word(value, "none")) {
+        memset(options->portals, 0, sizeof options->portals);
+        options->portal_count = 0;
+        return true;
+    }
+    char portal[PORTAL_SIZE] = "";
+    struct error ignored;
+    if (source_parse_portal(value, portal, &ignored) < 0)
+        return false;
+    for (unsigned i = 0; i < options->portal_count; i++)
+        if (strcmp(options->portals[i], portal) == 0)
+            return true;
+    if (options->portal_count == PORTALS_MOST)
+        return false;
+    memcpy(options->portals[options->portal_count++], portal, sizeof portal);
+    return true;
+}
+
 static const struct key {
     const char *name;
     const char *expected;
@@ -203,6 +223,8 @@ static const struct key {
     }
     {"source", "iscsi://HOST[:PORT]/IQN/LUN or a directory", NULL, 0},
     {"mountpoint", "a directory", set_mountpoint, 0},
+    {"portal", "HOST[:PORT], [IPV6-ADDRESS][:PORT] or none, once for each of at most 8 portals",
+     add_portal, 0},
     {"mailbox", "auto, off or a LUN number", set_mailbox, 0},
     {"absorb", "auto, always, never, or globs with colons between them such as *.wsp:mail/*",
      set_absorb, 0},
@@ -281,6 +303,11 @@ bool option_key_is_known(const char *key)
     return find_key(key) || is_secret(key);
 }
 
+bool option_key_adds_up(const char *key)
+{
+    return strcmp(key, "fs-options") == 0 || strcmp(key, "portal") == 0;
+}
+
 int options_set(struct options *options, const char *key, const char *value, struct error *error)
 {
     const struct key *known = find_key(key);
@@ -292,6 +319,9 @@ int options_set(struct options *options, const char *key, const char *value, str
         return fail(error, -EINVAL, "%s needs a value: %s", key, known->expected);
     if (!known->set && !known->switch_offset)
         return source_parse(value, &options->source, error);
+    /* A pasted URL may have a secret in it, which the message below would repeat. */
+    if (strcmp(key, "portal") == 0 && strpbrk(value, "/@"))
+        return fail(error, -EINVAL, "portal takes only HOST[:PORT]: the source names the LUN");
     if (strcmp(key, "overlay") == 0)
         return overlay_option_set(options, value, error);
 

@@ -16,5 +16,8 @@ char *option_key_normalize(const char *key);
 /* Whether a normalized key is an option, or a secret that options_set() refuses by name. */
 bool option_key_is_known(const char *key);
 
-/* Takes a normalized key; `value` is NULL for a bare word. fs-options add up; others replace. */
+/* Whether the values of a key that is given again add up. Any other replaces the earlier one. */
+bool option_key_adds_up(const char *key);
+
+/* Takes a normalized key; `value` is NULL for a bare word. */
 int options_set(struct options *options, const char *key, const char *value, struct error *error);

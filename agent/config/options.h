@@ -8,6 +8,7 @@
 #define ISCSI_NAME_SIZE 224
 #define CHAP_FIELD_SIZE 256
 #define PORTAL_SIZE 272
+#define PORTALS_MOST 8 /* of one target, with that of the source */
 
 enum source_kind {
     SOURCE_DIRECTORY,
@@ -55,6 +56,10 @@ struct options {
     struct source source;
     char mountpoint[PATH_MAX];
 
+    /* More ways to the source's target. Once validated, they all differ from the source's own. */
+    char portals[PORTALS_MOST][PORTAL_SIZE];
+    unsigned portal_count;
+
     int mailbox; /* a LUN, MAILBOX_AUTO or MAILBOX_OFF */
     enum absorb_policy absorb;
     char absorb_globs[1024]; /* separated by colons */
@@ -82,6 +87,17 @@ struct options {
 static inline bool options_have_scope(const struct options *options)
 {
     return options->overlay && *options->overlay_directories;
+}
+
+/* A path is one way to the LUN: first the source's portal, then each of the option `portal`. */
+static inline unsigned options_path_count(const struct options *options)
+{
+    return options->source.kind == SOURCE_ISCSI ? 1 + options->portal_count : 0;
+}
+
+static inline const char *options_path_portal(const struct options *options, unsigned path)
+{
+    return path == 0 ? options->source.portal : options->portals[path - 1];
 }
 
 /* How `memory` is shared out. The overlay has its history and ranges; the volume has the rest. */

@@ -7,6 +7,7 @@
 #include <sys/mount.h>
 
 #include "agent/config/keys.h"
+#include "agent/config/values.h"
 #include "agent/config/words.h"
 #include "agent/mount/fs_options.h"
 
@@ -30,6 +31,13 @@ static int apply_word(const char *word, bool *after_fs_options, struct options *
     return options_set(options, key, value, error);
 }
 
+/* Other tools print a portal as HOST:PORT,TAG, which in a list is two words. */
+static bool is_portal_group_tag(const char *word, const char *previous)
+{
+    return g_ascii_strncasecmp(previous, "portal=", strlen("portal=")) == 0 &&
+           parse_number(word, 0, UINT16_MAX, &(uint64_t){0});
+}
+
 int options_parse_list(const char *list, struct options *options, struct error *error)
 {
     g_auto(GStrv) words = words_split(list);
@@ -39,6 +47,8 @@ int options_parse_list(const char *list, struct options *options, struct error *
     struct options parsed = *options;
     bool after_fs_options = false;
     for (char **word = words; *word; word++) {
+        if (word > words && is_portal_group_tag(word[0], word[-1]))
+            continue;
         int result = apply_word(*word, &after_fs_options, &parsed, error);
         if (result < 0)
             return result;
@@ -53,6 +63,8 @@ static const char *option_for_lun_only(const struct options *options)
         return "overlay=off";
     if (options->mailbox >= 0)
         return "mailbox=LUN";
+    if (options->portal_count)
+        return "portal";
     if (options->partition)
         return "partition";
     if (*options->uuid)
@@ -94,6 +106,9 @@ static int validate_lun(const struct options *options, const struct fs_options *
     if (options->mailbox == options->source.lun)
         return fail(error, -EINVAL, "mailbox=%d names the data LUN: the mailbox is a second LUN",
                     options->mailbox);
+    if (options_path_count(options) > PORTALS_MOST)
+        return fail(error, -EINVAL, "too many portals: give at most %d, with that of the source",
+                    PORTALS_MOST);
     if (!read_only && (fs_options_has(fs, "noload") || fs_options_has(fs, "norecovery")))
         return fail(error, -EINVAL, "skipping the journal's recovery is only safe with ro");
     if (options->cache_size_bytes && !*options->cache_directory)
@@ -103,12 +118,24 @@ static int validate_lun(const struct options *options, const struct fs_options *
     return 0;
 }
 
+/* So that a list of all the target's portals can be pasted, whichever of them the source has. */
+static void drop_portal_of_source(struct options *options)
+{
+    unsigned kept = 0;
+    for (unsigned i = 0; i < options->portal_count; i++)
+        if (strcmp(options->portals[i], options->source.portal) != 0)
+            memmove(options->portals[kept++], options->portals[i], PORTAL_SIZE);
+    memset(options->portals + kept, 0, (size_t)(PORTALS_MOST - kept) * PORTAL_SIZE);
+    options->portal_count = kept;
+}
+
 int options_validate(struct options *options, struct error *error)
 {
     g_auto(FsOptions) fs = {0};
     int result = fs_options_parse(options->fs_options, 0, &fs, error);
     if (result < 0)
         return result;
+    drop_portal_of_source(options);
     result = options->source.kind == SOURCE_DIRECTORY ? validate_directory(options, &fs, error)
                                                       : validate_lun(options, &fs, error);
     if (result == 0 && fs.attributes & MOUNT_ATTR_RDONLY)

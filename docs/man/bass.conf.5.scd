@@ -26,6 +26,11 @@ a unit, as in *500ms* or *2min*.
 *mountpoint*=_DIRECTORY_
 	Where. Required.
 
+*portal*=_HOST_[*:*_PORT_]|*none*
+	Another way to the same target. Repeat it for each, up to 8 with the source's
+	own; *bassctl discover* prints them. One path is in use at a time. When it dies
+	or goes silent, I/O goes on over another. *none* drops those given before it.
+
 *mailbox*=*auto*|*off*|_LUN_
 	Look for a mailbox on the same target (the default), do without, or use
 	this one. See *bass-target*(8).

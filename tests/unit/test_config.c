@@ -429,6 +429,44 @@ static void open_iscsis_settings_serve_as_credentials(void **state)
     assert_memory_equal(&credentials, &wanted, sizeof wanted);
 }
 
+static void portals_add_up_however_they_were_pasted(void **state)
+{
+    (void)state;
+    struct options listed, filed;
+    struct error error;
+    assert_int_equal(parse_list(URL,
+                                "portal=old,portal=none,portal=Host,portal=10.0.0.2:3260,1,"
+                                "portal=[::1]:99,portal=10.0.0.2",
+                                &listed, &error),
+                     0);
+    assert_int_equal(options_path_count(&listed), 3);
+    assert_string_equal(options_path_portal(&listed, 0), "host:3260");
+    assert_string_equal(options_path_portal(&listed, 1), "10.0.0.2:3260");
+    assert_string_equal(options_path_portal(&listed, 2), "[::1]:99");
+
+    const char *text = HEAD "portal = 10.0.0.2:3260,1\nportal = [::1]:99\n";
+    assert_int_equal(config_parse("f", text, strlen(text), &filed, &error), 0);
+    assert_memory_equal(filed.portals, listed.portals, sizeof listed.portals);
+}
+
+static void bad_portals_are_explained(void **state)
+{
+    (void)state;
+    static const struct refusal refusals[] = {
+        {"portal", "HOST[:PORT]"},
+        {"portal=::1", "[IPV6-ADDRESS]"},
+        {"portal=a:0", "HOST[:PORT]"},
+        {"portal=iscsi://me%hunter2@host/t/1", "only HOST[:PORT]"},
+        {"portal=a,portal=b,portal=c,portal=d,portal=e,portal=f,portal=g,portal=h", "at most 8"},
+    };
+    struct options options;
+    struct error error;
+    for (const struct refusal *refusal = refusals; refusal < END(refusals); refusal++)
+        assert_refused(parse_list(URL, refusal->text, &options, &error), &error, refusal);
+    assert_refused(parse_list("/srv", "portal=a", &options, &error), &error,
+                   &(struct refusal){"portal=a", "not to a directory"});
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -441,6 +479,8 @@ int main(void)
         cmocka_unit_test(a_cache_too_large_for_memory_is_refused_with_values_that_just_fit),
         cmocka_unit_test(a_list_from_an_ext4_line_is_taken),
         cmocka_unit_test(bad_lists_are_explained),
+        cmocka_unit_test(portals_add_up_however_they_were_pasted),
+        cmocka_unit_test(bad_portals_are_explained),
         cmocka_unit_test(files_are_read_however_they_were_typed),
         cmocka_unit_test(bad_files_are_explained_by_line),
         cmocka_unit_test(credentials_are_kept_whole_and_never_quoted),
