@@ -72,6 +72,19 @@ int device_attach(struct device *device, struct error *error)
     return result;
 }
 
+/*
+ * eBPF stays off. Hints and classes need the pages of a file system of ours, and barriers need to
+ * know that it has no fast_commit.
+ */
+void device_note_identity(struct device *device)
+{
+    struct lun_file lun = device_lun(device);
+    uint64_t uuid_offset;
+    /* A LUN with a bad first block can still be attached, to rescue the rest. */
+    if (identify_uuid_offset(&lun, &device->region, &uuid_offset) == 0)
+        volume_bind(device->volume, 0, device->region.offset, uuid_offset, false);
+}
+
 struct volume_client *device_volume(const struct device *device)
 {
     return device ? device->volume : NULL;

@@ -22,6 +22,9 @@ int device_open(const struct options *options, struct stats *stats, enum device_
 /* Puts the loop device over the region. */
 int device_attach(struct device *device, struct error *error);
 
+/* Without a mount: has each reconnect check the UUID of whatever the region holds (rule 9). */
+void device_note_identity(struct device *device);
+
 /* NULL for a NULL device, which stands for a directory as the source. */
 struct volume_client *device_volume(const struct device *device);
 const struct region *device_region(const struct device *device);

@@ -113,6 +113,8 @@ static int open_device(struct instance *instance, enum device_use use, struct er
     if (result < 0)
         return result;
     make_parts(instance);
+    if (use == DEVICE_ATTACH)
+        device_note_identity(instance->parts.device);
     return device_attach(instance->parts.device, error);
 }
 

@@ -186,8 +186,9 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, voi
     if (command == CHANNEL_BIND && input_size == sizeof binding) {
         memcpy(&binding, input, sizeof binding);
         volume_set_superblock(files->volume, &binding);
-        delta_features_start(&files->features, &binding);
-        if (flush_watch_start(&files->flush_watch, &binding))
+        if (binding.loop_device)
+            delta_features_start(&files->features, &binding);
+        if (binding.loop_device && flush_watch_start(&files->flush_watch, &binding))
             volume_expect_barriers(files->volume);
     } else if (command == CHANNEL_STOP) {
         files->stop_asked = true;

@@ -15,6 +15,8 @@
 #define EXT4_FEATURES_OFFSET (1024 + 0x5c)
 #define EXT4_FAST_COMMIT 0x400
 #define XFS_UUID_OFFSET 32
+#define BOOT_MAGIC_OFFSET 510 /* of an MBR, and so of a GPT too */
+#define HEAD_SIZE 4096
 #define SEVERAL_SIGNATURES "several"
 
 G_DEFINE_AUTO_CLEANUP_FREE_FUNC(blkid_probe, blkid_free_probe, NULL)
@@ -212,4 +214,43 @@ int identify_file_system(const struct lun_file *lun, const struct options *optio
 uint64_t region_uuid_offset(const struct region *region)
 {
     return region->offset + (strcmp(region->type, "xfs") == 0 ? XFS_UUID_OFFSET : EXT4_UUID_OFFSET);
+}
+
+static const struct signature {
+    const char *magic;
+    uint32_t magic_offset, uuid_offset;
+} signatures[] = {
+    {"LUKS\xba\xbe", 0, 168},
+    {"XFSB", 0, XFS_UUID_OFFSET},
+    {"LABELONE", 512, 512 + 32}, /* an LVM physical volume */
+    {"\x53\xef", 1024 + 0x38, EXT4_UUID_OFFSET},
+};
+
+/* With plain dm-crypt or a detached header there is no signature, and any ciphertext will do. */
+static uint32_t find_uuid(const uint8_t *head)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(signatures); i++) {
+        const struct signature *each = &signatures[i];
+        if (memcmp(head + each->magic_offset, each->magic, strlen(each->magic)) == 0)
+            return each->uuid_offset;
+    }
+    return 0;
+}
+
+/* Not in a partition table, which the storage host may change when it grows the LUN. */
+int identify_uuid_offset(const struct lun_file *lun, const struct region *region, uint64_t *offset)
+{
+    _Alignas(HEAD_SIZE) uint8_t head[HEAD_SIZE];
+    uint64_t start = region->offset;
+    int result = pread_all(lun->fd, head, sizeof head, start);
+    if (result < 0)
+        return result;
+
+    g_autoptr(GArray) partitions = g_array_new(FALSE, FALSE, sizeof(struct region));
+    struct error ignored;
+    if (!region->partition && memcmp(head + BOOT_MAGIC_OFFSET, "\x55\xaa", 2) == 0 &&
+        read_partitions(lun, partitions, &ignored) == 0 && partitions->len > 0)
+        return identify_uuid_offset(lun, &g_array_index(partitions, struct region, 0), offset);
+    *offset = start + find_uuid(head);
+    return 0;
 }

@@ -39,3 +39,7 @@ int identify_partition(const struct lun_file *lun, unsigned number, struct regio
 
 /* Where in the LUN the file system keeps its UUID. */
 uint64_t region_uuid_offset(const struct region *region);
+
+/* The same for a region that may hold anything: 16 bytes, in one sector, that tell it from others.
+ */
+int identify_uuid_offset(const struct lun_file *lun, const struct region *region, uint64_t *offset);

@@ -26,7 +26,8 @@ int volume_exit_fd(const struct volume_client *client);
 /*
  * Names the file system, before it is mounted: the loop device that eBPF is to watch, where that
  * device starts in the LUN, and where in the LUN its 16-byte UUID is, to be checked after a
- * reconnect. Missing eBPF is no error; the `bpf` feature says why.
+ * reconnect. Missing eBPF is no error; the `bpf` feature says why. With 0 for the device, no
+ * eBPF is started.
  */
 int volume_bind(struct volume_client *client, dev_t loop_device, uint64_t start_offset,
                 uint64_t uuid_offset, bool has_fast_commit);
