@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "agent/config/source.h"
+#include "agent/control/report.h"
 #include "agent/discover.h"
 #include "agent/mount/identify.h"
 #include "agent/transport/iscsi/login.h"
@@ -98,14 +99,32 @@ static int add_contents(struct options *options, struct stats *stats, json_objec
     return 0;
 }
 
+/* An address of the source's own host would be the same path under another name. */
+static void add_portals(json_object *report, const struct source *source, const GPtrArray *portals)
+{
+    g_auto(GStrv) own = NULL;
+    struct error ignored;
+    portal_resolve(source->portal, &(struct home){0}, &own, &ignored);
+    g_autoptr(GString) list = g_string_new(NULL);
+    for (unsigned i = 0; portals && i < portals->len; i++)
+        if (!own || !g_strv_contains((const char *const *)own, portals->pdata[i]))
+            g_string_append_printf(list, "%sportal=%s", list->len ? "," : "",
+                                   (const char *)portals->pdata[i]);
+    json_object_object_add(report, "portals",
+                           portals ? report_strings(portals) : json_object_new_array());
+    json_object_object_add(report, "portal_options", json_text(list->str));
+}
+
 static json_object *report_lun(struct options *options, struct stats *stats,
-                               struct session *session, const GArray *mailboxes)
+                               struct session *session, const GArray *mailboxes,
+                               const GPtrArray *portals)
 {
     const struct source *source = &options->source;
     json_object *report = json_object_new_object();
     json_object_object_add(report, "source", json_text(source->text));
     json_object_object_add(report, "target", json_text(source->target));
     json_object_object_add(report, "lun", json_object_new_int(source->lun));
+    add_portals(report, source, portals);
 
     struct lun lun;
     struct error error;
@@ -124,11 +143,12 @@ static json_object *report_lun(struct options *options, struct stats *stats,
 }
 
 static int add_luns(struct options *options, struct stats *stats, const char *target,
-                    json_object *luns, struct error *error)
+                    const GPtrArray *portals, json_object *luns, struct error *error)
 {
     source_set_lun(&options->source, target, 0);
     g_autoptr(Session) session = NULL;
-    int result = login(options, random_id(), &(struct home){0}, &session, error);
+    int result =
+        login(options, options->source.portal, random_id(), &(struct home){0}, &session, error);
     if (result == -ENXIO)
         suggest_targets(options, error);
     if (result != 0)
@@ -143,18 +163,20 @@ static int add_luns(struct options *options, struct stats *stats, const char *ta
     g_autoptr(GArray) mailboxes = list_mailboxes(session);
     for (unsigned i = 0; i < disks->len; i++) {
         source_set_lun(&options->source, target, g_array_index(disks, int, i));
-        json_object_array_add(luns, report_lun(options, stats, session, mailboxes));
+        json_object_array_add(luns, report_lun(options, stats, session, mailboxes, portals));
     }
     return 0;
 }
 
-static int list_targets(const struct options *options, GPtrArray **targets, struct error *error)
+/* NULL if the host does not list it. */
+static const GPtrArray *portals_of(const GPtrArray *targets, const char *name)
 {
-    if (!*options->source.target)
-        return login_list_targets(options, targets, error);
-    *targets = g_ptr_array_new_with_free_func(g_free);
-    g_ptr_array_add(*targets, g_strdup(options->source.target));
-    return 0;
+    for (unsigned i = 0; targets && i < targets->len; i++) {
+        const struct listed_target *target = targets->pdata[i];
+        if (g_ascii_strcasecmp(target->name, name) == 0)
+            return target->portals;
+    }
+    return NULL;
 }
 
 int discover_luns(struct options *options, struct stats *stats, json_object **result,
@@ -163,16 +185,21 @@ int discover_luns(struct options *options, struct stats *stats, json_object **re
     /* So that a volume opens any LUN that can be read, and looks no further. */
     options->read_only = options->takeover = true;
     options->mailbox = MAILBOX_OFF;
+    options->portal_count = 0;
     options->timeout_us = MIN(options->timeout_us, PATIENCE_US);
 
+    /* For a target that is named, the list only adds its portals. */
+    g_autofree char *named = *options->source.target ? g_strdup(options->source.target) : NULL;
     g_autoptr(GPtrArray) targets = NULL;
-    int code = list_targets(options, &targets, error);
-    if (code != 0)
+    int code = login_list_targets(options, &targets, error);
+    if (code != 0 && !named)
         return code;
     json_object *luns = json_object_new_array(), *errors = json_object_new_array();
-    for (unsigned i = 0; i < targets->len; i++)
-        if (add_luns(options, stats, targets->pdata[i], luns, error) < 0)
+    for (unsigned i = 0; i < (named ? 1 : targets->len); i++) {
+        const char *name = named ?: ((struct listed_target *)targets->pdata[i])->name;
+        if (add_luns(options, stats, name, portals_of(targets, name), luns, error) < 0)
             json_object_array_add(errors, json_text(error->text));
+    }
 
     *result = json_object_new_object();
     json_object_object_add(*result, "portal", json_text(options->source.portal));

@@ -75,6 +75,7 @@ static json_object *report_warnings(const struct status_config *config)
         json_object_array_add(
             warnings, json_text("the last freeze ended at its time limit, not by 'bassctl thaw'"));
     report_add_warnings(warnings, config->stats);
+    report_add_path_warnings(warnings, config->options, config->stats);
     return warnings;
 }
 
@@ -84,6 +85,7 @@ json_object *status_report(const struct status *status)
     json_object *report = report_state(status);
     bool read_only = config->options->read_only || visible_has_super_option(config->visible, "ro");
     uint64_t uptime = (now_us() - status->started_us) / US_PER_SECOND;
+    json_object_object_add(report, "paths", report_paths_of(config->options, config->stats));
     json_object_object_add(report, "features", report_features(config->stats));
     json_object_object_add(report, "warnings", report_warnings(config));
     json_object_object_add(report, "read_only", json_object_new_boolean(read_only));

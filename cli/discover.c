@@ -71,6 +71,10 @@ static void print_luns(json_object *luns)
         print_text(json_get_text(lun, "source"));
         if (json_get_number(lun, "size_bytes"))
             print_details(lun);
+        if (*json_get_text(lun, "portal_options")) {
+            start_line("portals");
+            print_text(json_get_text(lun, "portal_options"));
+        }
         if (*json_get_text(lun, "error")) {
             start_line("error");
             print_text(json_get_text(lun, "error"));
@@ -110,6 +114,7 @@ const struct command discover_command = {
     .summary = "List a storage host's LUNs as sources, with what each holds and who uses it",
     .details = "It only reads. Of mount's options, credentials= and initiator-name= matter here.\n"
                "If the host allows no discovery, give iscsi://HOST[:PORT]/IQN for one target.\n"
+               "A target's other portals are shown as the options that add them to a mount.\n"
                "The exit status is 0 if it found a LUN.\n"
                "\n"
                "Example:\n"

@@ -2,15 +2,20 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "agent/control/report.h"
 #include "common/util.h"
+
+/* Prints the rest of a sample, after the label `portal`. */
+typedef void path_sample(json_object *path);
 
 struct metric {
     const char *name, *type, *help;
     const char *key; /* in the statistics; NULL for what comes from the status */
     void (*print)(const char *name, json_object *mount, json_object *value);
     const char *class_key; /* in place of `print`: what to take from each class */
+    path_sample *of_path;  /* or this, for each path */
 };
 
 /* Prints NAME{mountpoint="..." and leaves the braces open. */
@@ -52,6 +57,33 @@ static void print_feature_states(const char *name, json_object *mount, json_obje
     }
 }
 
+static void print_by_path(const char *name, json_object *status, path_sample *finish)
+{
+    json_object *paths = json_object_object_get(status, "paths");
+    for (size_t i = 0; i < json_count(paths); i++) {
+        json_object *path = json_object_array_get_idx(paths, i);
+        open_sample(name, "", status);
+        printf(",portal=\"%s\"", json_get_text(path, "portal"));
+        finish(path);
+    }
+}
+
+static void finish_path_state(json_object *path)
+{
+    printf(",state=\"%s\"} 1\n", json_get_text(path, "state"));
+}
+
+static void finish_path_up(json_object *path)
+{
+    const char *state = json_get_text(path, "state");
+    printf("} %d\n", strcmp(state, "down") != 0 && strcmp(state, "foreign") != 0);
+}
+
+static void finish_path_failures(json_object *path)
+{
+    printf("} %" PRIu64 "\n", json_get_number(path, "failures"));
+}
+
 static void print_by_class(const char *name, json_object *mount, json_object *classes,
                            const char *key)
 {
@@ -84,14 +116,20 @@ static void print_histogram(const char *name, json_object *mount, json_object *l
 #define COUNTER(name, help) {"bass_" #name "_total", "counter", help, #name, .print = print_number},
 #define GAUGE(name, help) {"bass_" #name, "gauge", help, #name, .print = print_number},
 #define CLASS_COUNTER(name, help) \
-    {"bass_class_" #name "_total", "counter", help, "classes", NULL, #name},
-#define CLASS_GAUGE(name, help) {"bass_class_" #name, "gauge", help, "classes", NULL, #name},
+    {"bass_class_" #name "_total", "counter", help, "classes", .class_key = #name},
+#define CLASS_GAUGE(name, help) {"bass_class_" #name, "gauge", help, "classes", .class_key = #name},
 
 static const struct metric metrics[] = {
     {"bass_healthy", "gauge", "1 if the mount is ok or frozen", NULL, .print = print_health},
     {"bass_state", "gauge", "1 for the state that the mount is in", NULL, .print = print_state},
     {"bass_feature", "gauge", "1 for the state that a feature is in", NULL,
      .print = print_feature_states},
+    {"bass_path_state", "gauge", "1 for the state that a path is in", NULL,
+     .of_path = finish_path_state},
+    {"bass_path_up", "gauge", "0 if a path is down, or may lead to another LUN", NULL,
+     .of_path = finish_path_up},
+    {"bass_path_failures_total", "counter", "Times that a path has gone down", NULL,
+     .of_path = finish_path_failures},
     {"bass_fsync_latency_seconds", "histogram", "Syncs as programs see them in the overlay",
      "fsync_latency", .print = print_histogram},
     {"bass_flush_latency_seconds", "histogram", "Flushes of the volume", "flush_latency",
@@ -120,6 +158,8 @@ void print_prometheus(json_object *mounts)
                 value = json_object_object_get(json_object_object_get(mount, "stats"), metric->key);
             if (value && metric->class_key)
                 print_by_class(metric->name, mount, value, metric->class_key);
+            else if (metric->of_path)
+                print_by_path(metric->name, mount, metric->of_path);
             else if (value)
                 metric->print(metric->name, mount, value);
         }

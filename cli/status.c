@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -30,6 +31,31 @@ static void print_waits(json_object *status)
     print_age(status, "thin_warning_seconds", "thin pool", "last warned", " ago");
 }
 
+static void print_path(json_object *path)
+{
+    printf("  %-12s ", "path");
+    print_text(json_get_text(path, "portal"));
+    printf(" %s", json_get_text(path, "state"));
+    json_object *optimized = json_object_object_get(path, "optimized");
+    if (optimized)
+        fputs(json_object_get_boolean(optimized) ? ", optimised" : ", not optimised", stdout);
+    uint64_t failures = json_get_number(path, "failures");
+    if (failures)
+        printf(", %" PRIu64 " failure%s", failures, failures == 1 ? "" : "s");
+    const char *reason = json_get_text(path, "reason");
+    fputs(*reason ? ": " : "", stdout);
+    print_text(reason);
+    putchar('\n');
+}
+
+/* Of a lone path, the source and the feature `target` say all. */
+static void print_paths(json_object *status)
+{
+    json_object *paths = json_object_object_get(status, "paths");
+    for (size_t i = 0; json_count(paths) > 1 && i < json_count(paths); i++)
+        print_path(json_object_array_get_idx(paths, i));
+}
+
 static void print_status(json_object *status)
 {
     const char *reason = json_get_text(status, "reason");
@@ -48,6 +74,8 @@ static void print_status(json_object *status)
         if (*details[i])
             printf(", %s", details[i]);
     putchar('\n');
+
+    print_paths(status);
 
     json_object *pids = json_object_object_get(status, "pids");
     if (json_count(pids)) {

@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "common/block_class.h"
+#include "common/path_state.h"
 
 /* X(name, help). The names are JSON fields and metrics: add to them, never rename. */
 #define STATS_COUNTERS(X)                                                                     \
@@ -41,6 +42,7 @@
     X(zero_hits, "Blocks sent as ranges on a zero base")                                      \
     X(whole_blocks, "Blocks sent whole")                                                      \
     X(reconnects, "Times that the connection to the target was made again")                   \
+    X(failovers, "Times that another path came into use")                                     \
     X(replays, "Times that the unflushed writes were sent again")                             \
     X(target_errors, "Commands that the target failed")                                       \
     X(readahead_bytes, "Bytes read ahead from the cache's disk into memory")                  \
@@ -107,6 +109,12 @@ struct feature {
     _Atomic char reason[FEATURE_REASON_SIZE];
 };
 
+struct path_stats {
+    _Atomic int state, preference;
+    _Atomic uint64_t failures;
+    struct feature usable; /* for the reason why not */
+};
+
 /* Bucket i counts durations of at most 2^i microseconds; the last one takes the rest. */
 #define LATENCY_BUCKETS 28
 
@@ -126,6 +134,7 @@ struct stats {
     STATS_GAUGES(X)
 #undef X
     struct class_stats classes[CLASS_COUNT];
+    struct path_stats paths[PATHS_MOST]; /* in the order of options_path_portal() */
 
     /* Moments on the clock of now_us(); 0 stands for none. */
     _Atomic uint64_t oldest_held_us;    /* when the oldest held write arrived */

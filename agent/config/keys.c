@@ -205,7 +205,7 @@ static bool add_portal(struct options *options, const char *value)
     for (unsigned i = 0; i < options->portal_count; i++)
         if (strcmp(options->portals[i], portal) == 0)
             return true;
-    if (options->portal_count == PORTALS_MOST)
+    if (options->portal_count == PATHS_MOST)
         return false;
     memcpy(options->portals[options->portal_count++], portal, sizeof portal);
     return true;

@@ -5,10 +5,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/path_state.h"
+
 #define ISCSI_NAME_SIZE 224
 #define CHAP_FIELD_SIZE 256
 #define PORTAL_SIZE 272
-#define PORTALS_MOST 8 /* of one target, with that of the source */
 
 enum source_kind {
     SOURCE_DIRECTORY,
@@ -57,7 +58,7 @@ struct options {
     char mountpoint[PATH_MAX];
 
     /* More ways to the source's target. Once validated, they all differ from the source's own. */
-    char portals[PORTALS_MOST][PORTAL_SIZE];
+    char portals[PATHS_MOST][PORTAL_SIZE];
     unsigned portal_count;
 
     int mailbox; /* a LUN, MAILBOX_AUTO or MAILBOX_OFF */

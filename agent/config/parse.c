@@ -106,9 +106,9 @@ static int validate_lun(const struct options *options, const struct fs_options *
     if (options->mailbox == options->source.lun)
         return fail(error, -EINVAL, "mailbox=%d names the data LUN: the mailbox is a second LUN",
                     options->mailbox);
-    if (options_path_count(options) > PORTALS_MOST)
+    if (options_path_count(options) > PATHS_MOST)
         return fail(error, -EINVAL, "too many portals: give at most %d, with that of the source",
-                    PORTALS_MOST);
+                    PATHS_MOST);
     if (!read_only && (fs_options_has(fs, "noload") || fs_options_has(fs, "norecovery")))
         return fail(error, -EINVAL, "skipping the journal's recovery is only safe with ro");
     if (options->cache_size_bytes && !*options->cache_directory)
@@ -125,7 +125,7 @@ static void drop_portal_of_source(struct options *options)
     for (unsigned i = 0; i < options->portal_count; i++)
         if (strcmp(options->portals[i], options->source.portal) != 0)
             memmove(options->portals[kept++], options->portals[i], PORTAL_SIZE);
-    memset(options->portals + kept, 0, (size_t)(PORTALS_MOST - kept) * PORTAL_SIZE);
+    memset(options->portals + kept, 0, (size_t)(PATHS_MOST - kept) * PORTAL_SIZE);
     options->portal_count = kept;
 }
 

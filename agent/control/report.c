@@ -60,6 +60,7 @@ json_object *report_status(const struct record *record, const char *state, const
     json_object_object_add(status, "device", record->loop.sequence ? json_text(device) : NULL);
     json_object_object_add(status, "fs_type", *record->fs_type ? json_text(record->fs_type) : NULL);
     json_object_object_add(status, "overlay_directories", report_directories(record));
+    json_object_object_add(status, "paths", json_object_new_array());
     json_object_object_add(status, "features", json_object_new_object());
     json_object_object_add(status, "warnings", json_object_new_array());
     return status;
@@ -124,6 +125,52 @@ void report_add_warnings(json_object *warnings, const struct stats *stats)
         json_object_array_add(warnings,
                               json_text("the target has warned that its thin pool is running out "
                                         "of space: add some there, or writes will fail"));
+}
+
+static json_object *report_path(const char *portal, const struct path_stats *path)
+{
+    static const char *const names[] = {
+#define X(constant, name) [constant] = #name,
+        PATH_STATES(X)
+#undef X
+    };
+    int state = path->state, preference = path->preference;
+    char reason[FEATURE_REASON_SIZE];
+    feature_get(&path->usable, reason);
+    json_object *object = json_object_new_object();
+    json_object_object_add(object, "portal", json_text(portal));
+    json_object_object_add(object, "state", json_text(names[state]));
+    json_object_object_add(object, "reason", json_text(reason));
+    json_object_object_add(object, "optimized",
+                           preference == PREFERENCE_NONE
+                               ? NULL
+                               : json_object_new_boolean(preference == PREFERENCE_OPTIMIZED));
+    add_number(object, "failures", path->failures);
+    return object;
+}
+
+json_object *report_paths_of(const struct options *options, const struct stats *stats)
+{
+    json_object *paths = json_object_new_array();
+    for (unsigned i = 0; i < options_path_count(options); i++)
+        json_object_array_add(paths,
+                              report_path(options_path_portal(options, i), &stats->paths[i]));
+    return paths;
+}
+
+void report_add_path_warnings(json_object *warnings, const struct options *options,
+                              const struct stats *stats)
+{
+    /* The state of the mount tells of a lone path. */
+    for (unsigned i = 0; options->portal_count > 0 && i < options_path_count(options); i++) {
+        int state = stats->paths[i].state;
+        if (state != PATH_DOWN && state != PATH_FOREIGN)
+            continue;
+        g_autofree char *text = g_strdup_printf(
+            "the path through %s %s", options_path_portal(options, i),
+            state == PATH_DOWN ? "is down" : "may lead to another LUN, and is not used");
+        json_object_array_add(warnings, json_text(text));
+    }
 }
 
 /* The upper bound of the bucket in which the percentile lies. */

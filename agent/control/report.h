@@ -1,6 +1,7 @@
 /* Status and statistics as JSON. */
 #pragma once
 
+#include "agent/config/options.h"
 #include "agent/control/protocol.h"
 #include "agent/control/registry.h"
 #include "common/stats.h"
@@ -13,6 +14,12 @@ json_object *report_strings(const GPtrArray *strings);
 
 /* Appends to the array what the counters call for. */
 void report_add_warnings(json_object *warnings, const struct stats *stats);
+
+json_object *report_paths_of(const struct options *options, const struct stats *stats);
+
+/* Appends to the array a warning for each path that could not take over. */
+void report_add_path_warnings(json_object *warnings, const struct options *options,
+                              const struct stats *stats);
 
 /* Adds the members that a status and the statistics share: what waits, and for how long. */
 void report_add_waits(json_object *object, const struct stats *stats);

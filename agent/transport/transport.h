@@ -12,13 +12,14 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
+#include "agent/transport/path.h"
 #include "common/error.h"
 #include "common/wire.h"
 
 enum command_kind {
     /* A reconnect, step by step. After the first, the volume may read to see whose data is there.
      */
-    COMMAND_CONNECT, /* log in, and find the same LUN as before; changes nothing */
+    COMMAND_CONNECT, /* log in by `route`, and find the same LUN as before; changes nothing */
     COMMAND_RESERVE, /* make it ours alone, and wait out the writes of older connections */
     COMMAND_FENCE,   /* the same for their batches; `data` is a struct mailbox_search */
 
@@ -47,6 +48,11 @@ enum command_result {
     RESULT_OUSTED, /* of COMMAND_CONNECT: another host has had the LUN since */
 };
 
+struct route {
+    unsigned path;
+    bool needs_reservation; /* fail unless it still shows ours, whoever else has the LUN there */
+};
+
 /* It stays in place, with its data, until it has ended. */
 struct command {
     enum command_kind kind;
@@ -55,6 +61,7 @@ struct command {
     /* In place of `data`, for a write of at most `max_write` bytes. */
     struct iovec *vectors;
     int vector_count;
+    struct route route;
 
     uint64_t done; /* bytes so far */
     enum command_result result;
@@ -102,15 +109,17 @@ struct mailbox_search {
 /* What the target has said, or done, beside answering commands. */
 struct transport_news {
     const char *loss;  /* why there is no connection, for as long as there is none */
+    uint64_t heard_us; /* when the connection last showed a sign of life */
     bool changed;      /* a LUN came or went, so that ours may be another now */
     bool low_on_space; /* its thin pool has passed the threshold */
 };
 
-#define TRANSPORT_POLL_FDS 2
+#define TRANSPORT_POLL_FDS 3
 
 struct transport {
     const struct transport_operations *operations;
     struct capabilities capabilities;
+    unsigned path_count, first_path; /* the first connection is by that one */
 };
 
 struct transport_operations {
@@ -124,6 +133,13 @@ struct transport_operations {
     struct transport_news (*service)(struct transport *transport,
                                      const struct pollfd watched[TRANSPORT_POLL_FDS]);
     struct command *(*next_ended)(struct transport *transport);
+
+    /*
+     * Only with several paths. Checks go on beside all commands, with or without a connection, one
+     * at a time for each path. The transport remembers for later mounts which are `is_foreign`.
+     */
+    void (*check_path)(struct transport *transport, unsigned path, bool is_foreign);
+    bool (*next_finding)(struct transport *transport, struct path_finding *finding);
 
     /* All commands then end as lost, and so do new ones until COMMAND_CONNECT. */
     void (*disconnect)(struct transport *transport, const char *reason);

@@ -95,11 +95,19 @@ static void end_sample(struct job *job, uint64_t now)
     conclude(checks, reason.text, now);
 }
 
+/* If the reservation has gone since the path's last check, all paths are asked again first. */
+static struct route route_of(const struct health *health)
+{
+    const struct paths *paths = &health->paths;
+    return (struct route){paths->current, paths->each[paths->current].shows_reservation};
+}
+
 void checks_start(struct checks *checks, enum health_action step, uint64_t now)
 {
     switch (step) {
     case ACTION_CONNECT:
-        start(checks, (struct command){.kind = COMMAND_CONNECT}, end_step, now);
+        start(checks, (struct command){.kind = COMMAND_CONNECT, .route = route_of(checks->health)},
+              end_step, now);
         break;
     case ACTION_RESERVE:
         start(checks, (struct command){.kind = COMMAND_RESERVE}, end_step, now);

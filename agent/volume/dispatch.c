@@ -132,6 +132,23 @@ static bool goes_again(struct job *job)
     }
 }
 
+void dispatch_check_paths(struct dispatch *dispatch, uint64_t now, uint64_t *deadline_us)
+{
+    struct transport *transport = dispatch->transport;
+    struct health *health = dispatch->health;
+    for (int path; (path = health_next_path_check(health, now, deadline_us)) != NO_PATH;)
+        transport->operations->check_path(transport, (unsigned)path,
+                                          health->paths.each[path].trust == TRUST_DISPROVEN);
+}
+
+static void collect_findings(struct dispatch *dispatch, uint64_t now)
+{
+    struct transport *transport = dispatch->transport;
+    struct path_finding finding;
+    while (transport->path_count > 1 && transport->operations->next_finding(transport, &finding))
+        health_note_finding(dispatch->health, &finding, now);
+}
+
 struct transport_news dispatch_service(struct dispatch *dispatch,
                                        const struct pollfd watched[TRANSPORT_POLL_FDS],
                                        uint64_t now)
@@ -143,6 +160,8 @@ struct transport_news dispatch_service(struct dispatch *dispatch,
         health_note(dispatch->health, EVENT_CONNECTION_LOST, news.loss, now);
     if (news.changed)
         health_note(dispatch->health, EVENT_TARGET_CHANGED, NULL, now);
+    dispatch->heard_us = news.heard_us;
+    collect_findings(dispatch, now);
 
     for (struct job *job; (job = (struct job *)transport->operations->next_ended(transport));) {
         if (job->command.result == RESULT_PARTLY_DONE) {
@@ -165,6 +184,7 @@ struct health_load dispatch_load(const struct dispatch *dispatch)
         .write_commands = dispatch->write_jobs,
         .oldest_data_command_us = UINT64_MAX,
         .oldest_mailbox_command_us = UINT64_MAX,
+        .heard_us = dispatch->heard_us,
     };
     /* This ends soon, since few are to the mailbox. One behind a data command is not to blame. */
     for (const GList *link = dispatch->in_flight.head; link; link = link->next) {

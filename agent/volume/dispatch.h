@@ -50,6 +50,7 @@ struct dispatch {
     GQueue held;      /* and for the LUN to be checked */
     unsigned write_jobs;
     uint64_t started;
+    uint64_t heard_us;
 };
 
 void dispatch_start(struct dispatch *dispatch, struct job *job, uint64_t now);
@@ -61,6 +62,9 @@ void dispatch_resume(struct dispatch *dispatch, uint64_t now, uint64_t *deadline
 struct transport_news dispatch_service(struct dispatch *dispatch,
                                        const struct pollfd watched[TRANSPORT_POLL_FDS],
                                        uint64_t now);
+
+/* Starts the checks of paths that health asks for. Their findings go to it as they come. */
+void dispatch_check_paths(struct dispatch *dispatch, uint64_t now, uint64_t *deadline_us);
 
 /* Fills in the part that is about commands. */
 struct health_load dispatch_load(const struct dispatch *dispatch);

@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <glib.h>
 
+#include "agent/volume/deadline.h"
+
 #define CONNECT_INTERVAL_US (250 * US_PER_MS)
 
 /* Linux's own limit for a SCSI command. A flush of a large cache can honestly take this long. */
@@ -31,7 +33,26 @@ static const struct {
 
 struct health health_new(uint64_t timeout_us)
 {
-    return (struct health){.timeout_us = timeout_us, .state = HEALTH_UP};
+    struct health health = {.timeout_us = timeout_us, .state = HEALTH_UP};
+    paths_init(&health.paths, 1, 0, 0);
+    return health;
+}
+
+void health_set_paths(struct health *health, unsigned count, unsigned first, uint64_t now)
+{
+    paths_init(&health->paths, count, first, now);
+}
+
+int health_next_path_check(struct health *health, uint64_t now, uint64_t *deadline_us)
+{
+    if (health->state == HEALTH_OUSTED)
+        return NO_PATH;
+    return paths_next_check(&health->paths, now, deadline_us);
+}
+
+void health_note_finding(struct health *health, const struct path_finding *finding, uint64_t now)
+{
+    paths_note_finding(&health->paths, finding, now);
 }
 
 uint64_t health_command_deadline_us(uint64_t timeout_us)
@@ -49,9 +70,16 @@ bool health_is_connected(const struct health *health)
     return health->state != HEALTH_DOWN && health->state != HEALTH_OUSTED;
 }
 
+bool health_is_failing_over(const struct health *health)
+{
+    if (health->paths.count == 1 || is_established(health) || health->state == HEALTH_OUSTED)
+        return false;
+    return health->state != HEALTH_DOWN || paths_best(&health->paths, 0) != NO_PATH;
+}
+
 bool health_trusts_lun(const struct health *health)
 {
-    return health->state == HEALTH_UP && !health->recheck_due;
+    return health->state == HEALTH_UP && !health->recheck_due && !health->move_due;
 }
 
 bool health_trusts_cache(const struct health *health)
@@ -103,22 +131,30 @@ static void enter(struct health *health, enum health_state state)
     health->step_due = states[state].on_entry;
 }
 
-static void go_down(struct health *health, enum health_state state, const char *reason,
-                    uint64_t now)
+static void end_connection(struct health *health, enum health_state state, const char *reason,
+                           uint64_t now)
 {
     if (is_established(health))
         health->down_since_us = now;
     error_set(&health->reason, "%s", reason);
     /* The next connection checks everything, and replays. */
-    health->recheck_due = false;
+    health->recheck_due = health->move_due = false;
     health->replay_due = ACTION_NONE;
     enter(health, state);
+}
+
+static void go_down(struct health *health, enum health_state state, const char *reason,
+                    uint64_t now)
+{
+    end_connection(health, state, reason, now);
+    paths_note_failed(&health->paths, health->reason.text, now);
 }
 
 static void finish_step(struct health *health, uint64_t now)
 {
     assert(health->state != HEALTH_UP);
     if (health->state == HEALTH_FENCING) {
+        paths_note_connected(&health->paths, now);
         health->replay_due = ACTION_REPLAY_AFTER_RECONNECT;
         /* Otherwise the clock runs on: a target that drops every connection makes no progress. */
         if (health->timed_out)
@@ -179,14 +215,6 @@ void health_note(struct health *health, enum health_event event, const char *rea
     }
 }
 
-/* True once it is; until then, the caller is woken for it. */
-static bool is_time(uint64_t due_us, uint64_t now, uint64_t *deadline_us)
-{
-    if (now < due_us)
-        *deadline_us = MIN(*deadline_us, due_us);
-    return now >= due_us;
-}
-
 /* Since when the target has owed us something. A slow one that keeps working is never stuck. */
 static uint64_t stuck_since_us(const struct health *health, const struct health_load *load)
 {
@@ -202,7 +230,7 @@ static enum late_part find_late_part(const struct health_load *load, uint64_t no
                                      uint64_t *deadline_us)
 {
     uint64_t oldest_us = MIN(load->oldest_data_command_us, load->oldest_mailbox_command_us);
-    if (!is_time(deadline_after(oldest_us, HEALTH_LATE_US), now, deadline_us))
+    if (!deadline_has_come(deadline_after(oldest_us, HEALTH_LATE_US), now, deadline_us))
         return LATE_NONE;
     return oldest_us == load->oldest_data_command_us ? LATE_TARGET : LATE_MAILBOX;
 }
@@ -211,14 +239,47 @@ static void watch_deadlines(struct health *health, const struct health_load *loa
                             uint64_t *deadline_us)
 {
     health->late = find_late_part(load, now, deadline_us);
-    health->timed_out |=
-        is_time(deadline_after(stuck_since_us(health, load), health->timeout_us), now, deadline_us);
+    health->timed_out |= deadline_has_come(
+        deadline_after(stuck_since_us(health, load), health->timeout_us), now, deadline_us);
 
     /* Not for the mailbox. A stuck batch may still land, so a new connection would wait for it. */
     uint64_t overdue_us = deadline_after(load->oldest_data_command_us,
                                          health_command_deadline_us(health->timeout_us));
-    if (health_is_connected(health) && is_time(overdue_us, now, deadline_us))
+    if (health_is_connected(health) && deadline_has_come(overdue_us, now, deadline_us))
         go_down(health, HEALTH_DOWN, "a command has had no answer", now);
+}
+
+static void watch_paths(struct health *health, const struct health_load *load, uint64_t now,
+                        uint64_t *deadline_us)
+{
+    /* A login has its own limits, and `heard_us` is not about it. */
+    if (health->paths.count == 1 || !health_is_connected(health) ||
+        health->state == HEALTH_CONNECTING)
+        return;
+    paths_note_heard(&health->paths, load->heard_us);
+    const char *fault = paths_find_fault(&health->paths, load->heard_us, now, deadline_us);
+    if (fault) {
+        go_down(health, HEALTH_DOWN, fault, now);
+        return;
+    }
+
+    /* Not past a late command: the next connection would wait for it, and reads with it. */
+    health->move_due = health->state == HEALTH_UP && health->late == LATE_NONE &&
+                       paths_have_better(&health->paths, now);
+    if (health->move_due && load->unheld_commands == 0) {
+        end_connection(health, HEALTH_DOWN, "another port is the optimised one", now);
+        paths_note_left(&health->paths, now);
+    }
+}
+
+static void connect_when_due(struct health *health, uint64_t now, uint64_t *deadline_us)
+{
+    int path = paths_best(&health->paths, now);
+    if (path == NO_PATH || !deadline_has_come(health->connect_due_us, now, deadline_us))
+        return;
+    health->paths.current = (unsigned)path;
+    health->connect_due_us = now + CONNECT_INTERVAL_US;
+    enter(health, HEALTH_CONNECTING);
 }
 
 static enum health_action start_replay(struct health *health, uint64_t now)
@@ -235,15 +296,13 @@ enum health_action health_next(struct health *health, const struct health_load *
                                uint64_t *deadline_us)
 {
     watch_deadlines(health, load, now, deadline_us);
+    watch_paths(health, load, now, deadline_us);
     if (health->errors_due) {
         health->errors_due = false;
         return ACTION_FAIL_WAITERS;
     }
-    if (health->state == HEALTH_DOWN && health->step_due == ACTION_NONE && load->commands == 0 &&
-        is_time(health->connect_due_us, now, deadline_us)) {
-        health->connect_due_us = now + CONNECT_INTERVAL_US;
-        enter(health, HEALTH_CONNECTING);
-    }
+    if (health->state == HEALTH_DOWN && health->step_due == ACTION_NONE && load->commands == 0)
+        connect_when_due(health, now, deadline_us);
     if (health->state == HEALTH_UP && health->replay_due != ACTION_NONE &&
         load->write_commands == 0)
         return start_replay(health, now);
@@ -251,7 +310,7 @@ enum health_action health_next(struct health *health, const struct health_load *
         health->recheck_due = false;
         enter(health, HEALTH_RECHECKING);
     }
-    is_time(health->writes_resume_us, now, deadline_us);
+    deadline_has_come(health->writes_resume_us, now, deadline_us);
 
     enum health_action step = health->step_due;
     health->step_due = ACTION_NONE;

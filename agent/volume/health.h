@@ -1,6 +1,7 @@
 /*
  * What may be sent, and what to do when something has gone wrong. This alone decides on
- * reconnecting, replaying and failing. It is a pure function of events and time, and does no I/O.
+ * reconnecting, failing over, replaying and failing. It is a pure function of events and time, and
+ * does no I/O. Failing over is a reconnect by another path.
  *
  *          lost, or a step failed, from any state
  *                     ▼
@@ -13,6 +14,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "agent/volume/paths.h"
 #include "common/error.h"
 #include "common/util.h"
 
@@ -88,6 +90,7 @@ struct health_load {
     unsigned write_commands;  /* the ones that a replay must wait for */
     uint64_t oldest_data_command_us, oldest_mailbox_command_us;
     uint64_t oldest_writer_us; /* of the writes and flushes that wait for an answer */
+    uint64_t heard_us;         /* when the connection last showed a sign of life */
     bool has_unflushed;
 };
 
@@ -95,10 +98,12 @@ struct health {
     uint64_t timeout_us;
     enum health_state state;
     struct error reason; /* for the last failure */
+    struct paths paths;
 
     /* Decided, and waiting for their turn. */
     enum health_action step_due, replay_due;
     bool recheck_due, errors_due;
+    bool move_due; /* to a better path, once the commands in flight have ended */
 
     unsigned failures; /* in a row, since something last became durable */
     bool timed_out;
@@ -106,7 +111,15 @@ struct health {
     uint64_t progress_us, down_since_us, connect_due_us, writes_resume_us;
 };
 
+/* Connected, by the only path. */
 struct health health_new(uint64_t timeout_us);
+
+/* Call it before anything else, if there are several. */
+void health_set_paths(struct health *health, unsigned count, unsigned first, uint64_t now);
+
+/* A path to check now, or NO_PATH. Each is answered with health_note_finding(). */
+int health_next_path_check(struct health *health, uint64_t now, uint64_t *deadline_us);
+void health_note_finding(struct health *health, const struct path_finding *finding, uint64_t now);
 
 /* `reason` is for the events that are failures. */
 void health_note(struct health *health, enum health_event event, const char *reason, uint64_t now);
@@ -120,6 +133,9 @@ uint64_t health_command_deadline_us(uint64_t timeout_us);
 
 /* Whether commands can still be answered on this connection, or on the one being made. */
 bool health_is_connected(const struct health *health);
+
+/* Whether the connection is lost, but another path is about to make up for it. */
+bool health_is_failing_over(const struct health *health);
 
 /* Whether the LUN is known to be ours, so that commands may go to it. */
 bool health_trusts_lun(const struct health *health);

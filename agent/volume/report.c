@@ -10,8 +10,11 @@ static bool has_reason(enum health_verdict verdict)
     return verdict >= VERDICT_FAILING;
 }
 
-static void tell(struct health_report *report, enum health_verdict verdict, const char *reason)
+static void tell(struct health_report *report, const struct health *health)
 {
+    enum health_verdict verdict = health_verdict(health);
+    const char *reason = health->reason.text;
+    const char *loss = health->paths.count > 1 ? "left the path in use: " : "lost the target: ";
     struct feature *target = &report->stats->features.target;
     bool was_reconnecting = report->verdict == VERDICT_RECONNECTING;
     if (was_reconnecting && verdict < VERDICT_RECONNECTING)
@@ -33,7 +36,7 @@ static void tell(struct health_report *report, enum health_verdict verdict, cons
         feature_set(target, FEATURE_FAILED, "writes are stuck");
         break;
     case VERDICT_RECONNECTING:
-        log_warning("%s%s", was_reconnecting ? "" : "lost the target: ", reason);
+        log_warning("%s%s", was_reconnecting ? "" : loss, reason);
         feature_set(target, FEATURE_FAILED, "reconnecting: %s", reason);
         break;
     case VERDICT_FAILING:
@@ -59,7 +62,7 @@ void report_health(struct health_report *report, const struct health *health,
     if (verdict == report->verdict &&
         (!has_reason(verdict) || strcmp(health->reason.text, report->reason.text) == 0))
         return;
-    tell(report, verdict, health->reason.text);
+    tell(report, health);
     report->verdict = verdict;
     report->reason = health->reason;
 }

@@ -11,6 +11,7 @@
 #include "agent/volume/fetches.h"
 #include "agent/volume/growth.h"
 #include "agent/volume/pacer.h"
+#include "agent/volume/path_report.h"
 #include "agent/volume/proof.h"
 #include "agent/volume/report.h"
 #include "common/log.h"
@@ -32,6 +33,7 @@ struct volume {
     struct pacer pacer;
     struct health health;
     struct health_report report;
+    struct path_report path_report;
     struct dispatch dispatch;
 
     struct discards discards;
@@ -169,7 +171,10 @@ struct volume *volume_new(const struct volume_config *config, const struct mailb
     cache_init(&volume->cache, config->cache_disk);
     volume->pacer = pacer_new();
     volume->health = health_new(options->timeout_us);
+    health_set_paths(&volume->health, config->transport->path_count, config->transport->first_path,
+                     now);
     volume->report = (struct health_report){.stats = config->stats};
+    volume->path_report = path_report_new(options, config->stats, &volume->health.paths, now);
     volume->dispatch = (struct dispatch){.transport = config->transport, .health = &volume->health};
     wire_requests(volume);
     wire_checks(volume);
@@ -426,6 +431,7 @@ void volume_prepare_wait(struct volume *volume, struct pollfd watched[TRANSPORT_
                          uint64_t now, uint64_t *deadline_us)
 {
     follow_health(volume, now, deadline_us);
+    dispatch_check_paths(&volume->dispatch, now, deadline_us);
     follow_mailbox(volume);
     disk_cache_collect(&volume->cache.disk, now);
     fetches_release(&volume->fetches, now, deadline_us);
@@ -444,6 +450,7 @@ void volume_prepare_wait(struct volume *volume, struct pollfd watched[TRANSPORT_
     if (load.commands > 0)
         *deadline_us = MIN(*deadline_us, now + HEALTH_LATE_US);
     report_health(&volume->report, &volume->health, &load);
+    report_paths(&volume->path_report, &volume->health.paths, now);
     mailbox_note_late(&volume->mailbox, volume->health.late == LATE_MAILBOX);
     stats_set(&stats->queued_bytes, volume->queue.memory);
     cache_report(&volume->cache);
@@ -481,8 +488,9 @@ bool volume_has_ended(const struct volume *volume)
         return false;
     if (health_fails_writes(health) || health_is_failing(health))
         return true;
-    return queue_is_flushed(&volume->queue) &&
-           (can_release(volume) || health_verdict(health) == VERDICT_RECONNECTING);
+    bool is_cut_off =
+        health_verdict(health) == VERDICT_RECONNECTING && !health_is_failing_over(health);
+    return queue_is_flushed(&volume->queue) && (can_release(volume) || is_cut_off);
 }
 
 int volume_release(struct volume *volume, struct error *error)

@@ -14,7 +14,10 @@ SCSI_COMMAND, SCSI_RESPONSE, DATA_IN = 0x01, 0x21, 0x25
 HAS_STATUS, FINAL, FROM_TARGET = 0x01, 0x80, 0x20
 MISSING_LUN = 0xFE
 INQUIRY, READ, WRITE_SAME, SERVICE_ACTION_IN, REPORT_LUNS = 0x12, 0x88, 0x93, 0x9E, 0xA0
-RESERVE_IN = 0x5E
+TEST_UNIT_READY, MODE_SENSE, RESERVE_IN, RESERVE_OUT = 0x00, 0x1A, 0x5E, 0x5F
+SERVED_ON_STANDBY = (INQUIRY, MODE_SENSE, SERVICE_ACTION_IN, REPORT_LUNS, RESERVE_IN, RESERVE_OUT)
+TASK_MANAGEMENT_RESPONSE, FUNCTION_NOT_SUPPORTED = 0x22, 5
+IDENTIFICATION_PAGE = 0x83
 KINDS = {0x28: "read", 0x88: "read", 0x2A: "write", 0x8A: "write", 0x35: "flush", 0x91: "flush"}
 
 
@@ -103,6 +106,12 @@ def _rewrite_answer(header: bytearray, data: bytearray, refusal: Refusal) -> byt
     return _pdu(header, data) + _pdu(response, refusal.sense())
 
 
+def _name_port(page: bytearray, number: int) -> None:
+    """Adds a relative target port to a device identification page."""
+    page += struct.pack(">BBxBxxH", 0x51, 0x94, 4, number)
+    struct.pack_into(">H", page, 2, len(page) - 4)
+
+
 class ScsiProxy:
     """Mount `url`. `rule` sees each command, and may return what the target is to answer.
 
@@ -110,17 +119,27 @@ class ScsiProxy:
     does nothing and the session's sequence numbers stay right.
     """
 
-    def __init__(self, rig: Rig, volume: Volume, window: int | None = None) -> None:
-        """With `window`, the target takes only so many commands at a time, as LIO does."""
-        self._window = window
+    def __init__(
+        self, rig: Rig, volume: Volume, window: int | None = None, target_port: int = 0
+    ) -> None:
+        """With `window`, the target takes only so many commands at a time, as LIO does.
+
+        With `target_port`, it gives its port that number; tgt gives none.
+        """
+        self._window, self._target_port = window, target_port
+        self.refuses_resets = False
         self.rule: Callable[[Command], Refusal | None] = lambda _: None
         self.commands: list[Command] = []
-        self._upstream = (volume.network.port.address, volume.network.port.number)
+        self.lead_to(volume)
         self.port = rig.port()
         self.url = volume.target.url(DATA_LUN, through=self.port)
         self._listener = socket.create_server((self.port.address, self.port.number))
         threading.Thread(target=self._accept, daemon=True).start()
         rig.defer(lambda: self._listener.shutdown(socket.SHUT_RDWR))
+
+    def lead_to(self, volume: Volume) -> None:
+        """For new connections."""
+        self._upstream = (volume.network.port.address, volume.network.port.number)
 
     def seen(self, kind: str) -> list[Command]:
         return [command for command in self.commands if command.kind == kind]
@@ -166,6 +185,11 @@ class ScsiProxy:
             free = self._window - len(unanswered) + bool(is_status)
             expected = int.from_bytes(header[28:32], "big")
             header[32:36] = ((expected - 1 + free) % 2**32).to_bytes(4, "big")
+        if opcode == TASK_MANAGEMENT_RESPONSE and self.refuses_resets:
+            header[2] = FUNCTION_NOT_SUPPORTED
+        is_inquiry = opcode == DATA_IN and unanswered[tag].opcode == INQUIRY
+        if is_inquiry and self._target_port and data[1] == IDENTIFICATION_PAGE:
+            _name_port(data, self._target_port)
         if opcode == SCSI_COMMAND:
             command = _parse_command(header, data)
             command.in_flight = list(unanswered.values())

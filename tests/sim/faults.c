@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/log.h"
+#include "tests/sim/path_faults.h"
 
 static uint64_t some_time_from_now(void)
 {
@@ -237,6 +238,12 @@ static const struct {
     {"the cache's disk is harmed", harm_local_disk, EXCUSES_NOTHING},
     {"the cache's disk hangs", hang_local_disk, EXCUSES_NOTHING},
     {"fingerprints collide", collide, EXCUSES_NOTHING},
+    {"a path dies", kill_path, EXCUSES_NOTHING},
+    {"a path goes silent", silence_path, EXCUSES_NOTHING},
+    {"ports change their states", change_port_states, EXCUSES_NOTHING},
+    {"a path leads to a clone", lead_path_to_clone, EXCUSES_NOTHING},
+    {"the path in use goes silent", demand_failover, EXCUSES_NOTHING},
+    {"bass-target hangs behind sound paths", demand_no_failover, EXCUSES_NOTHING},
     {"a block goes bad", spoil_block, EXCUSES_READS},
     {"messages are garbled", garble_message, EXCUSES_WRITES},
     {"writes fail", fail_writes, EXCUSES_WRITES},
@@ -281,5 +288,6 @@ bool faults_repair(struct run *run)
     struct host *host = &run->host;
     host->disk.writes_to_fail = host->disk.syncs_to_fail = host->messages_to_garble = 0;
     host->unreachable_until_us = host->mailbox_hung_until_us = 0;
+    portals_repair(&host->portals);
     return !host->is_taken_over;
 }

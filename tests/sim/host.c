@@ -159,15 +159,31 @@ static enum command_result read_status(const struct host *host, const struct com
     return RESULT_DONE;
 }
 
+static enum command_result log_in(struct host *host, const struct command *command)
+{
+    assert(command);
+    host->portals.in_use = command->route.path;
+    const struct portal *portal = host_portal(host);
+    enum path_state state = portal_state(portal);
+    if (world_now_us < host->unreachable_until_us || state == PATH_DOWN || state == PATH_STANDBY)
+        return RESULT_LOST;
+    if (command->route.needs_reservation && (!host->is_reserved || portal->has_clone))
+        return RESULT_LOST;
+    host->is_connected = true;
+    host->has_changed = false;
+    return host->is_taken_over ? RESULT_OUSTED : RESULT_DONE;
+}
+
 static enum command_result carry_out(struct host *host, struct flight *flight)
 {
     switch (flight->kind) {
     case COMMAND_CONNECT:
-        if (world_now_us < host->unreachable_until_us)
-            return RESULT_LOST;
-        host->is_connected = true;
-        host->has_changed = false;
-        return host->is_taken_over ? RESULT_OUSTED : RESULT_DONE;
+        return log_in(host, flight->command);
+    case COMMAND_RESERVE:
+        if (host_portal(host)->has_clone)
+            world_fail("a clone behind another portal is reserved");
+        host->is_reserved = true;
+        return RESULT_DONE;
     case COMMAND_FENCE:
     case COMMAND_FIND_MAILBOX:
         return search_for_mailbox(host, flight->command);
@@ -217,8 +233,10 @@ static bool is_turned_down(struct host *host, const struct flight *flight)
 {
     /* The transport sees to it that the others never are. */
     bool is_one_command = flight->kind >= COMMAND_POLL && flight->kind != COMMAND_FIND_MAILBOX;
+    bool is_in_transition = portal_state(host_portal(host)) == PATH_TRANSITIONING;
     return flight->command && is_one_command &&
-           (flight->meets_change || (host->commands_to_refuse > 0 && host->commands_to_refuse--));
+           (flight->meets_change || is_in_transition ||
+            (host->commands_to_refuse > 0 && host->commands_to_refuse--));
 }
 
 /*
@@ -282,12 +300,24 @@ static bool has_unanswered_flush(const struct host *host)
     return false;
 }
 
+/* Nothing of the connection gets through, in either direction. A login gives up by itself. */
+static bool is_held_up(struct host *host, const struct flight *flight)
+{
+    return flight->command && flight->kind != COMMAND_CONNECT &&
+           portal_is_silent(host_portal(host));
+}
+
+static uint64_t due_us_of(struct host *host, const struct flight *flight)
+{
+    return MAX(flight->due_us, is_held_up(host, flight) ? host_portal(host)->silent_until_us : 0);
+}
+
 void host_advance(struct host *host)
 {
     for (GList *link = host->flights.head, *next; link; link = next) {
         const struct flight *flight = link->data;
         next = link->next;
-        if (flight->due_us <= world_now_us)
+        if (due_us_of(host, flight) <= world_now_us)
             (flight->is_answer ? answer : arrive)(host, link);
     }
     if (host->loses_next_answer && has_unanswered_flush(host)) {
@@ -319,6 +349,7 @@ void host_cut_connection(struct host *host)
 void host_cut_power(struct host *host)
 {
     end_connection(host, false);
+    host->is_reserved = false;
     disk_lose_cache(&host->disk);
     if (host->receiver)
         host_start_mailbox(host);
@@ -351,9 +382,10 @@ static void prepare_wait(struct transport *transport, struct pollfd watched[TRAN
                          uint64_t *deadline_us)
 {
     (void)watched;
-    const struct host *host = host_of(transport);
+    struct host *host = host_of(transport);
     for (const GList *link = host->flights.head; link; link = link->next)
-        *deadline_us = MIN(*deadline_us, ((const struct flight *)link->data)->due_us);
+        *deadline_us = MIN(*deadline_us, due_us_of(host, link->data));
+    *deadline_us = MIN(*deadline_us, portals_next_us(&host->portals));
     if (host->ended.head)
         *deadline_us = 0;
 }
@@ -363,7 +395,11 @@ static struct transport_news service(struct transport *transport,
 {
     (void)watched;
     struct host *host = host_of(transport);
-    struct transport_news news = {.loss = host->is_connected ? NULL : "the connection was cut"};
+    const struct portal *portal = host_portal(host);
+    struct transport_news news = {
+        .loss = host->is_connected ? NULL : "the connection was cut",
+        .heard_us = portal_is_silent(portal) ? portal->silent_since_us : world_now_us,
+    };
     for (const GList *link = host->ended.head; link && host->has_changed; link = link->next)
         news.changed |= ((const struct command *)link->data)->result == RESULT_BUSY;
     host->has_changed &= !news.changed;
@@ -373,6 +409,20 @@ static struct transport_news service(struct transport *transport,
 static struct command *next_ended(struct transport *transport)
 {
     return g_queue_pop_head(&host_of(transport)->ended);
+}
+
+static void check_path(struct transport *transport, unsigned path, bool is_foreign)
+{
+    (void)is_foreign;
+    struct host *host = host_of(transport);
+    portals_start_check(&host->portals, path, after_delay(host));
+}
+
+static bool next_finding(struct transport *transport, struct path_finding *finding)
+{
+    struct host *host = host_of(transport);
+    return portals_next_finding(&host->portals, world_now_us >= host->unreachable_until_us,
+                                host->is_reserved, finding);
 }
 
 static void disconnect(struct transport *transport, const char *reason)
@@ -392,6 +442,8 @@ static const struct transport_operations operations = {
     .prepare_wait = prepare_wait,
     .service = service,
     .next_ended = next_ended,
+    .check_path = check_path,
+    .next_finding = next_finding,
     .disconnect = disconnect,
     .release = release,
 };
@@ -417,15 +469,20 @@ static int pass_sync(struct store *store)
     return mailbox_disk(store)->sync(mailbox_disk(store));
 }
 
-void host_init(struct host *host, const uint8_t *content, struct capabilities capabilities)
+void host_init(struct host *host, const uint8_t *content, struct capabilities capabilities,
+               unsigned path_count)
 {
     memset(host, 0, sizeof *host);
-    host->transport = (struct transport){&operations, capabilities};
+    host->transport =
+        (struct transport){&operations, capabilities, path_count, random_below(path_count)};
+    host->portals = (struct portals){.count = path_count, .in_use = host->transport.first_path};
+    if (path_count > 1 && one_in(4))
+        host->portals.each[(host->portals.in_use + 1) % path_count].has_clone = true;
     disk_init(&host->disk, content);
     host->under_lun = host->under_mailbox = &host->disk;
     host->mailbox_store =
         (struct store){pass_read, pass_write, pass_sync, host->disk.store.size, NULL};
-    host->is_connected = true;
+    host->is_connected = host->is_reserved = true;
 }
 
 void host_clear(struct host *host)

@@ -7,6 +7,7 @@
 #include "agent/transport/transport.h"
 #include "target/receiver.h"
 #include "tests/sim/disk.h"
+#include "tests/sim/portals.h"
 
 /* The fields without a comment of their own are for the faults to set. */
 struct host {
@@ -14,6 +15,7 @@ struct host {
     struct disk disk;  /* the volume's own */
     struct disk other; /* a clone, an older copy or a stranger */
     struct disk *under_lun, *under_mailbox;
+    struct portals portals;
 
     uint32_t max_delay_us;
     unsigned commands_to_refuse, messages_to_garble;
@@ -26,12 +28,19 @@ struct host {
     struct receiver *receiver;  /* NULL while bass-target does not run */
     uint16_t newest_version;    /* of that bass-target */
     uint64_t instances;
-    bool is_connected, has_changed;
+    bool is_connected, is_reserved, has_changed;
     GQueue flights, ended;
 };
 
-void host_init(struct host *host, const uint8_t *content, struct capabilities capabilities);
+void host_init(struct host *host, const uint8_t *content, struct capabilities capabilities,
+               unsigned path_count);
 void host_clear(struct host *host);
+
+/* The one that the connection, or the last try for one, goes through. */
+static inline struct portal *host_portal(struct host *host)
+{
+    return &host->portals.each[host->portals.in_use];
+}
 
 /* What the first connection finds. */
 struct mailbox_finding host_first_mailbox(struct host *host);

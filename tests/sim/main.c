@@ -24,6 +24,7 @@
     X(skipped_searches)   \
     X(readahead_bytes)    \
     X(cache_errors)       \
+    X(failovers)          \
     X(diff_hits) X(copy_hits) X(zero_hits) X(memory_waits) X(reconnects) X(replays) X(target_errors)
 
 static struct {

@@ -14,7 +14,9 @@
 static void choose_options(struct options *options)
 {
     *options = (struct options){
-        .source = {.kind = SOURCE_ISCSI, .text = "the simulated LUN"},
+        .source = {.kind = SOURCE_ISCSI, .text = "the simulated LUN", .portal = "the first portal"},
+        .portals = {"the second portal", "the third portal"},
+        .portal_count = one_in(2) ? 0 : 1 + random_below(2),
         .mailbox = MAILBOX_AUTO,
         .overlay = true,
         .diff = !one_in(8),
@@ -63,7 +65,7 @@ void run_begin(struct run *run)
         .writes_are_durable = one_in(3),
     };
     lun.max_write = one_in(4) ? lun.write_unit * (1 + random_below(12)) : 256 * KIB;
-    host_init(&run->host, content, lun);
+    host_init(&run->host, content, lun, options_path_count(&run->options));
     run->host.disk.before_sync = check_crash_states;
     run->host.disk.context = run;
     run->host.max_delay_us = 200 << random_below(9);

@@ -67,15 +67,20 @@ void answer_add_sense(struct answer *answer, const uint8_t *segment, size_t size
     answer->sense_code = scsi_get_uint16(sense + (format == FORMAT_FIXED ? 12 : 2));
 }
 
+bool answer_is_not_ready(const struct answer *answer)
+{
+    return answer->sense_key == SCSI_SENSE_NOT_READY;
+}
+
 /* The ways of being not ready that only an operator, or another port, can cure. */
 static const char *lasting_obstacle(const struct answer *answer)
 {
-    switch (answer->sense_key == SCSI_SENSE_NOT_READY ? answer->sense_code : 0) {
+    switch (answer_is_not_ready(answer) ? answer->sense_code : 0) {
     case 0x0402:
         return "it is stopped";
     case 0x0403:
         return "it needs manual intervention";
-    case 0x040b:
+    case SENSE_PORT_ON_STANDBY:
         return "this port is on standby";
     case 0x040c:
         return "this port is unavailable";

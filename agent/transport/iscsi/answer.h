@@ -19,7 +19,9 @@ enum outcome {
     OUTCOME_LOST, /* the session ended; the command may or may not be carried out */
 };
 
+#define SENSE_PORT_ON_STANDBY 0x040b
 #define SENSE_NO_SUCH_LUN 0x2500
+#define SENSE_ACCESS_CHANGED 0x2a06
 #define SENSE_THIN_POOL_THRESHOLD 0x3807
 
 /* All zeros before anything has arrived. */
@@ -44,6 +46,8 @@ void answer_add_sense(struct answer *answer, const uint8_t *segment, size_t size
 
 /* `complete` says whether all the data that the command needs has been moved. */
 enum outcome answer_judge(const struct answer *answer, bool complete);
+
+bool answer_is_not_ready(const struct answer *answer);
 
 /* Why an answer is not good, for a message. Good until the thread's next call. */
 const char *answer_problem(const struct answer *answer);

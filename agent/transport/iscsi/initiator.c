@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "agent/transport/iscsi/alua.h"
 #include "agent/transport/iscsi/login.h"
 #include "agent/transport/iscsi/reservation.h"
 #include "agent/transport/iscsi/suggest.h"
@@ -13,6 +14,9 @@
 /* Somebody waits for a mount or unmount. */
 #define FIRST_PATIENCE_US (30 * US_PER_SECOND)
 #define LAST_PATIENCE_US (3 * US_PER_SECOND)
+
+/* With a second's wait for the ping, this leaves a second of five for the way to another path. */
+#define SILENCE_LIMIT_WITH_PATHS_US (3 * US_PER_SECOND)
 
 static const struct source *source_of(const struct initiator *initiator)
 {
@@ -103,7 +107,8 @@ static int check_may_reserve(struct initiator *initiator, const struct reservati
     return 0;
 }
 
-static int read_reservation(struct initiator *initiator, int number, struct error *error)
+static int read_reservation(struct initiator *initiator, int number, bool must_be_ours,
+                            struct error *error)
 {
     struct reservation found = {0};
     int result = reservation_read(initiator->session, number, initiator->lock.key, &found, error);
@@ -111,21 +116,35 @@ static int read_reservation(struct initiator *initiator, int number, struct erro
     initiator->holder = found.holder;
     if (result < 0)
         return result == -EOPNOTSUPP ? do_without_reservation(initiator, error) : result;
+    if (must_be_ours && found.holder != initiator->lock.key)
+        return fail(error, -ESTALE, "the LUN there no longer shows this mount's reservation");
     if (!initiator->config.inspecting)
         return check_may_reserve(initiator, &found, error);
     report_holder(initiator);
     return 0;
 }
 
-static int look_at_lun(struct initiator *initiator, struct error *error)
+/* A port on standby takes a login and a reservation, and would then fail every read and write. */
+static int check_port(struct initiator *initiator, const struct lun *lun, struct error *error)
+{
+    struct port_access access;
+    int result = alua_ask(initiator->session, lun, &access, error);
+    if (result < 0 || access.state == PATH_READY || access.state == PATH_TRANSITIONING)
+        return result;
+    return fail(error, -EHOSTDOWN,
+                "cannot use LUN %d: %s; name an active one with portal=", lun->number,
+                alua_obstacle(access.state));
+}
+
+static int look_at_lun(struct initiator *initiator, bool needs_reservation, struct error *error)
 {
     struct lun lun;
-    int result = find_lun(initiator, &lun, error);
+    int result = find_lun(initiator, &lun, error) ?: check_port(initiator, &lun, error);
     if (result == 0 && !initiator->config.inspecting)
         result =
             lun_lock_take_identity(&initiator->lock, source_of(initiator), lun.name_hash, error);
     if (result == 0)
-        result = read_reservation(initiator, lun.number, error);
+        result = read_reservation(initiator, lun.number, needs_reservation, error);
     if (result != 0)
         return result;
     if (initiator->established)
@@ -134,22 +153,27 @@ static int look_at_lun(struct initiator *initiator, struct error *error)
     return 0;
 }
 
-int initiator_reconnect(struct initiator *initiator, struct error *error)
+int initiator_reconnect(struct initiator *initiator, struct route route, struct error *error)
 {
     const struct options *options = initiator->config.options;
     lun_lock_retake_identity(&initiator->lock);
     session_close(g_steal_pointer(&initiator->session));
-    int result = login(options, initiator->lock.key, &initiator->home, &initiator->session, error);
+    initiator->path = route.path;
+    struct home *home = &initiator->homes[route.path];
+    int result = login(options, options_path_portal(options, route.path), initiator->lock.key, home,
+                       &initiator->session, error);
     if (result == -ENXIO && !initiator->established)
         suggest_targets(options, error);
     if (result < 0)
         return result;
 
-    initiator->home.has_failed = true; /* until the last step */
+    home->has_failed = true; /* until the last step */
+    if (options_path_count(options) > 1)
+        session_set_silence_limit(initiator->session, SILENCE_LIMIT_WITH_PATHS_US);
     session_set_patience(initiator->session, initiator->established
                                                  ? initiator->config.command_deadline_us
                                                  : MIN(FIRST_PATIENCE_US, options->timeout_us));
-    result = look_at_lun(initiator, error);
+    result = look_at_lun(initiator, route.needs_reservation, error);
     if (result < 0)
         session_close(g_steal_pointer(&initiator->session));
     return result;
@@ -179,12 +203,21 @@ void initiator_add_strays(struct initiator *initiator, struct stray_commands str
     initiator->strays.batch |= strays.batch;
 }
 
+/* Our login ends an older session at the same target port. At another port, that may live on. */
+static bool old_session_may_live(const struct initiator *initiator)
+{
+    return initiator->established && initiator->lun.port_hash != initiator->stray_port_hash;
+}
+
 /* tgt finishes the writes of a closed session, so an old one could land on top of a newer one. */
 static int end_stray_writes(struct initiator *initiator, struct error *error)
 {
     enum outcome outcome = session_reset_lun(initiator->session, initiator->lun.number);
     if (outcome == OUTCOME_LOST)
         return fail(error, -ENOTCONN, "the target did not finish an earlier session's writes");
+    if (outcome != OUTCOME_GOOD && old_session_may_live(initiator))
+        return fail(error, -EBUSY,
+                    "the target refuses a LUN reset, so writes by the old path may still land");
     if (outcome != OUTCOME_GOOD)
         log_warning("the target refuses a LUN reset; relying on it to end old sessions' writes");
     initiator->strays.writes = false;
@@ -227,6 +260,7 @@ static int search_mailboxes(struct initiator *initiator, struct mailbox_search *
         .wanted = options->mailbox,
         .last_number = initiator->mailbox.number,
         .predecessor = initiator->predecessor,
+        .must_reach_last = initiator->strays.batch && old_session_may_live(initiator),
         .must_shut_out = initiator->predecessor == PREDECESSOR_OUSTED && initiator->reserved &&
                          options->takeover,
     };
@@ -247,7 +281,6 @@ int initiator_fence(struct initiator *initiator, struct mailbox_search *search, 
     if (initiator->strays.batch &&
         session_reset_lun(session, initiator->mailbox.number) == OUTCOME_LOST)
         return fail(error, -ENOTCONN, "the target did not finish an earlier session's batch");
-    initiator->strays.batch = false;
 
     /* With no batch to shut out, the search can run later, beside other commands. */
     search->finding.presence = MAILBOX_NOT_SOUGHT;
@@ -266,7 +299,9 @@ int initiator_fence(struct initiator *initiator, struct mailbox_search *search, 
     session_guard_lun(session, initiator->lun.number);
     if (initiator->reserved)
         lun_lock_release_identity(&initiator->lock);
-    initiator->home.has_failed = false;
+    initiator->strays.batch = false;
+    initiator->stray_port_hash = initiator->lun.port_hash;
+    initiator->homes[initiator->path].has_failed = false;
     initiator->predecessor = PREDECESSOR_NONE;
     initiator->established = true;
     return 0;
@@ -275,7 +310,7 @@ int initiator_fence(struct initiator *initiator, struct mailbox_search *search, 
 static int connect_first(struct initiator *initiator, struct mailbox_search *search,
                          struct error *error)
 {
-    int result = initiator_reconnect(initiator, error)
+    int result = initiator_reconnect(initiator, (struct route){.path = initiator->path}, error)
                      ?: initiator_reserve(initiator, error)
                             ?: initiator_fence(initiator, search, error);
     if (result < 0)
@@ -283,18 +318,21 @@ static int connect_first(struct initiator *initiator, struct mailbox_search *sea
     return result;
 }
 
-int initiator_open(struct initiator *initiator, const struct iscsi_config *config,
-                   struct mailbox_finding *mailbox, struct error *error)
+int initiator_init(struct initiator *initiator, const struct iscsi_config *config,
+                   struct error *error)
 {
     *initiator = (struct initiator){.config = *config, .lock = lun_lock_new()};
-    struct lun_lock *lock = &initiator->lock;
-    int result = config->inspecting ? 0 : lun_lock_take(source_of(initiator), lock, error);
-    if (result < 0)
-        return result;
+    return config->inspecting ? 0 : lun_lock_take(source_of(initiator), &initiator->lock, error);
+}
 
+int initiator_open(struct initiator *initiator, unsigned path, struct mailbox_finding *mailbox,
+                   struct error *error)
+{
+    const struct lun_lock *lock = &initiator->lock;
+    initiator->path = path;
     struct mailbox_search search = {0};
     uint64_t key = lock->key;
-    result = connect_first(initiator, &search, error);
+    int result = connect_first(initiator, &search, error);
     /* We have taken the holder's ISID. If it lives, it replaces our session until it notices. */
     for (int tries = 0; result < 0 && lock->key != key && tries < SHARED_ISID_TRIES; tries++)
         result = connect_first(initiator, &search, error);

@@ -17,10 +17,12 @@ struct stray_commands {
 struct initiator {
     struct iscsi_config config;
     struct lun_lock lock;
-    struct home home;
+    unsigned path;
+    struct home homes[PATHS_MOST];
     struct session *session;
     struct lun lun, mailbox;
     struct stray_commands strays;
+    uint64_t stray_port_hash; /* of the port that they went to */
 
     /* As this session found them, for the step that reserves. */
     bool has_reservations;
@@ -32,14 +34,18 @@ struct initiator {
     bool ousted; /* somebody else has had the LUN since; nothing may be written again */
 };
 
-/* Takes the local lock, and then all the steps of a connection. */
-int initiator_open(struct initiator *initiator, const struct iscsi_config *config,
-                   struct mailbox_finding *mailbox, struct error *error);
+/* Takes the local lock. */
+int initiator_init(struct initiator *initiator, const struct iscsi_config *config,
+                   struct error *error);
+
+/* All the steps of the first connection. */
+int initiator_open(struct initiator *initiator, unsigned path, struct mailbox_finding *mailbox,
+                   struct error *error);
 
 void initiator_add_strays(struct initiator *initiator, struct stray_commands strays);
 
 /* Leaves `session` NULL if it fails. */
-int initiator_reconnect(struct initiator *initiator, struct error *error);
+int initiator_reconnect(struct initiator *initiator, struct route route, struct error *error);
 int initiator_reserve(struct initiator *initiator, struct error *error);
 int initiator_fence(struct initiator *initiator, struct mailbox_search *search,
                     struct error *error);

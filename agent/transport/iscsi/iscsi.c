@@ -9,20 +9,28 @@
 #include <errno.h>
 
 #include "agent/transport/iscsi/control_thread.h"
-#include "agent/transport/iscsi/initiator.h"
+#include "agent/transport/iscsi/findings.h"
+#include "agent/transport/iscsi/opening.h"
 #include "agent/transport/iscsi/reservation.h"
+
+#define ALL_PATHS ((1u << PATHS_MOST) - 1)
 
 struct iscsi_transport {
     struct transport transport;
     struct initiator initiator;
     struct control_thread control;
+    struct path_checks checks;
 
     /* The loop's copies of what procedures find out, taken as each ends. */
     struct session *session; /* NULL while there is none, or while it logs in */
     struct lun lun, mailbox;
     struct stray_commands strays;
+    uint64_t key; /* of the reservation; 0 without one */
 
     GQueue ended;
+    GQueue findings;
+    unsigned outdated_paths; /* a bit for each whose next check must ask everything */
+    uint64_t port_hashes[PATHS_MOST];
 };
 
 /* A command, or the next part of a long one, as a SCSI command. */
@@ -142,7 +150,7 @@ static int run_procedure(void *context, struct command *command)
     struct error *error = &command->problem;
     switch (command->kind) {
     case COMMAND_CONNECT:
-        return initiator_reconnect(initiator, error);
+        return initiator_reconnect(initiator, command->route, error);
     case COMMAND_RESERVE:
         return initiator_reserve(initiator, error);
     case COMMAND_FENCE:
@@ -163,6 +171,7 @@ static void adopt_findings(struct iscsi_transport *iscsi)
     const struct initiator *initiator = &iscsi->initiator;
     iscsi->lun = initiator->lun;
     iscsi->mailbox = initiator->mailbox;
+    iscsi->key = initiator->reserved ? initiator->lock.key : 0;
     iscsi->transport.capabilities = (struct capabilities){
         .size = iscsi->lun.size,
         .write_unit = iscsi->lun.sector_size,
@@ -173,6 +182,7 @@ static void adopt_findings(struct iscsi_transport *iscsi)
     if (!iscsi->session && initiator->session) {
         iscsi->session = initiator->session;
         session_share(iscsi->session, iscsi->control.wake_fd);
+        iscsi->outdated_paths = ALL_PATHS;
     }
 }
 
@@ -262,6 +272,48 @@ static void collect_tasks(struct iscsi_transport *iscsi)
     }
 }
 
+/* Whether a check of that path could take a unit attention that is meant for our session. */
+static bool shares_our_port(const struct iscsi_transport *iscsi, unsigned path)
+{
+    return is_connected(iscsi) && iscsi->lun.port_hash &&
+           iscsi->port_hashes[path] == iscsi->lun.port_hash;
+}
+
+static void check_path(struct transport *transport, unsigned path, bool is_foreign)
+{
+    struct iscsi_transport *iscsi = iscsi_of(transport);
+    bool is_outdated = iscsi->outdated_paths & 1u << path;
+    iscsi->outdated_paths &= ~(1u << path);
+    path_checks_start(&iscsi->checks, path,
+                      (struct check_order){.sparing = shares_our_port(iscsi, path) && !is_outdated,
+                                           .is_foreign = is_foreign});
+}
+
+/* Returns whether one has taken the news of a change of LUNs from us. */
+static bool collect_checks(struct iscsi_transport *iscsi)
+{
+    bool luns_changed = false;
+    struct sighting seen;
+    path_checks_wake(&iscsi->checks);
+    for (unsigned path; path_checks_collect(&iscsi->checks, &path, &seen);) {
+        struct path_finding finding = finding_of(path, &seen, iscsi->lun.name_hash, iscsi->key);
+        g_queue_push_tail(&iscsi->findings, g_memdup2(&finding, sizeof finding));
+        iscsi->port_hashes[path] = seen.port_hash;
+        luns_changed |= seen.took_luns_changed && shares_our_port(iscsi, path);
+        if (finding.reservation != RESERVATION_SHOWN)
+            iscsi->outdated_paths |= 1u << path;
+    }
+    return luns_changed;
+}
+
+static bool next_finding(struct transport *transport, struct path_finding *finding)
+{
+    g_autofree struct path_finding *next = g_queue_pop_head(&iscsi_of(transport)->findings);
+    if (next)
+        *finding = *next;
+    return next != NULL;
+}
+
 static void prepare_wait(struct transport *transport, struct pollfd watched[TRANSPORT_POLL_FDS],
                          uint64_t *deadline_us)
 {
@@ -269,6 +321,7 @@ static void prepare_wait(struct transport *transport, struct pollfd watched[TRAN
     watched[0] = iscsi->session ? session_prepare_wait(iscsi->session, deadline_us)
                                 : (struct pollfd){.fd = -1};
     watched[1] = control_thread_prepare_wait(&iscsi->control);
+    watched[2] = (struct pollfd){.fd = iscsi->checks.wake_fd, .events = POLLIN};
     if (iscsi->ended.head)
         *deadline_us = 0;
 }
@@ -283,13 +336,17 @@ static struct transport_news service(struct transport *transport,
     }
     if (watched[1].revents)
         collect_procedure(iscsi);
+    bool luns_changed = watched[2].revents && collect_checks(iscsi);
     if (!iscsi->session)
         return (struct transport_news){.loss = "not logged in"};
 
     struct session_notices notices = session_take_notices(iscsi->session);
+    if (notices.access_changed || notices.luns_changed)
+        iscsi->outdated_paths = ALL_PATHS;
     return (struct transport_news){
         .loss = session_loss(iscsi->session),
-        .changed = notices.luns_changed,
+        .heard_us = session_heard_us(iscsi->session),
+        .changed = notices.luns_changed || luns_changed,
         .low_on_space = notices.low_on_space,
     };
 }
@@ -325,6 +382,8 @@ static const struct transport_operations operations = {
     .prepare_wait = prepare_wait,
     .service = service,
     .next_ended = next_ended,
+    .check_path = check_path,
+    .next_finding = next_finding,
     .disconnect = disconnect,
     .announce_end = announce_end,
     .release = release,
@@ -336,10 +395,12 @@ int iscsi_transport_open(const struct iscsi_config *config, struct transport **t
     struct iscsi_transport *iscsi = g_new0(struct iscsi_transport, 1);
     iscsi->transport.operations = &operations;
     int result = control_thread_init(&iscsi->control, run_procedure, &iscsi->initiator, error)
-                     ?: initiator_open(&iscsi->initiator, config, mailbox, error);
+                     ?: path_checks_init(&iscsi->checks, config->options, error) ?: initiator_init(&iscsi->initiator, config, error) ?: open_first_path(&iscsi->initiator, &iscsi->checks, mailbox, error);
     if (result < 0)
         return result;
     adopt_findings(iscsi);
+    iscsi->transport.path_count = options_path_count(config->options);
+    iscsi->transport.first_path = iscsi->initiator.path;
     *transport = &iscsi->transport;
     return 0;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "agent/config/source.h"
 #include "common/log.h"
 #include "common/util.h"
 
@@ -102,7 +103,9 @@ static int refuse(const struct attempt *attempt, const char *portal, const char 
     error_set(error, "cannot log in to %s at %s as %s: %s%s", attempt->target ?: "discovery",
               portal, attempt->options->initiator_name,
               status ? status + strlen("Status: ") : reason, advice);
-    return unknown ? -ENXIO : step_status == STILL_WAITING ? -ENOTCONN : -EACCES;
+    if (unknown || *advice)
+        return unknown ? -ENXIO : -EACCES;
+    return step_status == STILL_WAITING ? -ENOTCONN : -EHOSTDOWN;
 }
 
 static int try_portal(struct attempt *attempt, const char *portal, struct error *error);
@@ -173,12 +176,12 @@ static int try_portal(struct attempt *attempt, const char *portal, struct error 
                ?: try_addresses(attempt, addresses, error);
 }
 
-int login(const struct options *options, uint64_t id, struct home *home, struct session **session,
-          struct error *error)
+int login(const struct options *options, const char *portal, uint64_t id, struct home *home,
+          struct session **session, struct error *error)
 {
     struct attempt attempt = {.options = options, .target = options->source.target, .id = id};
     g_auto(GStrv) addresses = NULL;
-    int result = portal_resolve(options->source.portal, home, &addresses, error)
+    int result = portal_resolve(portal, home, &addresses, error)
                      ?: try_addresses(&attempt, addresses, error);
     if (result != 0)
         return result;
@@ -187,26 +190,64 @@ int login(const struct options *options, uint64_t id, struct home *home, struct 
     return 0;
 }
 
-static void on_targets(struct iscsi_context *iscsi, int status, void *targets, void *names)
-{
-    if (status == SCSI_STATUS_GOOD)
-        for (const struct iscsi_discovery_address *each = targets; each; each = each->next)
-            g_ptr_array_add(names, g_strdup(each->target_name));
-    on_step(iscsi, status, NULL, NULL);
-}
-
-static int by_name(const void *a, const void *b)
+static int by_text(const void *a, const void *b)
 {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-int login_list_targets(const struct options *options, GPtrArray **names, struct error *error)
+static int by_name(const void *a, const void *b)
+{
+    return strcmp((*(struct listed_target *const *)a)->name,
+                  (*(struct listed_target *const *)b)->name);
+}
+
+static void free_target(void *pointer)
+{
+    struct listed_target *target = pointer;
+    g_free(target->name);
+    g_ptr_array_unref(target->portals);
+    g_free(target);
+}
+
+/* A target may be listed once for each of its portal groups. */
+static struct listed_target *find_or_add_target(GPtrArray *targets, const char *name)
+{
+    for (unsigned i = 0; i < targets->len; i++)
+        if (strcmp(((struct listed_target *)targets->pdata[i])->name, name) == 0)
+            return targets->pdata[i];
+    struct listed_target *target = g_new(struct listed_target, 1);
+    *target = (struct listed_target){g_strdup(name), g_ptr_array_new_with_free_func(g_free)};
+    g_ptr_array_add(targets, target);
+    return target;
+}
+
+static void add_portals(GPtrArray *portals, const struct iscsi_target_portal *announced)
+{
+    for (; announced; announced = announced->next) {
+        char portal[PORTAL_SIZE];
+        struct error ignored;
+        if (announced->portal && source_parse_portal(announced->portal, portal, &ignored) == 0 &&
+            !g_ptr_array_find_with_equal_func(portals, portal, g_str_equal, NULL))
+            g_ptr_array_add(portals, g_strdup(portal));
+    }
+    g_ptr_array_sort(portals, by_text);
+}
+
+static void on_targets(struct iscsi_context *iscsi, int status, void *announced, void *targets)
+{
+    if (status == SCSI_STATUS_GOOD)
+        for (const struct iscsi_discovery_address *each = announced; each; each = each->next)
+            add_portals(find_or_add_target(targets, each->target_name)->portals, each->portals);
+    on_step(iscsi, status, NULL, NULL);
+}
+
+int login_list_targets(const struct options *options, GPtrArray **targets, struct error *error)
 {
     struct attempt attempt = {.options = options, .id = random_id()};
     int result = try_portal(&attempt, options->source.portal, error);
     if (result != 0)
         return result;
-    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(free_target);
     g_autoptr(IscsiContext) iscsi = attempt.iscsi;
     const char *reason =
         finish_step(iscsi, iscsi_discovery_async(iscsi, on_targets, found), LOGIN_LIMIT_US);
@@ -214,6 +255,6 @@ int login_list_targets(const struct options *options, GPtrArray **names, struct 
         return fail(error, -EIO, "cannot list the targets at %s: %s", options->source.portal,
                     reason);
     g_ptr_array_sort(found, by_name);
-    *names = g_steal_pointer(&found);
+    *targets = g_steal_pointer(&found);
     return 0;
 }

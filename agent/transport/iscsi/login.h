@@ -11,10 +11,16 @@
 
 /*
  * Takes a few seconds for each address at most. Sessions with the same `id` replace each other at
- * the target. Updates the portal of `home`. -ENXIO if the host knows no such target.
+ * the target. Updates the portal of `home`. -ENXIO if the host knows no such target, and -EACCES if
+ * it does not let us in.
  */
-int login(const struct options *options, uint64_t id, struct home *home, struct session **session,
-          struct error *error);
+int login(const struct options *options, const char *portal, uint64_t id, struct home *home,
+          struct session **session, struct error *error);
 
-/* The sorted names of the targets that the source's host shows us. */
-int login_list_targets(const struct options *options, GPtrArray **names, struct error *error);
+struct listed_target {
+    char *name;
+    GPtrArray *portals; /* as the option `portal` has them, and sorted */
+};
+
+/* The targets that the source's host shows us, sorted by name. */
+int login_list_targets(const struct options *options, GPtrArray **targets, struct error *error);

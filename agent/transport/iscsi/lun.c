@@ -19,6 +19,13 @@
 #define WRITE_PROTECTED 0x80
 #define TAKES_FUA 0x10
 
+/* Byte 1 of a designator. */
+#define ASSOCIATION 0x30
+#define OF_LUN 0x00
+#define OF_PORT 0x10
+#define DESIGNATOR_TYPE 0x0f
+#define PORT_GROUP 0x05
+
 /* Of a mode page: bits of byte 0, and of byte 2 of the caching page. */
 #define HAS_SUBPAGE 0x40
 #define PAGE_CODE 0x3f
@@ -128,16 +135,39 @@ static uint64_t limit_bytes(const struct lun *lun, uint64_t sectors, uint64_t ou
     return sectors && sectors < ours / lun->sector_size ? sectors * lun->sector_size : ours;
 }
 
+/* The designators of ports differ from path to path, so they are no part of the LUN's name. */
+static void add_designator(struct lun *lun, const uint8_t *designator, size_t size)
+{
+    uint8_t association = designator[1] & ASSOCIATION;
+    if (association == OF_LUN)
+        lun->name_hash ^= wire_hash(designator, size);
+    if (association != OF_PORT)
+        return;
+    if ((designator[1] & DESIGNATOR_TYPE) == PORT_GROUP && size >= 8) {
+        lun->has_port_group = true;
+        lun->port_group = scsi_get_uint16(designator + 6);
+    } else {
+        lun->port_hash ^= wire_hash(designator, size);
+    }
+}
+
 static int read_name(struct session *session, struct lun *lun, struct error *error)
 {
     uint8_t page[255];
     int result = inquire(session, lun->number, SCSI_INQUIRY_PAGECODE_DEVICE_IDENTIFICATION, page,
                          sizeof page, error);
-    /* Only what names the LUN itself: the designators of ports differ from path to path. */
     size_t end = MIN(4u + scsi_get_uint16(page + 2), sizeof page);
     for (size_t at = 4; at + 4 <= end && at + 4 + page[at + 3] <= end; at += 4 + page[at + 3])
-        if ((page[at + 1] & 0x30) == 0)
-            lun->name_hash ^= wire_hash(page + at, 4 + page[at + 3]);
+        add_designator(lun, page + at, 4 + page[at + 3]);
+    return result;
+}
+
+int lun_identify(struct session *session, int number, struct lun *identified, struct error *error)
+{
+    struct lun lun = {.number = number};
+    int result = check_reported(session, number, error) ?: read_name(session, &lun, error);
+    if (result == 0)
+        *identified = lun;
     return result;
 }
 

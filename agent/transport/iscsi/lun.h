@@ -6,6 +6,9 @@
 
 int lun_describe(struct session *session, int number, struct lun *lun, struct error *error);
 
+/* Only its number, its name and its port, which a port tells in any state. It takes one INQUIRY. */
+int lun_identify(struct session *session, int number, struct lun *lun, struct error *error);
+
 /* 1 or 0, by its product ID; -ENXIO if there is no disk at that number. */
 int lun_is_mailbox(struct session *session, int number, struct error *error);
 

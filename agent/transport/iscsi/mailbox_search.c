@@ -10,6 +10,7 @@ struct progress {
     const struct search_scope *scope;
     struct mailbox_search *search;
     struct lun found;
+    bool has_met_last;
     struct error
         doubt; /* has a text if a question failed, so that a mailbox may have been missed */
 };
@@ -87,6 +88,7 @@ static int visit(struct progress *progress, int number, struct error *error)
     int result = may_have_old_batches(progress, &mailbox)
                      ? mailbox_open(scope->session, &mailbox, error)
                      : 0;
+    progress->has_met_last |= mailbox.status.instance == progress->search->history.opened;
     if (result == 0 && is_candidate)
         consider(progress, &mailbox);
     return result;
@@ -103,7 +105,7 @@ static bool goes_on(const struct progress *progress)
 int mailbox_search(const struct search_scope *scope, struct mailbox_search *search,
                    struct lun *mailbox, struct error *error)
 {
-    struct progress progress = {scope, search, *mailbox, {""}};
+    struct progress progress = {.scope = scope, .search = search, .found = *mailbox};
     struct mailbox_finding *finding = &search->finding;
     *finding = (struct mailbox_finding){MAILBOX_NOT_FOUND, .reason = {"the target has no mailbox"}};
     if (scope->wanted >= 0)
@@ -130,6 +132,11 @@ int mailbox_search(const struct search_scope *scope, struct mailbox_search *sear
                     "cannot shut the last host out of the mailbox: %s; repair that, or stop "
                     "exporting the mailbox, and use takeover again",
                     progress.doubt.text);
+    if (scope->must_reach_last && !progress.has_met_last && finding->presence != MAILBOX_FOUND)
+        return fail(error, -EBUSY,
+                    "a batch may still arrive by the old path, and the mailbox cannot be told to "
+                    "refuse it: %s. Export the mailbox on every port, and keep bass-target running",
+                    finding->reason.text);
     *mailbox = progress.found;
     return 0;
 }

@@ -17,7 +17,8 @@ struct search_scope {
     int wanted;      /* the option `mailbox` */
     int last_number; /* of the mailbox that was opened, if any was */
     enum predecessor predecessor;
-    bool must_shut_out; /* fail if a LUN that may be the predecessor's mailbox does not answer */
+    bool must_reach_last; /* fail unless the mailbox that was opened, or its heir, is found */
+    bool must_shut_out;   /* fail if a LUN that may be the predecessor's mailbox does not answer */
 };
 
 /*

@@ -18,6 +18,9 @@ struct lun {
     uint32_t max_transfer; /* in bytes, a multiple of the sector size */
     uint64_t max_discard;  /* likewise; 0 unless unmapping is sure to leave zeros */
     uint64_t name_hash;    /* of the device identification page */
+    uint64_t port_hash;    /* of what that page says of this target port; 0 if nothing */
+    uint16_t port_group;   /* ALUA's */
+    bool has_port_group;
     bool write_protected;
     bool writes_through; /* it says that its write cache is off, and it takes FUA */
 };
@@ -26,8 +29,9 @@ struct scsi_command {
     int lun;
     uint8_t cdb[16];
     uint8_t cdb_size;
-    bool outgoing;     /* the direction of the data */
-    bool may_be_short; /* less data than `length` is no error */
+    bool outgoing;          /* the direction of the data */
+    bool may_be_short;      /* less data than `length` is no error */
+    bool ends_if_not_ready; /* session_run() does not wait for the LUN to become ready */
     uint32_t length;
     void *data;
     struct iovec *vectors; /* instead of `data` */

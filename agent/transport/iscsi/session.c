@@ -17,6 +17,7 @@
 #define PING_WHEN_BUSY_US US_PER_SECOND
 #define PING_WHEN_IDLE_US (5 * US_PER_SECOND)
 #define SILENCE_LIMIT_US (5 * US_PER_SECOND)
+#define LOOK_INTERVAL_US (250 * US_PER_MS) /* at our data, while a ping is unanswered */
 
 #define RETRY_PAUSE_US (20 * US_PER_MS)
 #define FREE_RETRIES 4 /* a new session finds a few unit attentions queued */
@@ -40,9 +41,11 @@ struct session {
     struct session_notices notices;
     int guarded_lun;
     bool broken; /* found out within libiscsi, where the context cannot be destroyed */
-    uint64_t heard_us;
-    uint64_t pinged_us; /* 0 unless a ping is unanswered */
-    int unsent_bytes;   /* in the socket, at that time */
+    uint64_t silence_limit_us;
+    uint64_t heard_us, moved_us;
+    uint64_t pinged_us; /* since when a ping could have been answered; 0 if none is out */
+    uint64_t looked_us;
+    int unsent_bytes; /* in the socket, at that time */
 
     /* The one call that waits. */
     int wake_fd; /* -1 unless shared */
@@ -101,6 +104,7 @@ static void end_command(struct session *session, struct scsi_command *command, i
     }
     session->broken |= command->outcome == OUTCOME_LOST;
     session->notices.luns_changed |= command->outcome == OUTCOME_LUNS_CHANGED;
+    session->notices.access_changed |= command->answer.sense_code == SENSE_ACCESS_CHANGED;
     session->notices.low_on_space |= command->answer.sense_code == SENSE_THIN_POOL_THRESHOLD;
     if (command == session->awaited)
         end_wait(session);
@@ -201,6 +205,17 @@ struct session_notices session_take_notices(struct session *session)
     return notices;
 }
 
+void session_set_silence_limit(struct session *session, uint64_t limit_us)
+{
+    session->silence_limit_us = limit_us;
+}
+
+uint64_t session_heard_us(struct session *session)
+{
+    LOCK_UNTIL_RETURN(session);
+    return MAX(session->heard_us, session->moved_us);
+}
+
 void session_set_patience(struct session *session, uint64_t patience_us)
 {
     session->patience_us = patience_us;
@@ -275,7 +290,7 @@ static void send_queued(struct session *session)
 static uint64_t next_check_us(const struct session *session)
 {
     if (session->pinged_us)
-        return session->pinged_us + SILENCE_LIMIT_US;
+        return session->looked_us + LOOK_INTERVAL_US;
     return session->heard_us + (session->out.head ? PING_WHEN_BUSY_US : PING_WHEN_IDLE_US);
 }
 
@@ -314,9 +329,15 @@ static void check_connection(struct session *session, uint64_t now)
 {
     int unsent = 0;
     ioctl(iscsi_get_fd(session->iscsi), SIOCOUTQ, &unsent);
-    bool moved = unsent != session->unsent_bytes && session->unsent_bytes > 0;
+    bool moved = session->pinged_us && unsent < session->unsent_bytes;
+    session->unsent_bytes = unsent;
+    session->looked_us = now;
+    if (moved)
+        session->moved_us = now;
+
     if (session->pinged_us && !moved && !window_is_closed(session)) {
-        drop(session, "the target does not answer");
+        if (now >= session->pinged_us + session->silence_limit_us)
+            drop(session, "the target does not answer");
         return;
     }
     if (!session->pinged_us && iscsi_nop_out_async(session->iscsi, on_pong, NULL, 0, NULL) < 0) {
@@ -324,7 +345,6 @@ static void check_connection(struct session *session, uint64_t now)
         return;
     }
     session->pinged_us = now;
-    session->unsent_bytes = unsent;
 }
 
 static void service(struct session *session, short revents)
@@ -387,6 +407,8 @@ enum outcome session_run(struct session *session, struct scsi_command *command)
                      command->outcome == OUTCOME_LUNS_CHANGED ||
                      ((command->outcome == OUTCOME_RESET || command->outcome == OUTCOME_ABORTED) &&
                       ++upsets < MAX_UPSETS);
+        if (command->ends_if_not_ready && answer_is_not_ready(&command->answer))
+            again = false;
         if (!again || now_us() >= give_up_us)
             return command->outcome;
         if (tries >= FREE_RETRIES)
@@ -419,6 +441,7 @@ struct session *session_adopt(struct iscsi_context *iscsi)
     pthread_cond_init(&session->answered, NULL);
     session->guarded_lun = session->wake_fd = -1;
     session->patience_us = UINT64_MAX;
+    session->silence_limit_us = SILENCE_LIMIT_US;
     session->heard_us = now_us();
     return session;
 }

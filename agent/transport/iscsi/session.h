@@ -39,7 +39,7 @@ void session_guard_lun(struct session *session, int lun);
 
 /* What unit attentions have said since the last call, on whichever command they came. */
 struct session_notices {
-    bool luns_changed, low_on_space;
+    bool luns_changed, access_changed, low_on_space;
 };
 
 struct session_notices session_take_notices(struct session *session);
@@ -53,6 +53,12 @@ struct pollfd session_prepare_wait(struct session *session, uint64_t *deadline_u
 
 /* Receives, and drops the session if the connection is broken or silent. */
 void session_service(struct session *session, short revents);
+
+/* How long a ping may go unanswered. Set it before sharing. */
+void session_set_silence_limit(struct session *session, uint64_t limit_us);
+
+/* When something last came in, or data that had piled up last went out. */
+uint64_t session_heard_us(struct session *session);
 
 /* The calls below wait. After this long without an answer, they end the session. */
 void session_set_patience(struct session *session, uint64_t patience_us);

@@ -24,10 +24,14 @@ static void append(struct error *error, const char *lead, const GPtrArray *names
 
 void suggest_targets(const struct options *options, struct error *error)
 {
-    g_autoptr(GPtrArray) names = NULL;
+    g_autoptr(GPtrArray) targets = NULL;
     struct error ignored;
-    if (login_list_targets(options, &names, &ignored) == 0)
-        append(error, "the host offers", names);
+    if (login_list_targets(options, &targets, &ignored) != 0)
+        return;
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    for (unsigned i = 0; i < targets->len; i++)
+        g_ptr_array_add(names, ((struct listed_target *)targets->pdata[i])->name);
+    append(error, "the host offers", names);
 }
 
 void suggest_luns(struct session *session, struct error *error)
