@@ -40,12 +40,16 @@ int check_mountpoint(const char *path, struct error *error)
 }
 
 /* A volume may be checked while it is mounted, so that is only a warning. */
-static int inspect_mountpoint(const char *path, GPtrArray *warnings, struct error *error)
+static int inspect_mountpoint(const struct options *options, GPtrArray *warnings,
+                              struct error *error)
 {
+    const char *path = options->mountpoint;
+    bool is_device = *options->device_name;
     g_autoptr(json_object) status = NULL;
     if (control_status(path, &status, error) < 0)
-        return check_mountpoint(path, error);
-    g_ptr_array_add(warnings, g_strdup_printf("%s is mounted now, from %s (%s)", path,
+        return is_device ? 0 : check_mountpoint(path, error);
+    g_ptr_array_add(warnings, g_strdup_printf("%s is %s now, from %s (%s)", path,
+                                              is_device ? "attached" : "mounted",
                                               json_get_text(status, "source"),
                                               json_get_text(status, "state")));
     return 0;
@@ -96,7 +100,7 @@ static int inspect(const struct options *options, struct stats *stats, GPtrArray
                      : inspect_lun(options, stats, findings, error);
     if (result == 0)
         result = fs_options_parse(options->fs_options, 0, &fs, error);
-    if (result == 0)
+    if (result == 0 && !*options->device_name)
         result = lower_check(findings->region.type, &fs, error);
     if (result == 0 && options->overlay)
         overlay_check(options, stats);
@@ -114,6 +118,7 @@ static json_object *report_findings(const struct options *options, const struct 
     json_object *report = json_object_new_object();
     json_object_object_add(report, "source", json_text(options->source.text));
     json_object_object_add(report, "mountpoint", *mountpoint ? json_text(mountpoint) : NULL);
+    json_object_object_add(report, "attaches", json_object_new_boolean(*options->device_name));
     json_object_object_add(report, "fs_type", json_text(region->type));
     if (!findings->device)
         return report;
@@ -131,7 +136,7 @@ int check_volume(const struct options *options, struct stats *stats, GPtrArray *
 {
     g_autoptr(json_object) covered = status_if_covered(options);
     struct findings findings = {0};
-    int code = *options->mountpoint ? inspect_mountpoint(options->mountpoint, warnings, error) : 0;
+    int code = *options->mountpoint ? inspect_mountpoint(options, warnings, error) : 0;
     if (code == 0 && !covered)
         code = inspect(options, stats, warnings, &findings, error);
     if (covered)

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/mount/device_name.h"
 #include "common/util.h"
 #include "fuse/volume_process.h"
 
@@ -27,7 +28,9 @@ static int find_region(struct device *device, enum device_use use, struct error 
     struct lun_file lun = device_lun(device);
     struct error cause;
     int result = 0;
-    if (use != DEVICE_ATTACH || *options->uuid)
+    if (*options->device_name && (use == DEVICE_INSPECT || *options->uuid))
+        result = identify_anything(&lun, options, &device->region, &cause);
+    else if (use != DEVICE_ATTACH || *options->uuid)
         result = identify_file_system(&lun, options, &device->region, &cause);
     else if (options->partition)
         result = identify_partition(&lun, options->partition, &device->region, &cause);
@@ -67,9 +70,11 @@ int device_attach(struct device *device, struct error *error)
         .direct = true,
     };
     int result = loop_attach(&backing, &device->loop, error);
-    if (result == 0)
-        loop_limit_requests(&device->loop);
-    return result;
+    if (result < 0)
+        return result;
+    device_name_drop_stale(&device->loop);
+    loop_limit_requests(&device->loop);
+    return 0;
 }
 
 /*

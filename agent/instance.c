@@ -10,7 +10,9 @@
 
 #include "agent/check.h"
 #include "agent/config/directories.h"
+#include "agent/control/stack.h"
 #include "agent/control/stale_mount.h"
+#include "agent/mount/device_name.h"
 #include "agent/mount/xfs_uuid.h"
 #include "agent/serve.h"
 #include "agent/watchdog.h"
@@ -25,6 +27,7 @@ struct instance {
     struct parts parts;
     struct watchdog *watchdog;
     struct server *server; /* started last, so it stands for a mount that has been usable */
+    bool is_forced;        /* bassctl waits for the end, and only while data moves */
 };
 
 /* Tells bassctl, and whoever would have to clear the stale mount, what exists so far. */
@@ -170,10 +173,24 @@ static int start_mount(struct instance *instance, struct error *error)
                         instance->config.warnings, error);
 }
 
-/* The device's name stands in for a mount point, so its slot can be locked only afterwards. */
+/* The stable name stands in for a mount point. */
+static int start_named_attachment(struct instance *instance, struct error *error)
+{
+    int result = lock_slot(instance, error) ?: publish(instance, error);
+    if (result == 0)
+        result = open_device(instance, DEVICE_ATTACH, error) ?: publish(instance, error);
+    if (result < 0)
+        return result;
+    return device_name_publish(instance->record.mountpoint, device_loop(instance->parts.device),
+                               instance->slot.directory_fd, error);
+}
+
+/* Without one the loop device's name does, so its slot can be locked only afterwards. */
 static int start_attachment(struct instance *instance, struct error *error)
 {
     struct options *options = instance->config.options;
+    if (*options->device_name)
+        return start_named_attachment(instance, error);
     if (options->source.kind != SOURCE_ISCSI)
         return fail(error, -EINVAL, "only an iscsi:// source can be attached");
     int result = open_device(instance, DEVICE_ATTACH, error);
@@ -228,6 +245,12 @@ static int stop_mount(struct instance *instance, struct error *error)
     struct error cause;
     int result = freeze_cancel(parts->freeze, error);
     status_set_stopping(parts->status, true);
+    if (record_has_device_name(&instance->record)) {
+        enum stack_manner manner = instance->is_forced ? STACK_AT_ONCE : STACK_ORDERLY;
+        keep_first(&result, error, stack_take_down(&instance->record, manner, &cause), &cause);
+        device_name_withdraw(instance->record.mountpoint, instance->record.loop,
+                             instance->slot.directory_fd);
+    }
     if (instance->server)
         keep_first(&result, error, visible_flush(parts->visible, &cause), &cause);
 
@@ -282,6 +305,7 @@ int instance_serve(struct instance *instance, int signal_fd)
     AUTO_CLOSE int connection_fd =
         ending.cause == END_UNMOUNTED ? overlay_hold_connection(overlay) : -1;
     struct error error;
+    instance->is_forced = ending.caller_fd >= 0;
     bool durable = instance_stop(instance, &error) == 0;
     if (durable)
         log_info("%s is released, and everything is durable", options->mountpoint);

@@ -32,9 +32,9 @@
 static const char usage[] =
     "Usage: bassd --config CONFIG\n"
     "\n"
-    "Mounts the volume that CONFIG describes and serves it in the foreground, for systemd and\n"
-    "containers. SIGTERM makes everything durable and unmounts. From a shell, use 'bassctl "
-    "mount'.\n"
+    "Mounts or attaches the volume that CONFIG describes and serves it in the foreground, for\n"
+    "systemd and containers. SIGTERM makes everything durable and unmounts. From a shell, use\n"
+    "'bassctl mount'.\n"
     "\n"
     "  -c, --config CONFIG  an INI file; 'bassctl help mount' lists the options\n"
     "  -h, --help           show this text\n"
@@ -230,11 +230,12 @@ static int run_mount(const struct instance_config *config, struct arguments *arg
     return instance_serve(instance, signal_fd);
 }
 
-static int run(const struct instance_config *config, struct arguments *arguments)
+static int run(struct instance_config *config, struct arguments *arguments)
 {
     struct error error;
     if (options_load(&arguments->invocation, config->options, &error) < 0)
         return complain(arguments, &error, EXIT_USAGE);
+    config->attach = arguments->invocation.attach || *config->options->device_name;
     /* The volume process inherits this with the fork. */
     log_debug_enabled = config->options->log_level == LOG_LEVEL_DEBUG;
     if (prepare(config, &error) < 0 ||
@@ -258,7 +259,6 @@ int main(int argc, char **argv)
     struct instance_config config = {
         .options = &options,
         .option_list = arguments.invocation.list,
-        .attach = arguments.invocation.attach,
         .stats = stats_new(),
         .warnings = warnings,
     };

@@ -1,3 +1,5 @@
+#include "cli/check.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,8 +17,7 @@ static const char *failure_of(json_object *report, const char *name)
     return failed ? json_get_text(feature, "reason") : NULL;
 }
 
-/* The failures that an inspection gets past, and a mount would not. */
-static char *find_obstacle(json_object *report)
+char *check_find_obstacle(json_object *report)
 {
     const char *holder = failure_of(report, "reservation");
     if (holder)
@@ -27,18 +28,23 @@ static char *find_obstacle(json_object *report)
 static void print_findings(json_object *report, const char *obstacle)
 {
     print_text(json_get_text(report, "source"));
-    printf(": %s", json_get_text(report, "fs_type"));
+    const char *type = json_get_text(report, "fs_type"), *uuid = json_get_text(report, "uuid");
+    printf(": %s", *type ? type : "no known signature");
     if (json_get_number(report, "partition"))
         printf(" in partition %" PRIu64, json_get_number(report, "partition"));
     if (json_get_number(report, "size_bytes"))
-        printf(", %s, %" PRIu64 "-byte sectors, UUID %s",
+        printf(", %s, %" PRIu64 "-byte sectors%s%s",
                format_bytes(json_get_number(report, "size_bytes")).text,
-               json_get_number(report, "sector_size"), json_get_text(report, "uuid"));
+               json_get_number(report, "sector_size"), *uuid ? ", UUID " : "", uuid);
     putchar('\n');
     print_features(report);
 
     const char *mountpoint = json_get_text(report, "mountpoint");
-    printf("It would%s mount%s", obstacle ? " not" : "", *mountpoint ? " at " : "");
+    bool attaches = json_object_get_boolean(json_object_object_get(report, "attaches"));
+    printf("It would%s %s", obstacle ? " not" : "",
+           attaches      ? "be attached as "
+           : *mountpoint ? "mount at "
+                         : "mount");
     print_text(mountpoint);
     if (obstacle)
         printf(": %s", obstacle);
@@ -58,7 +64,7 @@ static int run(int argc, char **argv)
     if (result != 0)
         return result;
 
-    g_autofree char *obstacle = find_obstacle(report);
+    g_autofree char *obstacle = check_find_obstacle(report);
     json_object_object_add(report, "mountable", json_object_new_boolean(!obstacle));
     if (json)
         puts(json_line(report));

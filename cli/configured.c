@@ -21,10 +21,15 @@ static void add_once(GPtrArray *paths, const char *path)
         g_ptr_array_add(paths, g_steal_pointer(&resolved));
 }
 
+const char *config_directory(void)
+{
+    return path_from("BASS_CONFIG_DIR", USUAL_CONFIG_DIRECTORY);
+}
+
 /* The same files as the pattern in packaging/volumes finds. */
 static void add_config_files(GPtrArray *paths)
 {
-    const char *directory = path_from("BASS_CONFIG_DIR", "/etc/bass");
+    const char *directory = config_directory();
     g_autoptr(GDir) files = g_dir_open(directory, 0, NULL);
     for (const char *name; files && (name = g_dir_read_name(files));) {
         g_autofree char *path = g_build_filename(directory, name, NULL);

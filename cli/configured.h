@@ -3,8 +3,12 @@
 
 #include <glib.h>
 
+#define USUAL_CONFIG_DIRECTORY "/etc/bass"
+
+const char *config_directory(void);
+
 /*
- * Their mount points, resolved, each once. A configuration file in which none can be found is
- * listed under its own path, since its volume cannot be mounted either.
+ * Their mount points or device names, resolved, each once. A configuration file in which none can
+ * be found is listed under its own path, since its volume cannot be mounted either.
  */
 GPtrArray *configured_mountpoints(void);

@@ -14,9 +14,11 @@ const struct command detach_command = {
     .name = "detach",
     .arguments = "[--force] DEVICE",
     .summary = "Make an attached LUN durable and release it",
-    .details = "  -f, --force  Also if the device is in use, or its bassd is dead or stuck.\n"
-               "\n"
-               "Example:\n"
-               "  bassctl detach /dev/loop3\n",
+    .details =
+        "  -f, --force  Also if the device is in use, or its bassd is dead or stuck.\n"
+        "               What is stacked on a /dev/bass/NAME is flushed and taken down first.\n"
+        "\n"
+        "Example:\n"
+        "  bassctl detach /dev/loop3\n",
     .run = run,
 };

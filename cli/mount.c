@@ -62,6 +62,8 @@ const struct command mount_command = {
         "                              CHAP target-username= and target-password=\n"
         "  initiator-name=IQN        instead of this host's\n"
         "  partition=N, uuid=UUID    which file system on the LUN\n"
+        "  device=NAME               in CONFIG, in place of a mount point: attach the LUN\n"
+        "                              as /dev/bass/NAME, for LUKS and LVM\n"
         "  ro                        read-only\n"
         "  fs-options=OPTION,...     for the file system, such as noatime,discard;\n"
         "                              those of ext4 and XFS may also stand alone\n"

@@ -194,11 +194,13 @@ static int open_volume(struct volume_process *process, struct error *error)
     config->cache_seed = random_id();
     random_bytes(&config->key, sizeof config->key);
     files->volume = volume_new(config, &mailbox, now_us());
-    delta_features_describe(&files->features, config->inspecting);
+    /* An attached LUN never has eBPF, so there is nothing to try out for it. */
+    bool tries_bpf = config->inspecting && !*config->options->device_name;
+    delta_features_describe(&files->features, tries_bpf);
 
     files->flush_watch =
         (struct flush_watch){config->options, &config->stats->features.barriers, NULL};
-    if (flush_watch_describe(&files->flush_watch, config->inspecting))
+    if (flush_watch_describe(&files->flush_watch, tries_bpf))
         volume_expect_barriers(files->volume);
     return 0;
 }

@@ -2,6 +2,7 @@
 
 PREFIX ?= /usr/local
 UNIT_DIR ?= $(PREFIX)/lib/systemd/system
+UDEV_RULES_DIR ?= $(PREFIX)/lib/udev/rules.d
 
 # $(call place,MODE,DIRECTORY,FILES) installs them; `make uninstall` redefines it.
 place = install -D -m $1 -t "$(DESTDIR)$2" $3
@@ -20,7 +21,8 @@ $(call place,755,$(PREFIX)/sbin,$(BUILD)/bassd $(BUILD)/bassctl)
 $(call place_text,755,$(PREFIX)/sbin,packaging/mount.bass)
 $(call alias,$(PREFIX)/sbin,mount.bass,$(REMOUNT_HELPERS))
 $(call place,755,$(PREFIX)/libexec/bass,packaging/volumes)
-$(call place_text,644,$(UNIT_DIR),bass.service packaging/bass@.service)
+$(call place_text,644,$(UNIT_DIR),bass.service packaging/bass@.service packaging/bass-devices.service)
+$(call place,644,$(UDEV_RULES_DIR),packaging/60-bass.rules)
 $(call place,644,$(PREFIX)/share/bash-completion/completions,packaging/completion/bassctl)
 $(call place,644,$(PREFIX)/share/man/man5,$(BUILD)/man/bass.conf.5)
 $(call place,644,$(PREFIX)/share/man/man8,$(GUEST_MANUALS))

@@ -60,9 +60,11 @@ int config_parse(const char *name, const char *data, size_t size, struct options
     int result = ini_walk(name, data, size, visit_config, &state, error);
     if (result < 0)
         return result;
-    if (!*state.options.source.text || !*state.options.mountpoint)
-        return fail(error, -EINVAL, "%s: [volume] has no %s", name,
-                    *state.options.source.text ? "mountpoint" : "source");
+    if (!*state.options.source.text)
+        return fail(error, -EINVAL, "%s: [volume] has no source", name);
+    if (!*state.options.mountpoint && !*state.options.device_name)
+        return fail(error, -EINVAL, "%s: [volume] has no mountpoint, and no device in its place",
+                    name);
     *options = state.options;
     return 0;
 }

@@ -6,7 +6,7 @@
 #include "agent/config/options.h"
 #include "common/error.h"
 
-/* Starts from the defaults. The file must give a source and a mount point. */
+/* Starts from the defaults. The file must give a source, and a mount point or a device. */
 int config_parse(const char *name, const char *data, size_t size, struct options *options,
                  struct error *error);
 

@@ -49,6 +49,13 @@ static bool set_mountpoint(struct options *options, const char *value)
     return copy_text(options->mountpoint, sizeof options->mountpoint, value);
 }
 
+static bool set_device(struct options *options, const char *value)
+{
+    const char *name = g_str_has_prefix(value, "/dev/bass/") ? value + strlen("/dev/bass/") : value;
+    return is_plain_name(name) &&
+           copy_text(options->device_name, sizeof options->device_name, name);
+}
+
 static bool set_mailbox(struct options *options, const char *value)
 {
     uint64_t lun;
@@ -223,6 +230,7 @@ static const struct key {
     }
     {"source", "iscsi://HOST[:PORT]/IQN/LUN or a directory", NULL, 0},
     {"mountpoint", "a directory", set_mountpoint, 0},
+    {"device", "the NAME of /dev/bass/NAME: " PLAIN_NAME_RULE, set_device, 0},
     {"portal", "HOST[:PORT], [IPV6-ADDRESS][:PORT] or none, once for each of at most 8 portals",
      add_portal, 0},
     {"mailbox", "auto, off or a LUN number", set_mailbox, 0},

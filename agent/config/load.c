@@ -13,6 +13,8 @@
 #include "agent/config/keys.h"
 #include "agent/config/parse.h"
 #include "agent/config/source.h"
+#include "agent/config/values.h"
+#include "agent/mount/device_name.h"
 #include "common/util.h"
 
 #define HOST_INITIATOR_FILE "/etc/iscsi/initiatorname.iscsi"
@@ -79,6 +81,9 @@ static int visit_for_mountpoint(const struct ini_line *line, void *context, stru
     g_autofree char *key = option_key_normalize(line->key ?: "");
     if (!*mountpoint && strcmp(key, "mountpoint") == 0 && line->value && *line->value == '/')
         *mountpoint = g_strdup(line->value);
+    const char *name = line->value ? basename(line->value) : "";
+    if (!*mountpoint && strcmp(key, "device") == 0 && is_plain_name(name))
+        *mountpoint = g_build_filename(device_directory(), name, NULL);
     return 0;
 }
 
@@ -116,7 +121,12 @@ int options_load(const struct invocation *invocation, struct options *options, s
 
     struct error cause;
     result = options_validate(options, &cause);
-    options->overlay &= !invocation->attach;
+    if (result == 0 && invocation->attach && *options->mountpoint)
+        result = fail(&cause, -EINVAL, "it has a mountpoint: to attach that LUN, give its source");
+    options->overlay &= !invocation->attach && !*options->device_name;
+    if (*options->device_name)
+        snprintf(options->mountpoint, sizeof options->mountpoint, "%s/%s", device_directory(),
+                 options->device_name);
     if (result == 0)
         result = options_check_memory(options, &cause);
     return result < 0 ? fail(error, result, "%s%s%s", path ?: "", path ? ": " : "", cause.text) : 0;

@@ -17,7 +17,7 @@ struct invocation {
 /* Parses and validates. Reads only the configuration file, and leaves paths unresolved. */
 int options_load(const struct invocation *invocation, struct options *options, struct error *error);
 
-/* The mount point that a file names, even if the rest is wrong, or NULL. The caller frees it. */
+/* The mount point or device that a file names, even if the rest is wrong, or NULL. Free it. */
 char *config_peek_mountpoint(const char *path);
 
 /* Reads the credentials file, and finds the host's initiator name if none was given. */

@@ -9,6 +9,7 @@
 
 #define ISCSI_NAME_SIZE 224
 #define CHAP_FIELD_SIZE 256
+#define PLAIN_NAME_SIZE 64
 #define PORTAL_SIZE 272
 
 enum source_kind {
@@ -55,7 +56,8 @@ enum log_level {
 
 struct options {
     struct source source;
-    char mountpoint[PATH_MAX];
+    char mountpoint[PATH_MAX];         /* with a device name, once loaded, the path of that */
+    char device_name[PLAIN_NAME_SIZE]; /* not empty: attach the LUN, and mount nothing */
 
     /* More ways to the source's target. Once validated, they all differ from the source's own. */
     char portals[PATHS_MOST][PORTAL_SIZE];

@@ -61,6 +61,8 @@ static const char *option_for_lun_only(const struct options *options)
 {
     if (!options->overlay)
         return "overlay=off";
+    if (*options->device_name)
+        return "device";
     if (options->mailbox >= 0)
         return "mailbox=LUN";
     if (options->portal_count)
@@ -99,6 +101,31 @@ static int validate_directory(const struct options *options, const struct fs_opt
     return 0;
 }
 
+static const char *option_for_mount_only(const struct options *options)
+{
+    if (options_have_scope(options))
+        return "overlay=DIR";
+    if (options->absorb != ABSORB_AUTO)
+        return "absorb";
+    if (options->idmap)
+        return "idmap";
+    return *options->fs_options ? "fs-options" : NULL;
+}
+
+static int validate_device(const struct options *options, struct error *error)
+{
+    if (*options->mountpoint)
+        return fail(error, -EINVAL,
+                    "give either a mountpoint or a device: a LUN is mounted or attached, not both");
+    const char *misplaced = option_for_mount_only(options);
+    if (misplaced)
+        return fail(error, -EINVAL,
+                    "%s applies to a mount, not to a device: give it where the file system on "
+                    "the device is mounted",
+                    misplaced);
+    return 0;
+}
+
 static int validate_lun(const struct options *options, const struct fs_options *fs,
                         struct error *error)
 {
@@ -115,7 +142,7 @@ static int validate_lun(const struct options *options, const struct fs_options *
         return fail(error, -EINVAL,
                     "cache-size is the size of a cache on a disk: name its directory with "
                     "cache=DIR, or raise memory for a larger cache in memory");
-    return 0;
+    return *options->device_name ? validate_device(options, error) : 0;
 }
 
 /* So that a list of all the target's portals can be pasted, whichever of them the source has. */

@@ -3,6 +3,7 @@
 #include <glib.h>
 #include <string.h>
 
+#include "agent/config/options.h"
 #include "common/util.h"
 
 #define DIGITS "0123456789"
@@ -88,4 +89,10 @@ bool parse_duration_us(const char *text, uint64_t *duration_us)
         {NULL, US_PER_SECOND},
     };
     return parse_quantity(text, units, duration_us);
+}
+
+bool is_plain_name(const char *text)
+{
+    size_t length = strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_.-");
+    return g_ascii_isalnum(*text) && !text[length] && length < PLAIN_NAME_SIZE;
 }

@@ -7,6 +7,11 @@
 /* on/off, yes/no, true/false or 1/0, in any case. */
 bool parse_switch(const char *text, bool *value);
 
+#define PLAIN_NAME_RULE "up to 63 letters, digits, '_', '.' and '-', with a letter or digit first"
+
+/* For a file, a device and a unit alike: neither udev nor systemd changes such a name. */
+bool is_plain_name(const char *text);
+
 /* Decimal digits alone. */
 bool parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *value);
 

@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #include "agent/control/client.h"
+#include "agent/control/stack.h"
+#include "agent/mount/device_name.h"
 #include "agent/mount/lower.h"
 #include "agent/mount/table.h"
 #include "common/util.h"
@@ -48,7 +50,8 @@ static int refuse_live(const char *mountpoint, const struct slot *slot, struct e
     if (fd < 0 || reply_receive(fd, now_us() + CONTROL_PATIENCE_US, &status, error) < 0 ||
         strcmp(json_get_text(status, "state"), "stopping") == 0)
         return 0;
-    return fail(error, -EBUSY, "%s is already mounted, from %s", mountpoint,
+    return fail(error, -EBUSY, "%s is already %s, from %s", mountpoint,
+                device_name_is_path(mountpoint) ? "attached" : "mounted",
                 json_get_text(status, "source"));
 }
 
@@ -172,6 +175,10 @@ int stale_mount_clear(const char *mountpoint, struct slot *slot, struct error *e
     bool recorded = slot_read(slot, &record);
     wait_for_death(&record);
 
+    if (record_has_device_name(&record)) {
+        stack_take_down(&record, STACK_DEAD, error);
+        device_name_withdraw(mountpoint, record.loop, slot->directory_fd);
+    }
     int overlays = clear_overlay(mountpoint, error);
     if (overlays < 0)
         return overlays;

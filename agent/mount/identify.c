@@ -125,8 +125,8 @@ static int refuse_contents(const struct region *region, struct error *error)
     const char *type = region->type;
     if (!*type)
         return fail(error, -EMEDIUMTYPE,
-                    "%s has no file system: make one with 'bassctl attach', mkfs.ext4 or mkfs.xfs, "
-                    "and 'bassctl detach'",
+                    "%s has no file system: make one with 'bassctl add --mkfs', or with 'bassctl "
+                    "attach', mkfs.ext4 or mkfs.xfs, and 'bassctl detach'",
                     place);
     if (strcmp(type, SEVERAL_SIGNATURES) == 0)
         return fail(error, -EMEDIUMTYPE,
@@ -140,8 +140,8 @@ static int refuse_contents(const struct region *region, struct error *error)
                                                                  : NULL;
     if (layer)
         return fail(error, -EMEDIUMTYPE,
-                    "%s holds %s: attach it with the kernel's initiator, mount the file system "
-                    "inside as usual, and give BASS that directory as the source",
+                    "%s holds %s: attach it with device=NAME in place of a mount point, mount the "
+                    "file system inside as usual, and give BASS that directory as a second source",
                     place, layer);
     return fail(error, -EMEDIUMTYPE, "%s holds %s, and BASS mounts only ext4 and XFS", place, type);
 }
@@ -209,6 +209,41 @@ int identify_file_system(const struct lun_file *lun, const struct options *optio
                     "or remove the stale one with 'bassctl attach' and wipefs",
                     found.type);
     return choose_partition(regions, options->uuid, region, error);
+}
+
+static int find_by_uuid(const struct lun_file *lun, const struct options *options,
+                        struct region *region, struct error *error)
+{
+    g_autoptr(GArray) regions = NULL;
+    int result = identify_all(lun, &regions, error);
+    if (result < 0)
+        return result;
+    const struct region *match = NULL;
+    for (unsigned i = 0; i < regions->len; i++) {
+        const struct region *each = &g_array_index(regions, struct region, i);
+        if (strcmp(each->uuid, options->uuid) != 0 ||
+            (options->partition && each->partition != options->partition))
+            continue;
+        if (match)
+            return fail(error, -ENOTUNIQ, "several partitions have that UUID: add partition=N");
+        match = each;
+    }
+    if (!match)
+        return fail(error, -ENOENT, "nothing there has the UUID %s: is this the right LUN?",
+                    options->uuid);
+    *region = *match;
+    return 0;
+}
+
+int identify_anything(const struct lun_file *lun, const struct options *options,
+                      struct region *region, struct error *error)
+{
+    if (*options->uuid)
+        return find_by_uuid(lun, options, region, error);
+    if (options->partition)
+        return identify_partition(lun, options->partition, region, error);
+    *region = (struct region){0};
+    return read_contents(lun, region, error);
 }
 
 uint64_t region_uuid_offset(const struct region *region)

@@ -30,6 +30,10 @@ struct region {
 int identify_file_system(const struct lun_file *lun, const struct options *options,
                          struct region *region, struct error *error);
 
+/* What partition= and uuid= select, or else the whole LUN, whatever it holds. */
+int identify_anything(const struct lun_file *lun, const struct options *options,
+                      struct region *region, struct error *error);
+
 /* Each partition as a struct region; and before them the whole LUN, if it is used or has none. */
 int identify_all(const struct lun_file *lun, GArray **regions, struct error *error);
 

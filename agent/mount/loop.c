@@ -176,6 +176,13 @@ void loop_restore_requests(unsigned number, unsigned usual_request_kib)
         reset_request_kib(number, usual_request_kib);
 }
 
+void loop_announce(const struct loop *loop)
+{
+    AUTO_CLOSE int fd = open_attribute(loop->id.number, "uevent", O_WRONLY);
+    if (fd >= 0)
+        dprintf(fd, "change\n");
+}
+
 int loop_resize(const struct loop *loop, uint64_t size, struct error *error)
 {
     struct loop_info64 info;

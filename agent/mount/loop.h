@@ -48,6 +48,9 @@ void loop_limit_requests(struct loop *loop);
 /* Undoes that for a device that freed itself, unless somebody has taken it since. */
 void loop_restore_requests(unsigned number, unsigned usual_request_kib);
 
+/* Has udev, if there is one, apply its rules to the device again. */
+void loop_announce(const struct loop *loop);
+
 /* Follows a backing file that has grown. */
 int loop_resize(const struct loop *loop, uint64_t size, struct error *error);
 uint64_t loop_size(const struct loop *loop);

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
+#include "agent/mount/device_name.h"
+
 #define SYMLINKS_MOST 40
 
 enum {
@@ -187,7 +189,9 @@ char *path_resolve(const char *path)
     for (unsigned i = 0; i < table->len; i++)
         if (mount_is_overlay(table->pdata[i]))
             g_ptr_array_add(overlays, table->pdata[i]);
-    return path_resolve_outside(path, overlays);
+    g_autofree char *resolved = path_resolve_outside(path, overlays);
+    char *name = g_str_has_prefix(resolved, "/dev/loop") ? device_name_find(resolved) : NULL;
+    return name ?: g_steal_pointer(&resolved);
 }
 
 char *path_resolve_outside(const char *path, const GPtrArray *mounts)
@@ -204,7 +208,7 @@ char *path_resolve_outside(const char *path, const GPtrArray *mounts)
         g_autofree char *next = g_canonicalize_filename(name, done);
 
         g_autofree char *link = NULL;
-        if (links < SYMLINKS_MOST && !is_within_any(mounts, next))
+        if (links < SYMLINKS_MOST && !is_within_any(mounts, next) && !device_name_is_path(next))
             link = g_file_read_link(next, NULL);
         if (link) {
             links++;

@@ -49,7 +49,7 @@ bool path_is_within(const char *path, const char *directory);
 
 /*
  * As realpath(), but looks at nothing inside a BASS overlay and takes what is missing as it is
- * written. The caller frees the result.
+ * written. An attached LUN that has a stable name comes out as that. The caller frees the result.
  */
 char *path_resolve(const char *path);
 

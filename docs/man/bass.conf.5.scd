@@ -24,7 +24,14 @@ a unit, as in *500ms* or *2min*.
 	What to mount. Required.
 
 *mountpoint*=_DIRECTORY_
-	Where. Required.
+	Where. Either this or *device* is required.
+
+*device*=_NAME_
+	Mount nothing, and attach the LUN as the block device _/dev/bass/NAME_, for
+	LUKS and LVM. Give its lines in crypttab and fstab the option *\_netdev*.
+	_NAME_ has up to 63 letters, digits, underscores, dots and hyphens, and starts
+	with a letter or digit. *absorb*, *idmap*, *overlay=*_DIR_ and *fs-options* are
+	refused with it, and *uuid* may be that of a LUKS header.
 
 *portal*=_HOST_[*:*_PORT_]|*none*
 	Another way to the same target. Repeat it for each, up to 8 with the source's

@@ -21,10 +21,16 @@ While the child is stopped or stuck, the mount is degraded and its I/O waits.
 With *cache=*_DIR_ a third process, *bassd-cache*, reads and writes the cache's
 disk. If it dies, the mount goes on with the cache in memory.
 
+With *device=*_NAME_ in _CONFIG_ it mounts nothing, and attaches the LUN as
+_/dev/bass/NAME_.
+
 # SIGNALS
 
 *SIGTERM*, *SIGINT*
 	Drain, make everything durable, unmount and exit, even if files are open.
+	With *device=*, first take down what lies on the device: *systemctl*(1) stops
+	each mount and the services that need it, overlays and file systems that
+	remain are flushed and unmounted, and *dmsetup*(8) removes the mappings.
 
 *SIGHUP*, *SIGUSR1*, *SIGUSR2*, *SIGTSTP*
 	Ignored.
@@ -45,6 +51,11 @@ or file size remains, it refuses to mount.
 *bass.service*
 	Starts and stops all of them. Reloading it starts those that are not running.
 
+*bass-devices.service*
+	udev starts it when a name appears in _/dev/bass_. It starts the entries of
+	crypttab and fstab that have *\_netdev*, and at shutdown keeps systemd from
+	closing an encrypted volume before its logical volumes are gone.
+
 # EXIT STATUS
 
 0 after a clean unmount, 1 if the mount failed or died, 2 for wrong usage or a
@@ -58,6 +69,9 @@ bad configuration.
 *BASS_STATE_DIR*
 	Replaces _/var/lib/bass_.
 
+*BASS_DEVICE_DIR*
+	Replaces _/dev/bass_, though not for udev.
+
 *BASS_LOG_FILE*
 	Where a *bassd* in the background logs, instead of syslog.
 
@@ -65,6 +79,9 @@ bad configuration.
 	With the value 1, the messages of libbpf and the verifier are logged.
 
 # FILES
+
+_/dev/bass/NAME_
+	A link to the loop device of a LUN that is attached with *device=*_NAME_.
 
 _/run/bass/_
 	The control sockets, which only root can use.

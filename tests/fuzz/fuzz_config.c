@@ -10,7 +10,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct credentials credentials;
     struct error error;
     if (succeeded(config_parse("file", text, size, &options, unset(&error)), &error)) {
-        g_assert(options.mountpoint[0] == '/' && options.source.text[0]);
+        g_assert((options.mountpoint[0] == '/' || options.device_name[0]) &&
+                 options.source.text[0]);
         succeeded(options_validate(&options, unset(&error)), &error);
     }
     if (succeeded(credentials_parse("file", text, size, &credentials, unset(&error)), &error))

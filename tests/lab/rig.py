@@ -56,6 +56,7 @@ class Rig:
             "BASS_RUN_DIR": str(self.path / "run"),
             "BASS_STATE_DIR": str(self.path / "state"),
             "BASS_CONFIG_DIR": str(self.path / "etc"),
+            "BASS_DEVICE_DIR": str(self.path / "dev"),
             "BASS_FSTAB": str(self.path / "fstab"),
             "BASS_LOG_FILE": str(self.path / "bassd.log"),
             **{

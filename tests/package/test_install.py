@@ -34,6 +34,7 @@ def test_install_from_a_clone(rig: Rig) -> None:
         "verify",
         "bass.service",
         "bass@a.service",
+        "bass-devices.service",
         "bass-target@a.service",
     )
     places = {"SYSTEMD_UNIT_PATH": f"{units}:", "MANPATH": f"{prefix}/share/man"}
