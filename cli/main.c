@@ -12,7 +12,7 @@
 static const struct command *const commands[] = {
     &mount_command, &umount_command, &flush_command,    &status_command, &stats_command,
     &check_command, &attach_command, &detach_command,   &freeze_command, &thaw_command,
-    &grow_command,  &probe_command,  &discover_command, &cache_command,
+    &grow_command,  &probe_command,  &discover_command, &cache_command,  &add_command,
 };
 
 static void print_overview(FILE *stream)

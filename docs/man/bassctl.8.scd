@@ -28,6 +28,12 @@ on standard error that it is still waiting, and what is wrong with the mount.
 	List each LUN of the host as a _SOURCE_, with its size, its contents, its
 	mailbox and who holds it. Writes nothing.
 
+*add* _NAME SOURCE_ [_MOUNTPOINT_] [*--mkfs* *ext4*|*xfs*] [*-o* _OPTION_,...]
+	Check the volume, write _/etc/bass/NAME.conf_, make the mount point and start
+	*bass@*_NAME_*.service*. Without _MOUNTPOINT_, a LUN becomes the device
+	_/dev/bass/NAME_, and a directory is mounted over itself. *--mkfs* first makes
+	a file system, and refuses a LUN with partitions or any known signature.
+
 *mount* {_SOURCE MOUNTPOINT_ | _CONFIG_} [*-o* _OPTION_,...]
 	Start *bassd*(8) in the background, and return when the mount is usable.
 	Each fast path that is unavailable is named on standard error. For the
@@ -58,12 +64,14 @@ on standard error that it is still waiting, and what is wrong with the mount.
 *check* _SOURCE_|_CONFIG_ [*-o* _OPTION_,...] [*--json*]
 	Say whether this would mount, and with which fast paths. Writes nothing.
 
-*attach* _SOURCE_ [*-o* _OPTION_,...]
+*attach* _SOURCE_|_CONFIG_ [*-o* _OPTION_,...]
 	Present the LUN as a block device, for mkfs and fsck, and print its name.
-	*flush*, *status*, *stats* and *grow* accept that name too.
+	*flush*, *status*, *stats* and *grow* accept that name too. With *device=*_NAME_
+	it is _/dev/bass/NAME_.
 
 *detach* [*--force*] _DEVICE_
-	Flush and release an attached LUN. *--force* is as for *umount*.
+	Flush and release an attached LUN. *--force* is as for *umount*, and first
+	takes down what is stacked on a _/dev/bass/NAME_.
 
 *freeze* _MOUNTPOINT_ [*--timeout* _SECONDS_]
 	Make the volume consistent for a snapshot, held writes included, and keep
@@ -126,7 +134,7 @@ directory has no such cache. *bass.conf*(5) has more on these options:
 
 # ENVIRONMENT
 
-*BASS_RUN_DIR*, *BASS_STATE_DIR*, *BASS_LOG_FILE*, *BASS_BPF_DEBUG*
+*BASS_RUN_DIR*, *BASS_STATE_DIR*, *BASS_DEVICE_DIR*, *BASS_LOG_FILE*, *BASS_BPF_DEBUG*
 	See *bassd*(8).
 
 *BASS_CONFIG_DIR*, *BASS_FSTAB*

@@ -1,7 +1,10 @@
 """The manual's commands, as they stand. The guest is its own storage host."""
 
+import re
+
 import pytest
 
+from tests.lab.checkout import CHECKOUT
 from tests.lab.guest import Guest
 from tests.lab.guest_volumes import assert_scribbled, await_mailbox, stats, status, unit_state
 from tests.lab.manual import recipe
@@ -23,9 +26,21 @@ def become_storage_host(guest: Guest) -> None:
     )
 
 
-def start_volume(guest: Guest) -> None:
-    guest.run(recipe("getting-started.md", "Configure the volume"))
-    guest.run(recipe("getting-started.md", "Start it"))
+def start_volume(guest: Guest, mkfs: bool) -> None:
+    command = recipe("getting-started.md", "Add the volume")
+    said = guest.run(command if mkfs else command.replace("--mkfs ext4", ""))
+    page = (CHECKOUT / "docs/getting-started.md").read_text()
+    assert said in page and guest.run("cat /etc/bass/data.conf") in page
+    print(guest.run(recipe("getting-started.md", "See it work")))
+
+
+def test_getting_started_takes_five_commands() -> None:
+    """The first two lines under "Install" are for the packages; the rest there is another way."""
+    script = "".join(recipe("getting-started.md", "Install").splitlines(keepends=True)[:2])
+    for heading in ("Give the credentials", "Find the LUN", "Add the volume"):
+        script += recipe("getting-started.md", heading)
+    commands = re.sub(r"\\\n|<<EOF\n.*?EOF", "", script, flags=re.DOTALL)
+    assert len(re.findall(r"[\n;&|]+|\$\(", commands)) <= 5
 
 
 def scribble_through_mailbox(guest: Guest, seed: int) -> None:
@@ -64,8 +79,7 @@ def test_new_volume_on_tgt(guest: Guest) -> None:
     guest.run(recipe("storage-host.md", "Export the volume with tgt"))
     guest.run(recipe("getting-started.md", "Give the credentials"))
     assert f"{TARGET}/1\n" in guest.run(recipe("getting-started.md", "Find the LUN"))
-    guest.run(recipe("getting-started.md", "Make a file system"))
-    start_volume(guest)
+    start_volume(guest, mkfs=True)
     assert status(guest)["features"]["mailbox"]["state"] != "on"
 
     guest.run("scribble /srv/data/f; bassctl flush /srv/data")
@@ -124,7 +138,7 @@ def test_migration_on_lio(guest: Guest) -> None:
 
     guest.run(recipe("getting-started.md", "Give the credentials"))
     guest.run(recipe("migration.md", "Onto BASS"))
-    start_volume(guest)
+    start_volume(guest, mkfs=False)
     scribble_through_mailbox(guest, 1)
     check_mailbox_comes_back(guest, 2)
     check_taken_lun_is_refused(guest)
