@@ -23,7 +23,7 @@
 enum state {
     UNMOUNTED,
     PRIVATE,     /* `lower` is open */
-    HANDED_OVER, /* to the mount point, where anyone may unmount it */
+    PUBLIC, /* at the mount point, where anyone may unmount it */
 };
 
 struct file_system {
@@ -203,13 +203,13 @@ static void close_private_mount(struct file_system *fs, enum state next)
     lower_close(&lower);
 }
 
-int file_system_hand_over(struct file_system *fs, struct error *error)
+int file_system_move_to_mountpoint(struct file_system *fs, struct error *error)
 {
     assert(fs->state == PRIVATE && fs->device);
     const char *path = fs->options->mountpoint;
     if (move_mount(fs->lower.mount_fd, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH) < 0)
         return fail_errno(error, "cannot mount at %s", path);
-    close_private_mount(fs, HANDED_OVER);
+    close_private_mount(fs, PUBLIC);
     return 0;
 }
 
@@ -223,7 +223,7 @@ int file_system_mount_again(const struct file_system *fs, struct lower *lower, s
 void file_system_let_go(struct file_system *fs)
 {
     assert(fs->state == PRIVATE && fs->device);
-    close_private_mount(fs, HANDED_OVER);
+    close_private_mount(fs, PUBLIC);
 }
 
 static int join(const struct file_system *fs, struct lower *lower, struct error *error)

@@ -27,7 +27,7 @@ const char *file_system_type(const struct file_system *fs);
 const struct lower *file_system_lower(const struct file_system *fs);
 
 /* Moves the private mount to the mount point and keeps no hold on it, so that umount(8) works. */
-int file_system_hand_over(struct file_system *fs, struct error *error);
+int file_system_move_to_mountpoint(struct file_system *fs, struct error *error);
 
 /* A second mount with the same flags, attached nowhere, for the caller to close. */
 int file_system_mount_again(const struct file_system *fs, struct lower *lower, struct error *error);
@@ -35,14 +35,14 @@ int file_system_mount_again(const struct file_system *fs, struct lower *lower, s
 /* Closes the private mount, since a second one is at the mount point. */
 void file_system_let_go(struct file_system *fs);
 
-/* A mount of it for the caller to close, handed over or not. -ENOENT if it is mounted nowhere. */
+/* A mount of it for the caller to close, private or not. -ENOENT if it is mounted nowhere. */
 int file_system_reach(const struct file_system *fs, struct lower *lower, struct error *error);
 
 /* Of a device only. With an overlay above, sync that instead. */
 int file_system_flush(struct file_system *fs);
 int file_system_grow(struct file_system *fs, struct error *error);
 
-/* From any thread. Neither does I/O. The second cannot tell once the mount is handed over. */
+/* From any thread. Neither does I/O. The second cannot tell once the private mount has gone. */
 bool file_system_has_new_errors(const struct file_system *fs);
 bool file_system_has_shut_down(struct file_system *fs);
 

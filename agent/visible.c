@@ -92,7 +92,7 @@ static int show_file_system(struct visible *visible, struct error *error)
 {
     dev_t number = device_loop(visible->device)->device;
     int result = visible->scope ? scope_show(visible->scope, number, visible->overlay, error)
-                                : file_system_hand_over(visible->fs, error);
+                                : file_system_move_to_mountpoint(visible->fs, error);
     if (result == 0)
         visible->number = number;
     return result;

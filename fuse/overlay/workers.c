@@ -12,7 +12,7 @@
 #include "common/busy_poll.h"
 #include "common/log.h"
 #include "common/util.h"
-#include "fuse/overlay/handover.h"
+#include "fuse/overlay/relief.h"
 #include "fuse/overlay/io_priority.h"
 
 #define KEPT_IDLE_THREADS 3
@@ -36,7 +36,7 @@ struct workers {
     int epoll_fd;
     int exit_fd;
     _Atomic bool has_listener, may_be_armed;
-    struct handover handover;
+    struct relief relief;
     _Atomic bool stopping;
     _Atomic unsigned idle_threads;
 
@@ -61,7 +61,7 @@ struct worker {
     struct workers *workers;
     void *buffer;
     bool listening;
-    bool defers_handover;          /* during this request */
+    bool defers_relief;          /* during this request */
     struct parked_request request; /* the one being served */
     enum request_state state;
 };
@@ -117,11 +117,11 @@ static void stop_listening(struct worker *worker)
 {
     struct workers *workers = worker->workers;
     worker->listening = false;
-    if (!worker->defers_handover)
+    if (!worker->defers_relief)
         workers->may_be_armed = true;
     workers->has_listener = false;
-    if (worker->defers_handover)
-        handover_defer(&workers->handover);
+    if (worker->defers_relief)
+        relief_defer(&workers->relief);
     else
         set_armed(workers, true);
     if (parking_is_awake(workers->parking))
@@ -224,7 +224,7 @@ static void serve(struct worker *worker)
     const struct fuse_in_header *header = kernel_request_in(worker->buffer);
     request->kind = request_class_of(header);
     request->condition = (struct condition){0};
-    worker->defers_handover = handover_note_request(&workers->handover, header);
+    worker->defers_relief = relief_note_request(&workers->relief, header);
     if (workers->follows_io_priority)
         io_priority_follow_caller(header);
     bool asks_if_it_blocks = header->opcode == FUSE_WRITE || request->kind == REQUEST_FORGET;
@@ -240,7 +240,7 @@ static void serve(struct worker *worker)
         inbox_discard(workers->inbox, &request->kept);
     }
     set_state(worker, STATE_UNCOUNTED);
-    worker->defers_handover = false;
+    worker->defers_relief = false;
 }
 
 static bool resume_parked(struct worker *worker)
@@ -294,8 +294,8 @@ static bool wait_for_turn(struct worker *worker)
         struct epoll_event event;
         int timeout_ms = workers->idle_threads > KEPT_IDLE_THREADS ? IDLE_TIMEOUT_MS : -1;
         int ready = epoll_wait(workers->epoll_fd, &event, 1, timeout_ms);
-        bool is_called = ready > 0 && (event.data.ptr != &workers->handover ||
-                                       handover_is_overdue(&workers->handover));
+        bool is_called = ready > 0 && (event.data.ptr != &workers->relief ||
+                                       relief_is_overdue(&workers->relief));
         if (workers->stopping || (is_called && become_listener(worker))) {
             workers->idle_threads--;
             return !workers->stopping;
@@ -331,13 +331,13 @@ static int start_first_thread(struct workers *workers)
 {
     struct epoll_event request = {.events = EPOLLIN | EPOLLONESHOT}, end = {.events = EPOLLIN};
     struct epoll_event wake = {.events = EPOLLIN | EPOLLET};
-    struct epoll_event timer = {.events = EPOLLIN | EPOLLET, .data.ptr = &workers->handover};
-    if (handover_init(&workers->handover) < 0 ||
+    struct epoll_event timer = {.events = EPOLLIN | EPOLLET, .data.ptr = &workers->relief};
+    if (relief_init(&workers->relief) < 0 ||
         (workers->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
         (workers->exit_fd = eventfd(0, EFD_CLOEXEC)) < 0 ||
         epoll_ctl(workers->epoll_fd, EPOLL_CTL_ADD, workers->kernel->fd, &request) < 0 ||
         epoll_ctl(workers->epoll_fd, EPOLL_CTL_ADD, parking_wake_fd(workers->parking), &wake) < 0 ||
-        epoll_ctl(workers->epoll_fd, EPOLL_CTL_ADD, workers->handover.timer_fd, &timer) < 0 ||
+        epoll_ctl(workers->epoll_fd, EPOLL_CTL_ADD, workers->relief.timer_fd, &timer) < 0 ||
         epoll_ctl(workers->epoll_fd, EPOLL_CTL_ADD, workers->exit_fd, &end) < 0)
         return -errno;
     return add_thread(workers);
@@ -382,7 +382,7 @@ void workers_stop(struct workers *workers)
     for (struct parked_request request; parking_take_any(workers->parking, &request);)
         inbox_discard(workers->inbox, &request.kept);
     inbox_free(workers->inbox);
-    handover_clear(&workers->handover);
+    relief_clear(&workers->relief);
     close_fd(&workers->epoll_fd);
     close_fd(&workers->exit_fd);
     g_free(workers);

@@ -2,7 +2,7 @@
  * The threads that serve requests. One at a time is the listener: it reads /dev/fuse, serves what
  * it reads, and polls briefly for more, so that a run of quick requests wakes nobody. Before work
  * that may block it steps aside, and only if a request arrives meanwhile does another take over:
- * at once, or as handover.h says. The listener also takes up the parked requests that can go on.
+ * at once, or as relief.h says. The listener also takes up the parked requests that can go on.
  */
 #pragma once
 

@@ -9,8 +9,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct handover {
-    int timer_fd; /* polls as readable when handover_is_overdue() is to be asked */
+struct relief {
+    int timer_fd; /* polls as readable when relief_is_overdue() is to be asked */
     _Atomic bool timer_is_set;
     _Atomic uint64_t deferrals, deferrals_at_timer;
 
@@ -19,14 +19,14 @@ struct handover {
     unsigned streak; /* of requests by that thread */
 };
 
-int handover_init(struct handover *handover);
-void handover_clear(struct handover *handover);
+int relief_init(struct relief *relief);
+void relief_clear(struct relief *relief);
 
-/* For the listener, with each request. Returns whether a hand-over can wait for the timer. */
-bool handover_note_request(struct handover *handover, const struct fuse_in_header *request);
+/* For the listener, with each request. Returns whether its relief can wait for the timer. */
+bool relief_note_request(struct relief *relief, const struct fuse_in_header *request);
 
 /* Call it after giving up the listener's place, in place of having a thread woken. */
-void handover_defer(struct handover *handover);
+void relief_defer(struct relief *relief);
 
 /* Whether the last deferral is a whole period old. If so, try to take the listener's place. */
-bool handover_is_overdue(struct handover *handover);
+bool relief_is_overdue(struct relief *relief);
