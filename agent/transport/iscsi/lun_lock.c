@@ -29,11 +29,11 @@ enum {
 
 static int open_state_file(const char *name, const char *suffix, struct error *error)
 {
-    if (g_mkdir_with_parents(state_directory(), 0700) < 0)
+    if (g_mkdir_with_parents(state_directory_path(), 0700) < 0)
         return fail_errno(error, "cannot create %s", state_directory());
     g_autofree char *path = state_file_path(name, suffix);
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-    return fd < 0 ? fail_errno(error, "cannot open %s", path) : fd;
+    return fd < 0 ? fail_errno(error, "cannot open %s/%s", state_directory(), basename(path)) : fd;
 }
 
 static int set_lock(int fd, off_t byte, short type)
@@ -139,11 +139,11 @@ void lun_lock_retake_identity(const struct lun_lock *lock)
 static int find_key(uint64_t key)
 {
     int found = -1;
-    g_autoptr(GDir) directory = g_dir_open(state_directory(), 0, NULL);
+    g_autoptr(GDir) directory = g_dir_open(state_directory_path(), 0, NULL);
     for (const char *name; directory && (name = g_dir_read_name(directory));) {
         if (!g_str_has_suffix(name, KEY_FILE_SUFFIX))
             continue;
-        g_autofree char *path = g_build_filename(state_directory(), name, NULL);
+        g_autofree char *path = g_build_filename(state_directory_path(), name, NULL);
         AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
         struct lun_lock other = {0};
         read_keys(fd, &other);
@@ -190,7 +190,7 @@ int lun_lock_record(const struct lun_lock *lock, const struct source *source, ui
     g_autofree char *line =
         g_strdup_printf("%016" PRIx64 " %016" PRIx64 " %s\n", lock->key,
                         lun_lock_inherits(lock, holder) ? holder : 0, source->text);
-    AUTO_CLOSE int directory = open(state_directory(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int directory = open(state_directory_path(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int result = directory < 0 ? -errno : pwrite_all(lock->fd, line, strlen(line), 0);
     if (result == 0 && (fsync(lock->fd) < 0 || fsync(directory) < 0))
         result = -errno;
