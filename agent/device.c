@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/handover/saved_loop.h"
 #include "agent/mount/device_name.h"
 #include "common/util.h"
 #include "fuse/volume_process.h"
@@ -56,6 +57,35 @@ int device_open(const struct options *options, struct stats *stats, enum device_
     }
     *device = g_memdup2(&made, sizeof made);
     return 0;
+}
+
+void device_offer(const struct device *device, struct parcel *offer)
+{
+    const struct region *region = &device->region;
+    volume_offer(device->volume, offer);
+    saved_loop_put(offer, "device.loop", &device->loop);
+    parcel_put_number(offer, "region.partition", region->partition);
+    parcel_put_number(offer, "region.offset", region->offset);
+    parcel_put_number(offer, "region.size", region->size);
+    parcel_put_text(offer, "region.type", region->type);
+    parcel_put_text(offer, "region.uuid", region->uuid);
+}
+
+int device_inherit(const struct options *options, struct stats *stats, struct parcel *offer,
+                   struct device **inherited, struct error *error)
+{
+    struct device *device = *inherited = g_new(struct device, 1);
+    *device = (struct device){
+        .options = options,
+        .loop = saved_loop_take(offer, "device.loop"),
+        .region.partition = parcel_number(offer, "region.partition"),
+        .region.offset = parcel_number(offer, "region.offset"),
+        .region.size = parcel_number(offer, "region.size"),
+    };
+    struct region *region = &device->region;
+    g_strlcpy(region->type, parcel_text(offer, "region.type"), sizeof region->type);
+    g_strlcpy(region->uuid, parcel_text(offer, "region.uuid"), sizeof region->uuid);
+    return volume_inherit(options, stats, offer, &device->volume, error);
 }
 
 int device_attach(struct device *device, struct error *error)

@@ -19,6 +19,11 @@ enum device_use {
 int device_open(const struct options *options, struct stats *stats, enum device_use use,
                 struct device **device, struct error *error);
 
+/* For a restart. The second stands for device_open() and device_attach(); after a failure, exit. */
+void device_offer(const struct device *device, struct parcel *offer);
+int device_inherit(const struct options *options, struct stats *stats, struct parcel *offer,
+                   struct device **device, struct error *error);
+
 /* Puts the loop device over the region. */
 int device_attach(struct device *device, struct error *error);
 

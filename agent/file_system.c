@@ -22,8 +22,8 @@
 
 enum state {
     UNMOUNTED,
-    PRIVATE,     /* `lower` is open */
-    PUBLIC, /* at the mount point, where anyone may unmount it */
+    PRIVATE, /* `lower` is open */
+    PUBLIC,  /* at the mount point, where anyone may unmount it */
 };
 
 struct file_system {
@@ -179,6 +179,32 @@ int file_system_mount_device(struct file_system *fs, int run_fd, GPtrArray *warn
     if (result == 0)
         note_mounted(fs, region->type);
     return result;
+}
+
+void file_system_offer(const struct file_system *fs, struct parcel *offer)
+{
+    parcel_put_text(offer, "fs.type", fs->type);
+    parcel_put_fd(offer, "fs.directory", fs->directory_fd);
+    parcel_put_fd(offer, "fs.mount", fs->lower.mount_fd);
+    parcel_put_fd(offer, "fs.root", fs->lower.root_fd);
+    parcel_put_number(offer, "fs.attributes", fs->lower.attributes);
+    parcel_put_text(offer, "fs.errors-path", fs->errors_path ?: "");
+    parcel_put_number(offer, "fs.old-errors", fs->old_errors);
+}
+
+void file_system_inherit(struct file_system *fs, struct parcel *offer)
+{
+    assert(fs->state == UNMOUNTED);
+    fs->type = g_intern_string(parcel_text(offer, "fs.type"));
+    fs->directory_fd = parcel_take_fd(offer, "fs.directory");
+    fs->lower = (struct lower){
+        .mount_fd = parcel_take_fd(offer, "fs.mount"),
+        .root_fd = parcel_take_fd(offer, "fs.root"),
+        .attributes = parcel_number(offer, "fs.attributes"),
+    };
+    fs->errors_path = g_strdup(parcel_text(offer, "fs.errors-path"));
+    fs->old_errors = parcel_number(offer, "fs.old-errors");
+    fs->state = fs->lower.root_fd >= 0 ? PRIVATE : *fs->type ? PUBLIC : UNMOUNTED;
 }
 
 const char *file_system_type(const struct file_system *fs)

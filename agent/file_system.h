@@ -20,6 +20,10 @@ int file_system_open_directory(struct file_system *fs, GPtrArray *warnings, stru
 int file_system_mount_device(struct file_system *fs, int run_fd, GPtrArray *warnings,
                              struct error *error);
 
+/* For a restart. The second stands for either of those. */
+void file_system_offer(const struct file_system *fs, struct parcel *offer);
+void file_system_inherit(struct file_system *fs, struct parcel *offer);
+
 /* "ext4" or "xfs", once it is mounted. */
 const char *file_system_type(const struct file_system *fs);
 

@@ -184,3 +184,16 @@ uint64_t freeze_enforce_limit(struct freeze *freeze)
     log_error("%s", error.text);
     return now_us() + THAW_RETRY_US;
 }
+
+void freeze_offer(const struct freeze *freeze, struct parcel *offer)
+{
+    assert(freeze->state != FREEZE_ON);
+    parcel_put_number(offer, "freeze.has-expired", freeze->state == FREEZE_EXPIRED);
+    parcel_put_number(offer, "freeze.limit-us", freeze->limit_us);
+}
+
+void freeze_inherit(struct freeze *freeze, struct parcel *offer)
+{
+    freeze->state = parcel_number(offer, "freeze.has-expired") ? FREEZE_EXPIRED : FREEZE_OFF;
+    freeze->limit_us = parcel_number(offer, "freeze.limit-us");
+}

@@ -39,3 +39,7 @@ int freeze_cancel(struct freeze *freeze, struct error *error);
 
 /* Thaws if the time limit has passed. Returns when to call again, or UINT64_MAX. */
 uint64_t freeze_enforce_limit(struct freeze *freeze);
+
+/* For a restart, which no freeze may be under way for. One that has expired is still to be told. */
+void freeze_offer(const struct freeze *freeze, struct parcel *offer);
+void freeze_inherit(struct freeze *freeze, struct parcel *offer);

@@ -12,12 +12,14 @@
 #include "agent/config/directories.h"
 #include "agent/control/stack.h"
 #include "agent/control/stale_mount.h"
+#include "agent/handover/counters.h"
 #include "agent/mount/device_name.h"
 #include "agent/mount/xfs_uuid.h"
 #include "agent/serve.h"
 #include "agent/watchdog.h"
 #include "common/log.h"
 #include "common/util.h"
+#include "fuse/overlay/handover.h"
 
 /* After a failed start, any of the pointers may be NULL. */
 struct instance {
@@ -87,6 +89,7 @@ static void make_parts(struct instance *instance)
     parts->status = status_new(&(struct status_config){
         .options = config->options,
         .option_list = config->option_list,
+        .started_us = config->started_us,
         .record = &instance->record,
         .warnings = config->warnings,
         .stats = config->stats,
@@ -201,8 +204,7 @@ static int start_attachment(struct instance *instance, struct error *error)
     return lock_slot(instance, error) ?: publish(instance, error);
 }
 
-int instance_start(const struct instance_config *config, struct instance **instance,
-                   struct error *error)
+static struct instance *new_instance(const struct instance_config *config)
 {
     struct instance *made = g_new(struct instance, 1);
     *made = (struct instance){
@@ -210,10 +212,25 @@ int instance_start(const struct instance_config *config, struct instance **insta
         .slot = SLOT_NONE,
         .parts = {.options = config->options, .attached = config->attach},
     };
+    return made;
+}
+
+static int start_watchdog(struct instance *instance, struct error *error)
+{
+    const struct record *record = &instance->record;
+    if (!instance->parts.device)
+        return 0;
+    return watchdog_start(instance->parts.device, record->mountpoint, record->fs_type,
+                          instance->config.stats, &instance->watchdog, error);
+}
+
+int instance_start(const struct instance_config *config, struct instance **instance,
+                   struct error *error)
+{
+    struct instance *made = new_instance(config);
     int result = (config->attach ? start_attachment : start_mount)(made, error);
-    if (result == 0 && made->parts.device)
-        result = watchdog_start(made->parts.device, made->record.mountpoint, made->record.fs_type,
-                                config->stats, &made->watchdog, error);
+    if (result == 0)
+        result = start_watchdog(made, error);
     if (result == 0)
         result = server_start(&made->slot, status_answer, made->parts.status, &made->server, error);
     if (result < 0) {
@@ -222,6 +239,80 @@ int instance_start(const struct instance_config *config, struct instance **insta
         return result;
     }
     *instance = made;
+    return 0;
+}
+
+static int inherit_parts(struct instance *instance, struct parcel *offer, struct error *error)
+{
+    struct options *options = instance->config.options;
+    struct parts *parts = &instance->parts;
+    instance->slot = slot_inherit(offer);
+    int result =
+        options->source.kind == SOURCE_DIRECTORY
+            ? 0
+            : device_inherit(options, instance->config.stats, offer, &parts->device, error);
+    if (result < 0)
+        return result;
+    make_parts(instance);
+    freeze_inherit(parts->freeze, offer);
+    file_system_inherit(parts->fs, offer);
+    if (!parts->device && file_system_lower(parts->fs)->attributes & MOUNT_ATTR_RDONLY)
+        options->read_only = true;
+    if (!*options->mountpoint)
+        g_strlcpy(options->mountpoint, device_loop(parts->device)->path,
+                  sizeof options->mountpoint);
+    result = visible_inherit(parts->visible, remount_prepare_change, parts->remount, offer, error);
+    return result ?: parcel_check(offer, error);
+}
+
+static int inherit_state(const struct parts *parts, int socket_fd, struct error *error)
+{
+    g_autoptr(Parcel) state = NULL;
+    int result = parcel_receive(socket_fd, "state", UINT64_MAX, &state, error);
+    if (result < 0)
+        return result;
+    remount_restore(parts->remount, state);
+    if (visible_overlay(parts->visible))
+        overlay_restore(visible_overlay(parts->visible), state);
+    result = parcel_check(state, error);
+    if (result == 0 && parts->device)
+        result = volume_await_ready(device_volume(parts->device), error);
+    return result;
+}
+
+static int take_over(struct instance *instance, struct parcel *offer, int socket_fd,
+                     struct error *error)
+{
+    const struct parts *parts = &instance->parts;
+    g_autoptr(Parcel) commit = NULL;
+    int result = parcel_receive(socket_fd, "commit", UINT64_MAX, &commit, error);
+    if (result < 0)
+        return result;
+    counters_restore(instance->config.stats, commit);
+    /* There is no way back now, and a full /run must not cost the mount. */
+    if (publish(instance, error) < 0)
+        log_error("%s", error->text);
+    if ((result = start_watchdog(instance, error)) < 0)
+        return result;
+    if (visible_overlay(parts->visible))
+        overlay_take_over(visible_overlay(parts->visible));
+    return server_inherit(offer, commit, status_answer, parts->status, &instance->server, error);
+}
+
+int instance_inherit(const struct instance_config *config, struct parcel *offer, int socket_fd,
+                     struct instance **inherited, struct error *error)
+{
+    struct instance *instance = *inherited = new_instance(config);
+    int result = inherit_parts(instance, offer, error);
+    if (result < 0)
+        return result;
+    parcel_say(socket_fd, "prepared");
+    if ((result = inherit_state(&instance->parts, socket_fd, error)) < 0)
+        return result;
+    parcel_say(socket_fd, "ready");
+    if ((result = take_over(instance, offer, socket_fd, error)) < 0)
+        return result;
+    parcel_say(socket_fd, "serving");
     return 0;
 }
 
@@ -295,7 +386,14 @@ int instance_serve(struct instance *instance, int signal_fd)
     log_info("serving %s at %s", options->source.text, options->mountpoint);
     sd_notify(0, "READY=1\nSTATUS=Mounted");
 
-    struct ending ending = serve_until_end(&instance->parts, instance->server, signal_fd);
+    struct ending ending = serve_until_end(&(struct service){
+        .instance = &instance->config,
+        .parts = &instance->parts,
+        .slot = &instance->slot,
+        .server = instance->server,
+        .watchdog = instance->watchdog,
+        .signal_fd = signal_fd,
+    });
     sd_notify(0, "STOPPING=1\nSTATUS=Writing everything out");
     if (ending.cause == END_ABORTED)
         log_error("the FUSE connection of %s was aborted", options->mountpoint);

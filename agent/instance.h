@@ -3,6 +3,7 @@
  * Each calls only those that are listed after it:
  *
  *   serve, commands   the main thread's loop, and the requests that do I/O
+ *   restart           handing all of the rest to a new bassd
  *   status            the answers of the control thread
  *   freeze, remount   snapshots, and following `mount -o remount`
  *   visible           the overlay, or with overlay=off the file system at the mount point
@@ -14,6 +15,7 @@
 
 #include "agent/config/options.h"
 #include "agent/control/protocol.h"
+#include "agent/handover/parcel.h"
 #include "common/stats.h"
 
 struct instance;
@@ -25,11 +27,23 @@ struct instance_config {
     bool attach;             /* present the LUN as a block device, and mount nothing */
     struct stats *stats;
     GPtrArray *warnings;
+
+    /* For a restart. */
+    const struct options *options_at_start; /* resolved, but not yet completed by starting */
+    unsigned process_warnings;              /* the first so many are not about the mount */
+    uint64_t started_us;
 };
 
 /* Returns once the mount is usable. A failure leaves nothing behind. */
 int instance_start(const struct instance_config *config, struct instance **instance,
                    struct error *error);
+
+/*
+ * In place of that, takes the mount over from the bassd at the other end of the socket: see
+ * restart.h. After a failure, tell that one and exit, since nothing may be taken down.
+ */
+int instance_inherit(const struct instance_config *config, struct parcel *offer, int socket_fd,
+                     struct instance **instance, struct error *error);
 
 json_object *instance_status(const struct instance *instance);
 

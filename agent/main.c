@@ -12,12 +12,17 @@
 #include "agent/check.h"
 #include "agent/config/directories.h"
 #include "agent/config/load.h"
+#include "agent/config/settings.h"
 #include "agent/config/values.h"
 #include "agent/control/report.h"
 #include "agent/discover.h"
 #include "agent/features.h"
 #include "agent/files/lease.h"
 #include "agent/freezer.h"
+#include "agent/handover/descriptors.h"
+#include "agent/handover/stand_in.h"
+#include "agent/handover/successor.h"
+#include "agent/inherited_options.h"
 #include "agent/instance.h"
 #include "agent/mount/cache_directory.h"
 #include "agent/mount/memory_limit.h"
@@ -25,9 +30,11 @@
 #include "common/inherited.h"
 #include "common/log.h"
 #include "common/page_size.h"
+#include "common/state_directory.h"
 #include "common/util.h"
 
 #define EXIT_USAGE 2
+#define SPARE_DESCRIPTORS 1000
 
 static const char usage[] =
     "Usage: bassd --config CONFIG\n"
@@ -46,22 +53,24 @@ static const char usage[] =
     "  mountpoint = /srv/data\n"
     "  memory = 512M\n";
 
-/* All but --config are how bassctl starts us, and no interface for anyone else. */
+/* All but --config are how bassctl or bassd starts us, and no interface for anyone else. */
 struct arguments {
     struct invocation invocation;
     int reply_fd; /* gets the outcome of starting; negative in the foreground */
     bool check;
+    bool inherit; /* from the bassd that has started us */
 };
 
 static void parse_arguments(int argc, char **argv, struct arguments *arguments)
 {
     static const struct option flags[] = {
-        {"config", required_argument, NULL, 'c'},  {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},       {"host", required_argument, NULL, 'H'},
-        {"source", required_argument, NULL, 's'},  {"mountpoint", required_argument, NULL, 'm'},
-        {"options", required_argument, NULL, 'o'}, {"reply-fd", required_argument, NULL, 'r'},
-        {"attach", no_argument, NULL, 'a'},        {"check", no_argument, NULL, 'k'},
-        {"freezer", required_argument, NULL, 'f'}, {0},
+        {"config", required_argument, NULL, 'c'},   {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},        {"host", required_argument, NULL, 'H'},
+        {"source", required_argument, NULL, 's'},   {"mountpoint", required_argument, NULL, 'm'},
+        {"options", required_argument, NULL, 'o'},  {"reply-fd", required_argument, NULL, 'r'},
+        {"attach", no_argument, NULL, 'a'},         {"check", no_argument, NULL, 'k'},
+        {"freezer", required_argument, NULL, 'f'},  {"inherit", required_argument, NULL, 'i'},
+        {"stand-in", required_argument, NULL, 'S'}, {0},
     };
     struct invocation *invocation = &arguments->invocation;
     uint64_t fd;
@@ -72,6 +81,8 @@ static void parse_arguments(int argc, char **argv, struct arguments *arguments)
         }
         if (code == 'f')
             _exit(freezer_main(optarg));
+        if (code == 'S')
+            _exit(stand_in_main());
         if (code == '?')
             exit(EXIT_USAGE);
         if (code == 'c')
@@ -88,9 +99,10 @@ static void parse_arguments(int argc, char **argv, struct arguments *arguments)
             arguments->reply_fd = (int)fd;
         invocation->attach |= code == 'a';
         arguments->check |= code == 'k';
+        arguments->inherit |= code == 'i';
     }
     bool from_bassctl = (invocation->source || invocation->host) && arguments->reply_fd >= 0;
-    if (optind < argc || !(invocation->config_path || from_bassctl)) {
+    if (optind < argc || !(invocation->config_path || from_bassctl || arguments->inherit)) {
         log_error("usage: bassd --config CONFIG (see 'bassd --help')");
         exit(EXIT_USAGE);
     }
@@ -148,12 +160,24 @@ static int open_signals(struct error *error)
     return fd < 0 ? fail_errno(error, "cannot watch for signals") : fd;
 }
 
+/* Takes over `replacement`. */
+static int replace_path(char path[PATH_MAX], char *replacement, struct error *error)
+{
+    g_autofree char *owned = replacement;
+    if (g_strlcpy(path, owned, PATH_MAX) >= PATH_MAX)
+        return fail(error, -ENAMETOOLONG, "the path %.80s... is too long", owned);
+    return 0;
+}
+
 static int resolve_in_place(char path[PATH_MAX], struct error *error)
 {
-    g_autofree char *resolved = path_resolve(path);
-    if (g_strlcpy(path, resolved, PATH_MAX) >= PATH_MAX)
-        return fail(error, -ENAMETOOLONG, "the path %.80s... is too long", resolved);
-    return 0;
+    return replace_path(path, path_resolve(path), error);
+}
+
+/* Links stay, since replacing one is how a file of secrets is often renewed. */
+static int anchor_in_place(char path[PATH_MAX], struct error *error)
+{
+    return replace_path(path, g_canonicalize_filename(path, NULL), error);
 }
 
 /* An overlaid directory may begin with the mount point, as that was typed or as it really is. */
@@ -177,7 +201,10 @@ static int prepare(const struct instance_config *config, struct error *error)
     if (!config->stats)
         return fail(error, -ENOMEM, "out of memory");
     prepare_process();
+    successor_program();
     int result = page_size_check(error) ?: options_complete(options, error);
+    if (result == 0 && *options->credentials_path)
+        result = anchor_in_place(options->credentials_path, error);
     if (result == 0 && *options->mountpoint)
         result = resolve_mountpoint(options, error);
     if (result == 0 && options->source.kind == SOURCE_DIRECTORY)
@@ -210,10 +237,24 @@ static int run_inspection(const struct instance_config *config, const struct arg
     return reply_send(arguments->reply_fd, findings) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static int run_mount(const struct instance_config *config, struct arguments *arguments)
+/* Keeps in mind what a restart passes on, before the instance adds to it. */
+static void note_start(struct instance_config *config)
+{
+    static struct options at_start;
+    at_start = *config->options;
+    config->options_at_start = &at_start;
+    config->process_warnings = config->warnings->len;
+}
+
+static int run_mount(struct instance_config *config, struct arguments *arguments)
 {
     struct error error;
     struct instance *instance;
+    note_start(config);
+    config->started_us = now_us();
+    state_directory_pin(state_directory_open());
+    if (arguments->reply_fd < 0 && stand_in_prepare(&error) < 0)
+        return complain(arguments, &error, EXIT_FAILURE);
     /* Before any thread starts, so that all of them leave these signals to the descriptor. */
     AUTO_CLOSE int signal_fd = open_signals(&error);
     if (signal_fd < 0 || instance_start(config, &instance, &error) < 0)
@@ -245,6 +286,51 @@ static int run(struct instance_config *config, struct arguments *arguments)
     return inspects ? run_inspection(config, arguments) : run_mount(config, arguments);
 }
 
+static int prepare_successor(struct instance_config *config, struct parcel *offer,
+                             struct error *error)
+{
+    if (parcel_number(offer, "syslog"))
+        log_to_syslog();
+    successor_program();
+    state_directory_pin(parcel_take_fd(offer, "state-directory"));
+    stand_in_inherit(offer);
+    g_autofree struct options *running = g_new(struct options, 1);
+    int result = inherited_options_take(offer, config, running, error);
+    if (result < 0)
+        return result;
+    log_debug_enabled = config->options->log_level == LOG_LEVEL_DEBUG;
+    result = prepare(config, error) ?: settings_check_change(running, config->options, error);
+    if (result < 0 || (result = check_limits(config, error)) < 0)
+        return result;
+
+    note_start(config);
+    config->started_us = parcel_number(offer, "started-us");
+    g_autofree const char **warnings = parcel_texts(offer, "warnings");
+    for (const char **warning = warnings; *warning; warning++)
+        g_ptr_array_add(config->warnings, g_strdup(*warning));
+    descriptors_expect(2 * parcel_number(offer, "open-files") + SPARE_DESCRIPTORS);
+    return 0;
+}
+
+static int run_successor(struct instance_config *config)
+{
+    int socket_fd = SUCCESSOR_FD;
+    fcntl(socket_fd, F_SETFD, FD_CLOEXEC);
+    struct error error;
+    struct parcel *offer;
+    struct instance *instance;
+    AUTO_CLOSE int signal_fd = open_signals(&error);
+    if (signal_fd < 0 || parcel_receive(socket_fd, "offer", UINT64_MAX, &offer, &error) < 0 ||
+        prepare_successor(config, offer, &error) < 0 ||
+        instance_inherit(config, offer, socket_fd, &instance, &error) < 0) {
+        parcel_refuse(socket_fd, &error);
+        _exit(EXIT_FAILURE);
+    }
+    parcel_free(offer);
+    close_fd(&socket_fd);
+    return instance_serve(instance, signal_fd);
+}
+
 int main(int argc, char **argv)
 {
     struct arguments arguments = {.reply_fd = -1};
@@ -262,7 +348,7 @@ int main(int argc, char **argv)
         .stats = stats_new(),
         .warnings = warnings,
     };
-    int status = run(&config, &arguments);
+    int status = arguments.inherit ? run_successor(&config) : run(&config, &arguments);
     stats_free(config.stats);
     return status;
 }

@@ -126,3 +126,13 @@ bool remount_is_partial(const struct remount *remount)
 {
     return remount->is_partial;
 }
+
+void remount_save(const struct remount *remount, struct parcel *state)
+{
+    parcel_put_number(state, "remount.journal-is-closed", remount->journal_is_closed);
+}
+
+void remount_restore(struct remount *remount, struct parcel *state)
+{
+    remount->journal_is_closed = parcel_number(state, "remount.journal-is-closed");
+}

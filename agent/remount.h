@@ -22,3 +22,7 @@ void remount_prepare_change(void *remount);
 
 /* Whether the lower file system could not follow the last change. From any thread. */
 bool remount_is_partial(const struct remount *remount);
+
+/* For a restart, while the overlay serves no request. */
+void remount_save(const struct remount *remount, struct parcel *state);
+void remount_restore(struct remount *remount, struct parcel *state);

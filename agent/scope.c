@@ -108,6 +108,22 @@ int scope_show(struct scope *scope, dev_t lower, struct overlay *overlay, struct
     return 0;
 }
 
+void scope_offer(const struct scope *scope, struct parcel *offer)
+{
+    parcel_put_number(offer, "scope.lower", scope->lower);
+    parcel_put_number(offer, "scope.overlay", scope->overlay);
+    parcel_put_number(offer, "scope.flags", scope->flags);
+    parcel_put_number(offer, "scope.unsettled", scope->unsettled);
+}
+
+void scope_inherit(struct scope *scope, struct parcel *offer)
+{
+    scope->lower = parcel_number(offer, "scope.lower");
+    scope->overlay = parcel_number(offer, "scope.overlay");
+    scope->flags = parcel_number(offer, "scope.flags");
+    scope->unsettled = parcel_number(offer, "scope.unsettled");
+}
+
 void scope_forget_overlay(struct scope *scope)
 {
     scope->overlay = 0;

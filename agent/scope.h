@@ -18,6 +18,10 @@ int scope_prepare(struct scope *scope, GPtrArray *warnings, struct error *error)
 /* Mounts the file system, whose device number is `lower`, with the overlay on the directories. */
 int scope_show(struct scope *scope, dev_t lower, struct overlay *overlay, struct error *error);
 
+/* For a restart. The second stands for those two. */
+void scope_offer(const struct scope *scope, struct parcel *offer);
+void scope_inherit(struct scope *scope, struct parcel *offer);
+
 /* The overlay has ended, and its device number may go to another mount. */
 void scope_forget_overlay(struct scope *scope);
 

@@ -13,13 +13,13 @@
 #define LINGER_CHECK_US (100 * US_PER_MS)
 
 /* Returns the connection of a request to stop, which is answered last; otherwise -1. */
-static int do_job(const struct parts *parts, struct server *server)
+static int do_job(const struct service *service)
 {
-    struct job job;
-    if (!server_take_job(server, &job))
+    const struct parts *parts = service->parts;
+    __attribute__((cleanup(job_clear))) struct job job = {.fd = -1};
+    if (!server_take_job(service->server, &job))
         return -1;
-    AUTO_CLOSE int fd = job.fd;
-    G_GNUC_UNUSED g_autofree struct request_extents *extents = job.extents;
+    int fd = job.fd;
     /* Whoever gave up on a waiting freeze or umount does not expect it to happen later. */
     if (job.request != REQUEST_THAW && poll(&(struct pollfd){.fd = fd}, 1, 0) > 0) {
         log_debug("control: %s dropped, because its caller has gone", request_name(job.request));
@@ -28,12 +28,13 @@ static int do_job(const struct parts *parts, struct server *server)
 
     json_object *result = NULL;
     struct error error;
-    int code = command_run(parts, &job, &result, &error);
+    int code = job.request == REQUEST_RESTART ? restart_hand_over(service, &job, &error)
+                                              : command_run(parts, &job, &result, &error);
     log_debug("control: %s: %s", request_name(job.request), code < 0 ? error.text : "done");
     if (code < 0)
         reply_send_error(fd, &error);
     else if (job.request == REQUEST_STOP || job.request == REQUEST_STOP_BY_FORCE)
-        return take_fd(&fd);
+        return take_fd(&job.fd);
     else if (!reply_send(fd, result) && job.request == REQUEST_FREEZE)
         freeze_cancel(parts->freeze, &error); /* nobody is left to thaw it */
     return -1;
@@ -45,12 +46,14 @@ static bool take_stop_signal(int signal_fd)
     if (read(signal_fd, &signal, sizeof signal) != sizeof signal)
         return false;
     if (signal.ssi_signo == SIGHUP)
-        log_info("SIGHUP changes nothing: options are read when mounting, and SIGTERM unmounts");
+        log_info(
+            "SIGHUP changes nothing: 'bassctl reload' applies new options, and SIGTERM unmounts");
     return signal.ssi_signo != SIGHUP;
 }
 
-struct ending serve_until_end(const struct parts *parts, struct server *server, int signal_fd)
+struct ending serve_until_end(const struct service *service)
 {
+    const struct parts *parts = service->parts;
     enum {
         SIGNAL,
         JOB,
@@ -61,8 +64,8 @@ struct ending serve_until_end(const struct parts *parts, struct server *server, 
     bool scoped = options_have_scope(parts->options);
     AUTO_CLOSE int table_fd = parts->attached ? -1 : open(MOUNT_TABLE_PATH, O_RDONLY | O_CLOEXEC);
     struct pollfd watched[COUNT] = {
-        [SIGNAL] = {.fd = signal_fd, .events = POLLIN},
-        [JOB] = {.fd = server_job_fd(server), .events = POLLIN},
+        [SIGNAL] = {.fd = service->signal_fd, .events = POLLIN},
+        [JOB] = {.fd = server_job_fd(service->server), .events = POLLIN},
         [OVERLAY] = {.events = POLLIN},
         [MOUNTS] = {.fd = table_fd, .events = POLLPRI},
     };
@@ -89,8 +92,8 @@ struct ending serve_until_end(const struct parts *parts, struct server *server, 
                                    -1};
         /* First, or a request could take a file system for frozen that has been thawed. */
         freeze_enforce_limit(parts->freeze);
-        int caller_fd = watched[JOB].revents ? do_job(parts, server) : -1;
-        if (caller_fd >= 0 || (watched[SIGNAL].revents && take_stop_signal(signal_fd)))
+        int caller_fd = watched[JOB].revents ? do_job(service) : -1;
+        if (caller_fd >= 0 || (watched[SIGNAL].revents && take_stop_signal(service->signal_fd)))
             return (struct ending){END_ASKED, caller_fd};
     }
 }

@@ -1,7 +1,7 @@
 /* The main thread's life between start and stop. */
 #pragma once
 
-#include "agent/commands.h"
+#include "agent/restart.h"
 
 enum end_cause {
     END_ASKED,     /* by a request or a signal */
@@ -15,5 +15,6 @@ struct ending {
     int caller_fd; /* who waits for the outcome; negative if nobody does */
 };
 
-/* Carries out requests, follows remounts and keeps a freeze's time limit, until the end. */
-struct ending serve_until_end(const struct parts *parts, struct server *server, int signal_fd);
+/* Carries out requests, follows remounts and keeps a freeze's time limit, until the end.
+ * A restart that succeeds ends the process in its midst. */
+struct ending serve_until_end(const struct service *service);

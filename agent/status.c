@@ -5,14 +5,13 @@
 
 struct status {
     struct status_config config;
-    uint64_t started_us;
     _Atomic bool stopping;
 };
 
 struct status *status_new(const struct status_config *config)
 {
     struct status *status = g_new(struct status, 1);
-    *status = (struct status){.config = *config, .started_us = now_us()};
+    *status = (struct status){.config = *config};
     return status;
 }
 
@@ -84,7 +83,7 @@ json_object *status_report(const struct status *status)
     const struct status_config *config = &status->config;
     json_object *report = report_state(status);
     bool read_only = config->options->read_only || visible_has_super_option(config->visible, "ro");
-    uint64_t uptime = (now_us() - status->started_us) / US_PER_SECOND;
+    uint64_t uptime = (now_us() - config->started_us) / US_PER_SECOND;
     json_object_object_add(report, "paths", report_paths_of(config->options, config->stats));
     json_object_object_add(report, "features", report_features(config->stats));
     json_object_object_add(report, "warnings", report_warnings(config));

@@ -7,10 +7,11 @@
 
 struct status;
 
-/* The control thread reads all this. Of the first four, nothing may change once it runs. */
+/* The control thread reads all this. Of the first five, nothing may change once it runs. */
 struct status_config {
     const struct options *options;
     const char *option_list; /* as given to -o, or NULL */
+    uint64_t started_us;     /* of the mount, whatever restarts it has had */
     const struct record *record;
     const GPtrArray *warnings;
     const struct stats *stats;

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "agent/features.h"
+#include "agent/handover/saved_loop.h"
 #include "agent/mount/table.h"
 #include "agent/scope.h"
 #include "common/log.h"
@@ -18,6 +19,8 @@
 /* The kernel reports a close a moment after the fact. */
 #define SETTLE_US US_PER_SECOND
 #define RETRY_US (5 * US_PER_MS)
+
+#define OVERLAY_HAS_ENDED "its directories have been unmounted"
 
 struct visible {
     const struct options *options;
@@ -69,22 +72,28 @@ static bool shows_file_system(const struct visible *visible)
     return !visible->options->overlay || visible->scope;
 }
 
-static int start_overlay(struct visible *visible, void (*prepare_change)(void *context),
-                         void *context, struct error *error)
+static struct overlay_config configure_overlay(const struct visible *visible,
+                                               void (*prepare_change)(void *context), void *context)
 {
-    /* Without a block device the overlay mounts as plain FUSE, and `syncfs` says so. */
-    bool have_device = loop_attach_placeholder(&visible->placeholder, error) == 0;
     const struct lower *lower = file_system_lower(visible->fs);
-    struct overlay_config config = {
+    return (struct overlay_config){
         .options = visible->options,
         .stats = visible->stats,
         .lower_fd = lower->root_fd,
         .volume = device_volume(visible->device),
-        .block_device = have_device ? visible->placeholder.path : NULL,
+        .block_device = visible->placeholder.fd >= 0 ? visible->placeholder.path : NULL,
         .mount_attributes = lower->attributes,
         .prepare_change = prepare_change,
         .context = context,
     };
+}
+
+static int start_overlay(struct visible *visible, void (*prepare_change)(void *context),
+                         void *context, struct error *error)
+{
+    /* Without a block device the overlay mounts as plain FUSE, and `syncfs` says so. */
+    loop_attach_placeholder(&visible->placeholder, error);
+    struct overlay_config config = configure_overlay(visible, prepare_change, context);
     return overlay_start(&config, &visible->overlay, error);
 }
 
@@ -122,6 +131,39 @@ int visible_show(struct visible *visible, void (*prepare_change)(void *context),
     return result;
 }
 
+void visible_offer(const struct visible *visible, struct parcel *offer)
+{
+    parcel_put_number(offer, "visible.device", visible->number);
+    parcel_put_number(offer, "visible.lost-errno", -visible->lost);
+    parcel_put_number(offer, "visible.lost-is-reported", visible->lost_is_reported);
+    parcel_put_number(offer, "visible.has-overlay", visible->overlay != NULL);
+    saved_loop_put(offer, "visible.placeholder", &visible->placeholder);
+    if (visible->scope)
+        scope_offer(visible->scope, offer);
+    if (visible->overlay)
+        overlay_offer(visible->overlay, offer);
+}
+
+int visible_inherit(struct visible *visible, void (*prepare_change)(void *context), void *context,
+                    struct parcel *offer, struct error *error)
+{
+    visible->number = parcel_number(offer, "visible.device");
+    visible->lost = -(int)parcel_number(offer, "visible.lost-errno");
+    visible->lost_is_reported = parcel_number(offer, "visible.lost-is-reported");
+    visible->placeholder = saved_loop_take(offer, "visible.placeholder");
+    if (visible->scope)
+        scope_inherit(visible->scope, offer);
+    if (!parcel_number(offer, "visible.has-overlay")) {
+        if (visible->scope)
+            features_set_no_overlay(visible->stats, OVERLAY_HAS_ENDED);
+        return 0;
+    }
+    struct overlay_config config = configure_overlay(visible, prepare_change, context);
+    int result = overlay_inherit(&config, offer, &visible->overlay, error);
+    defer_unmount(visible, true);
+    return result;
+}
+
 static void stop_overlay(struct visible *visible)
 {
     pthread_mutex_lock(&visible->lock);
@@ -139,7 +181,7 @@ static void go_on_without_overlay(struct visible *visible)
     scope_forget_overlay(visible->scope);
     stop_overlay(visible);
     file_system_let_go(visible->fs);
-    features_set_no_overlay(visible->stats, "its directories have been unmounted");
+    features_set_no_overlay(visible->stats, OVERLAY_HAS_ENDED);
 }
 
 bool visible_outlive_overlay(struct visible *visible)

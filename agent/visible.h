@@ -18,6 +18,11 @@ void visible_free(struct visible *visible);
 int visible_show(struct visible *visible, void (*prepare_change)(void *context), void *context,
                  GPtrArray *warnings, struct error *error);
 
+/* For a restart. The second stands for visible_show(); after a failure, exit. */
+void visible_offer(const struct visible *visible, struct parcel *offer);
+int visible_inherit(struct visible *visible, void (*prepare_change)(void *context), void *context,
+                    struct parcel *offer, struct error *error);
+
 /* NULL with overlay=off, and once the overlay has ended. */
 struct overlay *visible_overlay(const struct visible *visible);
 

@@ -16,7 +16,8 @@ struct command {
 
 extern const struct command mount_command, umount_command, flush_command, status_command,
     stats_command, check_command, attach_command, detach_command, freeze_command, thaw_command,
-    grow_command, probe_command, discover_command, cache_command, add_command;
+    grow_command, probe_command, discover_command, cache_command, add_command, restart_command,
+    set_command, reload_command;
 
 /* Each prints one line on standard error, and returns the exit status for it. */
 int report(const struct error *error);

@@ -10,9 +10,10 @@
 #include "common/log.h"
 
 static const struct command *const commands[] = {
-    &mount_command, &umount_command, &flush_command,    &status_command, &stats_command,
-    &check_command, &attach_command, &detach_command,   &freeze_command, &thaw_command,
-    &grow_command,  &probe_command,  &discover_command, &cache_command,  &add_command,
+    &mount_command,   &umount_command, &flush_command,    &status_command, &stats_command,
+    &check_command,   &attach_command, &detach_command,   &freeze_command, &thaw_command,
+    &grow_command,    &probe_command,  &discover_command, &cache_command,  &add_command,
+    &restart_command, &set_command,    &reload_command,
 };
 
 static void print_overview(FILE *stream)

@@ -21,6 +21,11 @@ void log_to_syslog(void)
     use_syslog = true;
 }
 
+bool log_goes_to_syslog(void)
+{
+    return use_syslog;
+}
+
 /* Children inherit JOURNAL_STREAM, so it counts only if it names our own standard error. */
 static bool stderr_is_journal(void)
 {

@@ -6,6 +6,7 @@
 
 /* Sends later lines to the system log, for a daemon that has left its terminal. */
 void log_to_syslog(void);
+bool log_goes_to_syslog(void);
 
 void log_line(int priority, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

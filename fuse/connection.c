@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
-#include <linux/fuse.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -106,6 +105,16 @@ void connection_tune(void *userdata, struct fuse_conn_info *info)
     info->congestion_threshold = 1024;
 }
 
+/*
+ * Not libfuse's buffer, which lies wherever malloc() puts it. With a write's data at the start of
+ * a page, the kernel's copy is never one that some processors make five times as slowly.
+ */
+static struct fuse_in_header *request_in(const struct fuse_buf *buffer)
+{
+    return (void *)((char *)buffer->mem + PAGE - sizeof(struct fuse_in_header) -
+                    sizeof(struct fuse_write_in));
+}
+
 int connection_serve_one(struct fuse_session *session, struct fuse_buf *buffer)
 {
     int fd = fuse_session_fd(session);
@@ -115,12 +124,7 @@ int connection_serve_one(struct fuse_session *session, struct fuse_buf *buffer)
         if (!buffer->mem)
             return -ENOMEM;
     }
-    /*
-     * Not libfuse's buffer, which lies wherever malloc() puts it. With a write's data at the start
-     * of a page, the kernel's copy is never one that some processors make five times as slowly.
-     */
-    char *start =
-        (char *)buffer->mem + PAGE - sizeof(struct fuse_in_header) - sizeof(struct fuse_write_in);
+    void *start = request_in(buffer);
     ssize_t length = read(fd, start, MAX_WRITE + PAGE);
     if (length < 0 && errno == ENODEV)
         fuse_session_exit(session);
@@ -129,4 +133,21 @@ int connection_serve_one(struct fuse_session *session, struct fuse_buf *buffer)
         return errno == EAGAIN || errno == EINTR || errno == ENOENT || errno == ENODEV ? 0 : -errno;
     fuse_session_process_buf(session, &(struct fuse_buf){.size = length, .mem = start});
     return 1;
+}
+
+void connection_note_init(const struct fuse_buf *buffer, struct fuse_init_in *init)
+{
+    if (request_in(buffer)->opcode == FUSE_INIT)
+        *init = *(const struct fuse_init_in *)(request_in(buffer) + 1);
+}
+
+/* The kernel counts its requests up from 2. */
+#define UNIQUE_OF_NO_REQUEST (UINT64_MAX - 1)
+
+struct replayed_init connection_replay_of(const struct fuse_init_in *init)
+{
+    return (struct replayed_init){
+        {.len = sizeof(struct replayed_init), .opcode = FUSE_INIT, .unique = UNIQUE_OF_NO_REQUEST},
+        *init,
+    };
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fuse_lowlevel.h>
+#include <linux/fuse.h>
 
 #include "common/error.h"
 
@@ -37,3 +38,17 @@ void connection_tune(void *userdata, struct fuse_conn_info *info);
  * zeroes `buffer` at first and frees its `mem` at last.
  */
 int connection_serve_one(struct fuse_session *session, struct fuse_buf *buffer);
+
+/* Copies the request that connection_serve_one() has just served, if that was INIT. */
+void connection_note_init(const struct fuse_buf *buffer, struct fuse_init_in *init);
+
+/*
+ * libfuse serves nothing before it has seen INIT, so a session on an inherited connection is shown
+ * that again. The kernel drops the answer.
+ */
+struct replayed_init {
+    struct fuse_in_header header;
+    struct fuse_init_in body;
+};
+
+struct replayed_init connection_replay_of(const struct fuse_init_in *init);

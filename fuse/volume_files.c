@@ -6,45 +6,58 @@
 
 #include "fuse/connection.h"
 
+/* The kernel keeps these numbers across a restart. */
 enum {
     LUN_INODE = FUSE_ROOT_ID + 1,
     CONTROL_INODE
 };
+
+/* A process has one volume, and an answer knows only its request. */
+static unsigned unanswered;
+
+bool volume_files_are_idle(void)
+{
+    return unanswered == 0;
+}
 
 static struct volume_files *files_of(fuse_req_t request)
 {
     return fuse_req_userdata(request);
 }
 
+/* Each answer to a submitted request comes by here. Returns whether it has been given. */
+static bool reply_error(fuse_req_t request, int result)
+{
+    unanswered--;
+    if (result < 0)
+        fuse_reply_err(request, -result);
+    return result < 0;
+}
+
 static void reply_data(void *cookie, int result, const void *data, size_t length)
 {
-    if (result < 0)
-        fuse_reply_err(cookie, -result);
-    else
+    if (!reply_error(cookie, result))
         fuse_reply_buf(cookie, data, length);
 }
 
 static void reply_written(void *cookie, int result, const void *data, size_t length)
 {
     (void)data;
-    if (result < 0)
-        fuse_reply_err(cookie, -result);
-    else
+    if (!reply_error(cookie, result))
         fuse_reply_write(cookie, length);
 }
 
 static void reply_status(void *cookie, int result, const void *data, size_t length)
 {
     (void)data, (void)length;
-    fuse_reply_err(cookie, -result);
+    if (!reply_error(cookie, result))
+        fuse_reply_err(cookie, 0);
 }
 
 static void reply_ioctl(void *cookie, int result, const void *data, size_t length)
 {
     (void)data, (void)length;
-    if (result < 0)
-        fuse_reply_err(cookie, -result);
-    else
+    if (!reply_error(cookie, result))
         fuse_reply_ioctl(cookie, 0, NULL, 0);
 }
 
@@ -52,6 +65,7 @@ static void submit(fuse_req_t cookie, request_reply *reply, struct request reque
 {
     request.reply = reply;
     request.cookie = cookie;
+    unanswered++;
     volume_submit(files_of(cookie)->volume, request, now_us());
 }
 
@@ -149,6 +163,12 @@ static void on_statfs(fuse_req_t request, fuse_ino_t inode)
         fuse_reply_err(request, EOPNOTSUPP);
 }
 
+bool volume_files_watch_device(struct volume_files *files, const struct binding *binding)
+{
+    delta_features_start(&files->features, binding);
+    return flush_watch_start(&files->flush_watch, binding);
+}
+
 static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, void *argument,
                      struct fuse_file_info *info, unsigned flags, const void *input,
                      size_t input_size, size_t output_size)
@@ -180,15 +200,16 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, voi
         memcpy(&range, input, sizeof range);
         int result = (command == CHANNEL_KEEP ? volume_keep_range : volume_drop_range)(
             files->volume, range.offset, range.length);
-        reply_ioctl(request, result, NULL, 0);
+        if (result < 0)
+            fuse_reply_err(request, -result);
+        else
+            fuse_reply_ioctl(request, 0, NULL, 0);
         return;
     }
     if (command == CHANNEL_BIND && input_size == sizeof binding) {
         memcpy(&binding, input, sizeof binding);
         volume_set_superblock(files->volume, &binding);
-        if (binding.loop_device)
-            delta_features_start(&files->features, &binding);
-        if (binding.loop_device && flush_watch_start(&files->flush_watch, &binding))
+        if (binding.loop_device && volume_files_watch_device(files, &binding))
             volume_expect_barriers(files->volume);
     } else if (command == CHANNEL_STOP) {
         files->stop_asked = true;

@@ -16,4 +16,10 @@ struct volume_files {
     bool client_arrived, stop_asked;
 };
 
+/* Whether every request that was read has been answered. */
+bool volume_files_are_idle(void);
+
+/* Starts eBPF, as far as that is wanted. It needs no volume yet. Returns if there are barriers. */
+bool volume_files_watch_device(struct volume_files *files, const struct binding *binding);
+
 extern const struct fuse_lowlevel_ops volume_files_operations;

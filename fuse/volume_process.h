@@ -21,3 +21,10 @@ enum volume_purpose {
  */
 int volume_start(const struct options *options, enum volume_purpose purpose, struct stats *stats,
                  struct volume_client **client, struct error *error);
+
+/*
+ * The same for a restart. It returns once the new process is prepared: that logs in when the old
+ * one has paused, and serves when the old one has retired. After a failure, exit.
+ */
+int volume_inherit(const struct options *options, struct stats *stats, struct parcel *offer,
+                   struct volume_client **client, struct error *error);

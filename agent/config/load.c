@@ -114,8 +114,13 @@ int options_load(const struct invocation *invocation, struct options *options, s
     const char *path = invocation->config_path;
     int result =
         path ? load_config(path, options, error) : load_arguments(invocation, options, error);
-    if (result == 0 && invocation->list)
-        result = options_parse_list(invocation->list, options, error);
+    return result ?: options_amend(invocation, options, error);
+}
+
+int options_amend(const struct invocation *invocation, struct options *options, struct error *error)
+{
+    const char *path = invocation->config_path;
+    int result = invocation->list ? options_parse_list(invocation->list, options, error) : 0;
     if (result < 0)
         return result;
 
@@ -176,5 +181,6 @@ int options_complete(struct options *options, struct error *error)
 {
     if (!*options->initiator_name)
         find_initiator_name(options);
-    return *options->credentials_path ? load_credentials(options, error) : 0;
+    bool lacks_secrets = *options->credentials_path && !*options->credentials.session.username;
+    return lacks_secrets ? load_credentials(options, error) : 0;
 }

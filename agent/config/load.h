@@ -17,8 +17,13 @@ struct invocation {
 /* Parses and validates. Reads only the configuration file, and leaves paths unresolved. */
 int options_load(const struct invocation *invocation, struct options *options, struct error *error);
 
+/* The second half of that, for options from elsewhere: applies the list, and validates. */
+int options_amend(const struct invocation *invocation, struct options *options,
+                  struct error *error);
+
 /* The mount point or device that a file names, even if the rest is wrong, or NULL. Free it. */
 char *config_peek_mountpoint(const char *path);
 
-/* Reads the credentials file, and finds the host's initiator name if none was given. */
+/* Reads the credentials file unless the secrets are known, and finds the host's initiator name if
+ * none was given. */
 int options_complete(struct options *options, struct error *error);

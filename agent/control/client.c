@@ -163,6 +163,23 @@ int control_call_with_extents(const char *mountpoint, enum request request,
     return call(mountpoint, line, UINT64_MAX, result, NULL, error);
 }
 
+int control_restart(const char *mountpoint, const struct restart_request *request,
+                    json_object **result, struct error *error)
+{
+    g_autofree char *line = request_format_restart(request);
+    if (strlen(line) > REQUEST_SIZE)
+        return fail(error, -E2BIG,
+                    "the options and the working directory are too long for one "
+                    "command: use a configuration file and 'bassctl reload'");
+    int code = call(mountpoint, line, UINT64_MAX, result, NULL, error);
+    if (code == -EREMOTEIO && g_str_has_suffix(error->text, REQUEST_UNKNOWN))
+        return fail(error, -EOPNOTSUPP,
+                    "the bassd of %s is too old to hand over, and carries on as it was: to replace "
+                    "it, unmount and mount again",
+                    mountpoint);
+    return code;
+}
+
 int control_status_of_all(json_object **statuses, struct error *error)
 {
     g_autoptr(GPtrArray) records = NULL;

@@ -26,6 +26,10 @@ int control_call_with_extents(const char *mountpoint, enum request request,
                               const struct request_extents *extents, json_object **result,
                               struct error *error);
 
+/* The same for a restart. */
+int control_restart(const char *mountpoint, const struct restart_request *request,
+                    json_object **result, struct error *error);
+
 /* The status of a mount in any state, dead too, in bounded time. -ENOENT if there is none. */
 int control_status(const char *mountpoint, json_object **status, struct error *error);
 

@@ -8,7 +8,7 @@
 
 #include "common/text.h"
 
-/* Of a request without extents. */
+/* Of a request without extents or texts. */
 #define SHORT_REQUEST_SIZE 64
 
 static const char *const names[] = {
@@ -25,6 +25,7 @@ static const char *const names[] = {
     [REQUEST_CACHE] = "cache",
     [REQUEST_KEEP] = "keep",
     [REQUEST_DROP] = "drop",
+    [REQUEST_RESTART] = "restart",
 };
 
 static bool takes_extents(enum request request)
@@ -55,6 +56,34 @@ char *request_format_extents(enum request request, const struct request_extents 
     return g_string_free(g_string_append_c(line, '\n'), FALSE);
 }
 
+char *request_format_restart(const struct restart_request *request)
+{
+    GString *line = g_string_new(names[REQUEST_RESTART]);
+    const char *texts[] = {request->directory, request->config_path, request->list};
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        g_string_append_uri_escaped(g_string_append_c(line, ' '), texts[i], "/,=:", false);
+    return g_string_free(g_string_append_c(line, '\n'), FALSE);
+}
+
+struct restart_request request_parse_restart(const char *line)
+{
+    g_auto(GStrv) words = g_strsplit_set(line, " \n", -1);
+    char *texts[3];
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
+        char *text =
+            i + 1 < g_strv_length(words) ? g_uri_unescape_string(words[i + 1], NULL) : NULL;
+        texts[i] = text ?: g_strdup("");
+    }
+    return (struct restart_request){texts[0], texts[1], texts[2]};
+}
+
+void restart_request_clear(struct restart_request *request)
+{
+    g_free(request->directory);
+    g_free(request->config_path);
+    g_free(request->list);
+}
+
 bool request_has_ended(const char *data, size_t size)
 {
     if (size >= REQUEST_SIZE || memchr(data, '\n', size))
@@ -62,7 +91,8 @@ bool request_has_ended(const char *data, size_t size)
     if (size < SHORT_REQUEST_SIZE)
         return false;
     for (enum request each = 0; each < G_N_ELEMENTS(names); each++)
-        if (takes_extents(each) && memcmp(data, names[each], strlen(names[each])) == 0)
+        if ((takes_extents(each) || each == REQUEST_RESTART) &&
+            memcmp(data, names[each], strlen(names[each])) == 0)
             return false;
     return true;
 }
@@ -89,6 +119,7 @@ int request_parse(const char *data, size_t size, enum request *request, uint64_t
     g_autofree char *line = g_strndup(data, size);
     const char *digits = line ? strpbrk(line, "0123456789") : NULL;
     uint64_t number = digits ? g_ascii_strtoull(digits, NULL, 10) : REQUEST_NO_LIMIT;
+    g_auto(RestartRequest) restart = request_parse_restart(line ?: "");
     /* A line is valid only if it is exactly what we would have written. */
     for (enum request each = 0; each < G_N_ELEMENTS(names); each++) {
         uint64_t limit = each == REQUEST_FREEZE ? number : REQUEST_NO_LIMIT;
@@ -96,8 +127,9 @@ int request_parse(const char *data, size_t size, enum request *request, uint64_t
             takes_extents(each) ? g_new0(struct request_extents, 1) : NULL;
         if (found)
             read_extents(line, each, found);
-        g_autofree char *expected =
-            found ? request_format_extents(each, found) : request_format(each, limit);
+        g_autofree char *expected = found                     ? request_format_extents(each, found)
+                                    : each == REQUEST_RESTART ? request_format_restart(&restart)
+                                                              : request_format(each, limit);
         if (size == strlen(expected) && memcmp(data, expected, size) == 0) {
             *request = each;
             *limit_us = limit;

@@ -1,7 +1,7 @@
 /*
  * What bassctl and bassd say to each other. A request is one line of words. A reply is one line of
- * JSON: an object with either "result" or "error". A newer bassctl meets older daemons, since an
- * upgrade restarts no mount: add to this, and change nothing.
+ * JSON: an object with either "result" or "error". A newer bassctl meets older daemons, since
+ * installing it restarts none: add to this, and change nothing.
  */
 #pragma once
 
@@ -33,6 +33,7 @@ enum request {
     REQUEST_CACHE,   /* the lower root as a descriptor, and "keep_limit_bytes" */
     REQUEST_KEEP,    /* with extents; "full" says that not all of them fitted */
     REQUEST_DROP,    /* with extents */
+    REQUEST_RESTART, /* with a struct restart_request; "pause_us" is how long programs waited */
 };
 
 /* These two bound the time for which one request has bassd's main thread. */
@@ -49,6 +50,16 @@ struct request_extents {
     struct device_extent items[REQUEST_EXTENTS_MOST];
 };
 
+/* Any of them may be empty. */
+typedef struct restart_request {
+    char *directory;   /* where relative paths in the list start */
+    char *config_path; /* to take the options from, in place of the running ones */
+    char *list;        /* of options, applied last */
+} RestartRequest;
+
+void restart_request_clear(struct restart_request *request);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RestartRequest, restart_request_clear)
+
 #define REQUEST_NO_LIMIT UINT64_MAX
 
 /* How every release ends its refusal of a line. */
@@ -64,6 +75,10 @@ char *request_format(enum request request, uint64_t limit_us);
 
 /* The same for a keep or a drop: the offset and the length of each extent follow its name. */
 char *request_format_extents(enum request request, const struct request_extents *extents);
+
+/* The same for a restart, with each text escaped as in a URL; and back, for any line. */
+char *request_format_restart(const struct restart_request *request);
+struct restart_request request_parse_restart(const char *line);
 
 /* Whether the bytes so far are a line, or more than their request can have. */
 bool request_has_ended(const char *data, size_t size);

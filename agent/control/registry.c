@@ -93,6 +93,21 @@ bool slot_is_locked(const struct slot *slot)
     return fd >= 0 && fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
+void slot_offer(const struct slot *slot, struct parcel *offer)
+{
+    parcel_put_fd(offer, "slot.directory", slot->directory_fd);
+    parcel_put_fd(offer, "slot.lock", slot->lock_fd);
+    parcel_put_text(offer, "slot.key", slot->key);
+}
+
+struct slot slot_inherit(struct parcel *offer)
+{
+    struct slot slot = {.directory_fd = parcel_take_fd(offer, "slot.directory"),
+                        .lock_fd = parcel_take_fd(offer, "slot.lock")};
+    g_strlcpy(slot.key, parcel_text(offer, "slot.key"), sizeof slot.key);
+    return slot;
+}
+
 void slot_clear(const struct slot *slot)
 {
     unlinkat(slot->directory_fd, name_of(slot, ".sock").text, 0);

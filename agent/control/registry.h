@@ -10,6 +10,7 @@
 #include <sys/un.h>
 
 #include "agent/control/process.h"
+#include "agent/handover/parcel.h"
 #include "agent/mount/loop.h"
 #include "common/error.h"
 
@@ -43,6 +44,10 @@ void slot_close(struct slot *slot);
 /* Does not wait. Returns -EBUSY, or another negative errno. */
 int slot_lock(struct slot *slot, struct error *error);
 bool slot_is_locked(const struct slot *slot);
+
+/* For a restart: both processes have the lock, until one of them exits. */
+void slot_offer(const struct slot *slot, struct parcel *offer);
+struct slot slot_inherit(struct parcel *offer);
 
 /* Removes the socket and the record. Needs the lock. */
 void slot_clear(const struct slot *slot);

@@ -457,3 +457,13 @@ uint64_t absorber_waits_avoided(struct absorber *absorber)
 {
     return held_file_waits_avoided(absorber->held);
 }
+
+struct file_past absorber_past(struct absorber *absorber)
+{
+    return held_file_past(absorber->held);
+}
+
+void absorber_set_past(struct absorber *absorber, const struct file_past *past)
+{
+    held_file_set_past(absorber->held, past);
+}

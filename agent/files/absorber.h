@@ -11,6 +11,7 @@
 #include "agent/files/budget.h"
 #include "agent/files/flusher.h"
 #include "agent/files/identity.h"
+#include "agent/files/past.h"
 
 #define ABSORBER_MAX_WRITE BUDGET_MAX_WRITE
 
@@ -93,3 +94,7 @@ uint64_t absorber_held_bytes(struct absorber *absorber);
 
 /* How many of all its drained writes would have waited for a read. */
 uint64_t absorber_waits_avoided(struct absorber *absorber);
+
+/* For a restart. Nothing may be held. */
+struct file_past absorber_past(struct absorber *absorber);
+void absorber_set_past(struct absorber *absorber, const struct file_past *past);

@@ -303,3 +303,12 @@ GPtrArray *backlog_pin_all(struct backlog *backlog)
     }
     return entries;
 }
+
+bool backlog_hasten(struct backlog *backlog, uint64_t before_us)
+{
+    LOCKED(&backlog->lock);
+    GList *oldest = backlog->schedule.by_age.head, *link = oldest;
+    for (; link && entry_of(link->data)->scheduled.dirty_since_us <= before_us; link = link->next)
+        make_due(backlog, link->data);
+    return link != oldest;
+}

@@ -101,5 +101,8 @@ void backlog_stop(struct backlog *backlog);
 
 void backlog_make_all_due(struct backlog *backlog);
 
+/* Only the files that have been dirty since that moment. Returns whether there are any. */
+bool backlog_hasten(struct backlog *backlog, uint64_t before_us);
+
 /* Returns the entries of all dirty files, youngest first, each for the caller to unpin. */
 GPtrArray *backlog_pin_all(struct backlog *backlog);

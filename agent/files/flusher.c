@@ -175,6 +175,11 @@ void flusher_drain_all(struct flusher *flusher)
     }
 }
 
+bool flusher_hasten(struct flusher *flusher, uint64_t before_us)
+{
+    return backlog_hasten(flusher->backlog, before_us);
+}
+
 void flusher_make_way(struct flusher *flusher, uint64_t bytes)
 {
     space_measure(&flusher->space, now_us());
@@ -195,4 +200,14 @@ int flusher_sync(struct flusher *flusher, _Atomic uint64_t *errors_seen)
         flusher_note_error(flusher, result);
     int missed = losses_check_all(flusher->routes.losses, errors_seen);
     return result ?: missed;
+}
+
+void flusher_save(struct flusher *flusher, struct parcel *parcel)
+{
+    losses_save(flusher->routes.losses, parcel);
+}
+
+void flusher_restore(struct flusher *flusher, struct parcel *parcel)
+{
+    losses_restore(flusher->routes.losses, parcel);
 }

@@ -13,6 +13,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "agent/handover/parcel.h"
 #include "agent/volume/client.h"
 #include "common/stats.h"
 
@@ -56,6 +57,9 @@ int flusher_sync(struct flusher *flusher, _Atomic uint64_t *errors_seen);
 /* Hands everything held so far to the lower files or the volume. A sync reports any failure. */
 void flusher_drain_all(struct flusher *flusher);
 
+/* Has the threads drain what was written by that moment, and returns whether any of it is left. */
+bool flusher_hasten(struct flusher *flusher, uint64_t before_us);
+
 /* Says that a write was lost. */
 void flusher_note_error(struct flusher *flusher, int error);
 
@@ -73,6 +77,10 @@ bool flusher_space_is_short(struct flusher *flusher);
 
 /* The error of a file system that takes no more writes, or 0. `fd` is a file open for writing. */
 int flusher_check_stoppage(const struct flusher *flusher, int fd);
+
+/* As losses_save() and losses_restore(). */
+void flusher_save(struct flusher *flusher, struct parcel *parcel);
+void flusher_restore(struct flusher *flusher, struct parcel *parcel);
 
 /* The rest are for absorbers. */
 

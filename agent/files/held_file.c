@@ -17,14 +17,6 @@ enum file_state {
     FILE_DRAINING, /* dirty, and the lower file's times are those of the drain */
 };
 
-/* As the kernel keeps writeback errors: each open remembers the count at its last sync. */
-struct file_errors {
-    uint64_t count;
-    int last;
-    bool unreported;     /* to any open, so one that comes later is told too */
-    bool may_be_visible; /* a cache may still show the bytes that were lost */
-};
-
 struct held_file {
     struct backlog *backlog;
     const struct routes *routes;
@@ -468,4 +460,18 @@ uint64_t held_file_waits_avoided(struct held_file *file)
 {
     LOCKED(&file->lock);
     return file->waits_avoided;
+}
+
+struct file_past held_file_past(struct held_file *file)
+{
+    LOCKED(&file->lock);
+    assert(file->state == FILE_CLEAN);
+    return (struct file_past){file->errors, file->times};
+}
+
+void held_file_set_past(struct held_file *file, const struct file_past *past)
+{
+    LOCKED(&file->lock);
+    file->errors = past->errors;
+    file->times = past->times;
 }

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 
 #include "agent/files/backlog.h"
+#include "agent/files/past.h"
 #include "agent/files/routes.h"
 
 struct held_file;
@@ -79,3 +80,5 @@ bool held_file_take_lost_bytes(struct held_file *file);
 bool held_file_is_busy(struct held_file *file);
 uint64_t held_file_bytes(struct held_file *file);
 uint64_t held_file_waits_avoided(struct held_file *file);
+struct file_past held_file_past(struct held_file *file);
+void held_file_set_past(struct held_file *file, const struct file_past *past);

@@ -170,3 +170,34 @@ int losses_check_all(struct losses *losses, _Atomic uint64_t *seen)
     bool missed = atomic_exchange(seen, losses->error_count) != losses->error_count;
     return missed ? losses->last_error : 0;
 }
+
+struct lost_file_row {
+    uint64_t inode, generation;
+};
+
+void losses_save(struct losses *losses, struct parcel *parcel)
+{
+    LOCKED(&losses->lock);
+    collect(losses);
+    g_autoptr(GArray) rows = g_array_new(false, false, sizeof(struct lost_file_row));
+    GHashTableIter lost;
+    g_hash_table_iter_init(&lost, losses->lost);
+    for (struct file_id *file; g_hash_table_iter_next(&lost, (void **)&file, NULL);)
+        g_array_append_vals(rows, &(struct lost_file_row){file->inode, file->generation}, 1);
+    parcel_put_table(parcel, "losses.files", rows);
+    parcel_put_number(parcel, "losses.count", losses->error_count);
+    parcel_put_number(parcel, "losses.errno", -losses->last_error);
+}
+
+void losses_restore(struct losses *losses, struct parcel *parcel)
+{
+    LOCKED(&losses->lock);
+    g_autoptr(GArray) rows = parcel_table(parcel, "losses.files", sizeof(struct lost_file_row));
+    for (unsigned i = 0; i < rows->len; i++) {
+        const struct lost_file_row *row = &g_array_index(rows, struct lost_file_row, i);
+        struct file_id file = {row->inode, row->generation};
+        g_hash_table_add(losses->lost, g_memdup2(&file, sizeof file));
+    }
+    losses->error_count = parcel_number(parcel, "losses.count");
+    losses->last_error = -(int)parcel_number(parcel, "losses.errno");
+}

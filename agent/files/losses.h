@@ -7,6 +7,7 @@
 #pragma once
 
 #include "agent/files/lower.h"
+#include "agent/handover/parcel.h"
 #include "agent/volume/client.h"
 #include "common/stats.h"
 
@@ -38,3 +39,7 @@ void losses_note_error(struct losses *losses, int error);
 
 /* The latest error of any file, if there was one since `*seen`, which this brings up to date. */
 int losses_check_all(struct losses *losses, _Atomic uint64_t *seen);
+
+/* For a restart, once the volume has flushed every patch or given it up. */
+void losses_save(struct losses *losses, struct parcel *parcel);
+void losses_restore(struct losses *losses, struct parcel *parcel);

@@ -141,7 +141,8 @@ static int start_helper(struct cache_file *file, int file_fd)
 }
 
 /* Sparse, so it takes space only as it fills. */
-static int make_file(const struct options *options, uint64_t *size, struct error *error)
+static int make_file(const struct options *options, uint64_t freed_bytes, uint64_t *size,
+                     struct error *error)
 {
     const char *directory = options->cache_directory;
     AUTO_CLOSE int fd = open(directory, O_TMPFILE | O_EXCL | O_RDWR | O_DIRECT | O_CLOEXEC, 0600);
@@ -149,7 +150,9 @@ static int make_file(const struct options *options, uint64_t *size, struct error
     if (fd < 0 || fstatvfs(fd, &space) < 0)
         return fail_errno(error, "cannot make an unnamed file for direct I/O in %s", directory);
     *size = options->cache_size_bytes
-                ?: MIN(space.f_bavail * space.f_frsize, options_largest_cache_size(options)) / 2;
+                ?: MIN(space.f_bavail * space.f_frsize + freed_bytes,
+                       options_largest_cache_size(options)) /
+                       2;
     if (*size < MIB)
         return fail(error, -ENOSPC, "the disk under %s is full", directory);
     if (ftruncate(fd, (off_t)*size) < 0)
@@ -157,10 +160,11 @@ static int make_file(const struct options *options, uint64_t *size, struct error
     return take_fd(&fd);
 }
 
-int cache_file_open(const struct options *options, struct cache_file **opened, struct error *error)
+int cache_file_open(const struct options *options, uint64_t freed_bytes, struct cache_file **opened,
+                    struct error *error)
 {
     uint64_t size = 0;
-    AUTO_CLOSE int fd = make_file(options, &size, error);
+    AUTO_CLOSE int fd = make_file(options, freed_bytes, &size, error);
     if (fd < 0)
         return fd;
     shared_buffers =

@@ -10,8 +10,10 @@
 
 struct cache_file;
 
-/* It forks, so call it before any thread is started. */
-int cache_file_open(const struct options *options, struct cache_file **file, struct error *error);
+/* It forks, so call it before any thread is started. `freed_bytes` are those of a cache that it
+ * replaces. */
+int cache_file_open(const struct options *options, uint64_t freed_bytes, struct cache_file **file,
+                    struct error *error);
 
 /* Waits a moment for the file to go. `file` may be NULL. */
 void cache_file_close(struct cache_file *file);

@@ -1,7 +1,7 @@
 /*
  * What the volume process and its client share. The volume's FUSE mount has two files: the LUN,
  * and a control file whose writes are patches and whose ioctls are below. Both processes run the
- * same binary, so none of this is a stable format.
+ * same binary, also after a restart, so none of this is a stable format.
  */
 #pragma once
 
@@ -11,6 +11,7 @@
 #include <stdint.h>
 #include <sys/ioctl.h>
 
+#include "agent/handover/parcel.h"
 #include "common/error.h"
 #include "common/util.h"
 
@@ -73,6 +74,20 @@ struct volume_client;
 struct channel *channel_new(void);
 void channel_free(struct channel *channel);
 
-/* Takes over the channel and the child, also on failure. Waits until it serves the mount. */
-int volume_client_new(struct channel *channel, pid_t pid, int mount_fd,
-                      struct volume_client **client, struct error *error);
+/* A volume process that has just been forked. */
+struct volume_child {
+    struct channel *channel;
+    pid_t pid;
+    int link_fd; /* a socket for the parcels of a restart, when the files do not answer */
+};
+
+/* Takes over the child, also on failure. Waits until it serves the mount. */
+int volume_client_new(struct volume_child child, int mount_fd, struct volume_client **client,
+                      struct error *error);
+
+/* The same with the files that volume_offer() has described. After a failure, exit. */
+int volume_client_inherit(struct volume_child child, struct parcel *offer,
+                          struct volume_client **client, struct error *error);
+
+/* What volume_bind() was given, but for the superblock. False if it was never called. */
+bool volume_offered_binding(struct parcel *offer, struct binding *binding);

@@ -18,8 +18,8 @@
 struct volume_client {
     struct channel *channel;
     pid_t pid;
-    int pid_fd, lun_fd, control_fd;
-    uint64_t start_offset;
+    int pid_fd, link_fd, lun_fd, control_fd;
+    struct binding binding; /* zeros until it is bound */
 };
 
 struct channel *channel_new(void)
@@ -48,6 +48,7 @@ static int finish(struct volume_client *client, struct error *error)
     close_fd(&client->lun_fd);
     close_fd(&client->control_fd);
     close_fd(&client->pid_fd);
+    close_fd(&client->link_fd);
     /* If another thread took the mutex, its list of robust mutexes still points into the page. */
     bool unlocked = pthread_mutex_unlock(&client->channel->client_alive) == 0;
 
@@ -67,15 +68,27 @@ static int finish(struct volume_client *client, struct error *error)
     return result;
 }
 
-int volume_client_new(struct channel *channel, pid_t pid, int mount_fd,
-                      struct volume_client **opened, struct error *error)
+static struct volume_client *client_of(struct volume_child child)
 {
     /* Before the control file is opened, which is the volume's cue to start waiting for it. */
-    pthread_mutex_lock(&channel->client_alive);
-
+    pthread_mutex_lock(&child.channel->client_alive);
     struct volume_client *client = g_new(struct volume_client, 1);
-    *client = (struct volume_client){channel, pid, -1, -1, -1, 0};
-    if ((client->pid_fd = (int)syscall(SYS_pidfd_open, pid, 0)) >= 0 &&
+    *client = (struct volume_client){
+        .channel = child.channel,
+        .pid = child.pid,
+        .pid_fd = (int)syscall(SYS_pidfd_open, child.pid, 0),
+        .link_fd = child.link_fd,
+        .lun_fd = -1,
+        .control_fd = -1,
+    };
+    return client;
+}
+
+int volume_client_new(struct volume_child child, int mount_fd, struct volume_client **opened,
+                      struct error *error)
+{
+    struct volume_client *client = client_of(child);
+    if (client->pid_fd >= 0 &&
         (client->control_fd = openat(mount_fd, CHANNEL_CONTROL_NAME, O_RDWR | O_CLOEXEC)) >= 0 &&
         (client->lun_fd = openat(mount_fd, CHANNEL_LUN_NAME, O_RDWR | O_DIRECT | O_CLOEXEC)) >= 0) {
         *opened = client;
@@ -86,10 +99,87 @@ int volume_client_new(struct channel *channel, pid_t pid, int mount_fd,
     bool has_failed = errno == ENOTCONN || errno == ECONNABORTED || errno == ECONNREFUSED;
     int result = fail_errno(error, "cannot open the volume's file");
     if (!has_failed)
-        kill(pid, SIGKILL);
+        kill(child.pid, SIGKILL);
     struct error ignored;
     finish(client, has_failed ? error : &ignored);
     return result;
+}
+
+void volume_offer(const struct volume_client *client, struct parcel *offer)
+{
+    parcel_put_fd(offer, "volume.lun", client->lun_fd);
+    parcel_put_fd(offer, "volume.control", client->control_fd);
+    parcel_put_number(offer, "volume.bound-device", client->binding.loop_device);
+    parcel_put_number(offer, "volume.start-offset", client->binding.start_offset);
+    parcel_put_number(offer, "volume.has-fast-commit", client->binding.has_fast_commit);
+}
+
+bool volume_offered_binding(struct parcel *offer, struct binding *binding)
+{
+    *binding = (struct binding){
+        .loop_device = parcel_number(offer, "volume.bound-device"),
+        .start_offset = parcel_number(offer, "volume.start-offset"),
+        .has_fast_commit = parcel_number(offer, "volume.has-fast-commit"),
+    };
+    return binding->loop_device != 0;
+}
+
+static int await(struct volume_client *client, const char *subject, struct error *error)
+{
+    int result = parcel_receive(client->link_fd, subject, UINT64_MAX, NULL, error);
+    return result == -ECONNRESET ? finish(client, error) ?: result : result;
+}
+
+int volume_client_inherit(struct volume_child child, struct parcel *offer,
+                          struct volume_client **inherited, struct error *error)
+{
+    struct volume_client *client = *inherited = client_of(child);
+    if (client->pid_fd < 0)
+        return fail_errno(error, "cannot watch the volume process");
+    client->lun_fd = parcel_take_fd(offer, "volume.lun");
+    client->control_fd = parcel_take_fd(offer, "volume.control");
+    volume_offered_binding(offer, &client->binding);
+    parcel_say(client->link_fd, "watch");
+    return await(client, "prepared", error);
+}
+
+int volume_await_ready(struct volume_client *client, struct error *error)
+{
+    return await(client, "ready", error);
+}
+
+int volume_pause(struct volume_client *client, int successor_fd, uint64_t deadline_us,
+                 int *pause_fd, struct error *error)
+{
+    /* A socket for each pause, so that no late answer is taken for that of the next. */
+    int ends[2];
+    int result = parcel_socket_pair(ends, error);
+    if (result < 0)
+        return result;
+    *pause_fd = ends[0];
+    g_autoptr(Parcel) request = parcel_new("pause");
+    parcel_put_fd(request, "pause", ends[1]);
+    parcel_put_fd(request, "successor", successor_fd);
+    result = parcel_send(client->link_fd, request, deadline_us, error);
+    close_fd(&ends[1]);
+    if (result == 0)
+        result = parcel_receive(*pause_fd, "paused", deadline_us, NULL, error);
+    if (result == -ETIMEDOUT)
+        error_set(error, "the volume could not finish its reads and writes in time");
+    return result;
+}
+
+int volume_retire(int pause_fd, struct error *error)
+{
+    if (!parcel_say(pause_fd, "retire"))
+        return fail(error, -EREMOTEIO, "the volume process does not listen");
+    return parcel_receive(pause_fd, "retired", UINT64_MAX, NULL, error);
+}
+
+void volume_reap(struct volume_client *client)
+{
+    poll_until(&(struct pollfd){client->pid_fd, POLLIN, 0}, 1, now_us() + US_PER_SECOND);
+    waitpid(client->pid, NULL, WNOHANG);
 }
 
 int volume_lun_fd(const struct volume_client *client)
@@ -130,7 +220,7 @@ int volume_bind(struct volume_client *client, dev_t loop_device, uint64_t start_
                            round_down(uuid_offset, sizeof binding.superblock));
     if (result < 0)
         return result;
-    client->start_offset = start_offset;
+    client->binding = binding;
     return ask(client, CHANNEL_BIND, &binding);
 }
 
@@ -146,8 +236,9 @@ static int pack_and_send(const struct volume_client *client, uint64_t owner,
     size_t used = 0, packed = 0;
     for (const struct patch *patch = patches; patch < patches + count; patch++) {
         for (uint32_t done = 0; done < patch->length;) {
-            struct patch_header header = {client->start_offset + patch->device_offset + done, owner,
-                                          patch->length - done};
+            struct patch_header header = {client->binding.start_offset + patch->device_offset +
+                                              done,
+                                          owner, patch->length - done};
             /* A long patch is cut between blocks, so that none of them is sent in two parts. */
             if (sizeof header + header.length > CHANNEL_MAX_PATCHES)
                 header.length =
@@ -204,7 +295,7 @@ int volume_keep(struct volume_client *client, uint64_t device_offset, uint64_t l
 {
     if (length == 0)
         return 0;
-    struct channel_range range = {client->start_offset + device_offset, length};
+    struct channel_range range = {client->binding.start_offset + device_offset, length};
     int result = ask(client, CHANNEL_KEEP, &range);
     uint64_t end = round_up(range.offset + length, VOLUME_BLOCK);
     for (uint64_t at = round_down(range.offset, VOLUME_BLOCK); result == 0 && at < end;
@@ -221,7 +312,7 @@ uint64_t volume_keep_limit(const struct volume_client *client)
 
 int volume_drop(struct volume_client *client, uint64_t device_offset, uint64_t length)
 {
-    struct channel_range range = {client->start_offset + device_offset, length};
+    struct channel_range range = {client->binding.start_offset + device_offset, length};
     return length == 0 ? 0 : ask(client, CHANNEL_DROP, &range);
 }
 

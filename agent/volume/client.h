@@ -10,6 +10,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "agent/handover/parcel.h"
 #include "common/error.h"
 
 struct volume_client;
@@ -76,6 +77,26 @@ int volume_flush(struct volume_client *client);
 
 /* Asks the target for the LUN's size again, which volume_size() and the file then show. */
 int volume_grow(struct volume_client *client, struct error *error);
+
+/* For a restart: fuse/volume_handover.h has the steps. These are for the main thread. */
+void volume_offer(const struct volume_client *client, struct parcel *offer);
+
+/*
+ * Has the volume answer all that it has read, flush, and tell the rest to the new volume at the
+ * other end of `successor_fd`. It then waits, and carries on when `*pause_fd` is closed. Close that
+ * after a failure too.
+ */
+int volume_pause(struct volume_client *client, int successor_fd, uint64_t deadline_us,
+                 int *pause_fd, struct error *error);
+
+/* Lets the new volume serve. Only after -EREMOTEIO is it sure that the old one can carry on. */
+int volume_retire(int pause_fd, struct error *error);
+
+/* Waits a moment for a retired volume to exit, which it does when `pause_fd` is closed. */
+void volume_reap(struct volume_client *client);
+
+/* In the new process: waits until its volume is connected, and needs only the old one's word. */
+int volume_await_ready(struct volume_client *client, struct error *error);
 
 /*
  * Flushes, gives up the reservation, waits for the process to end and frees the client. Call it

@@ -39,20 +39,30 @@ static void describe_classes(struct delta_features *features, bool inspecting)
     g_clear_pointer(&features->classes, class_watch_stop);
 }
 
+static const char *why_idle(const struct stats *stats)
+{
+    char ignored[FEATURE_REASON_SIZE];
+    bool useless = feature_get(&stats->features.mailbox, ignored) == FEATURE_OFF;
+    return useless ? "idle without a mailbox" : NULL;
+}
+
+/* Both need a mailbox, but stand ready in case one appears. */
+void delta_features_follow_mailbox(struct delta_features *features)
+{
+    const struct options *options = features->options;
+    struct stats *stats = features->stats;
+    feature_set(&stats->features.compress, options->compress ? FEATURE_ON : FEATURE_OFF, "%s",
+                options->compress ? why_idle(stats) ?: "LZ4" : "compress=off");
+    describe_copies(options, stats, why_idle(stats));
+}
+
 void delta_features_describe(struct delta_features *features, bool inspecting)
 {
     const struct options *options = features->options;
     struct stats *stats = features->stats;
     feature_set(&stats->features.diff, options->diff ? FEATURE_ON : FEATURE_OFF, "%s",
                 options->diff ? "against the block cache and zeros" : "diff=off");
-
-    /* Both need a mailbox, but stand ready in case one appears. */
-    char ignored[FEATURE_REASON_SIZE];
-    bool useless = feature_get(&stats->features.mailbox, ignored) == FEATURE_OFF;
-    const char *idle = useless ? "idle without a mailbox" : NULL;
-    feature_set(&stats->features.compress, options->compress ? FEATURE_ON : FEATURE_OFF, "%s",
-                options->compress ? idle ?: "LZ4" : "compress=off");
-    describe_copies(options, stats, idle);
+    delta_features_follow_mailbox(features);
     describe_classes(features, inspecting);
 
     struct error error;
@@ -66,7 +76,7 @@ void delta_features_describe(struct delta_features *features, bool inspecting)
     else if (hints_check(&error) < 0)
         feature_set(&stats->features.bpf, FEATURE_OFF, "%s", error.text);
     else
-        feature_set(&stats->features.bpf, FEATURE_ON, "%s", idle ?: "available");
+        feature_set(&stats->features.bpf, FEATURE_ON, "%s", why_idle(stats) ?: "available");
 }
 
 static void start_hints(struct delta_features *features, const struct binding *binding)

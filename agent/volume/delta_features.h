@@ -20,6 +20,9 @@ struct delta_features {
 /* Sets the features that the volume does not. Call it once the mailbox's is set. */
 void delta_features_describe(struct delta_features *features, bool inspecting);
 
+/* For a mailbox that is found later than that. */
+void delta_features_follow_mailbox(struct delta_features *features);
+
 /* Starts logging dirty bytes and telling classes, as far as that is wanted and can be done. */
 void delta_features_start(struct delta_features *features, const struct binding *binding);
 

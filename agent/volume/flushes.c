@@ -44,9 +44,9 @@ void flushes_set_pressure(struct flushes *flushes, bool under_pressure)
     flushes->under_pressure = under_pressure;
 }
 
-void flushes_end(struct flushes *flushes)
+void flushes_set_hurry(struct flushes *flushes, bool in_a_hurry)
 {
-    flushes->ending = true;
+    flushes->in_a_hurry = in_a_hurry;
 }
 
 /* The least that a flush must cover to be worth its round trip; UINT64_MAX if none is wanted. */
@@ -65,7 +65,7 @@ static uint64_t worthwhile_sequence(const struct flushes *flushes, uint64_t now)
         enough = MIN(enough, MIN_FLUSH_UNDER_PRESSURE);
     if (queue->stored_memory >= enough || now >= flushes->due_us)
         return queue->durable_sequence + 1;
-    if (flushes->ending)
+    if (flushes->in_a_hurry)
         sequence = MIN(sequence, queue->last_sequence);
 
     /* Only a batch can carry a barrier. All else that is behind one waits for a flush up to it. */

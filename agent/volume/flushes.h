@@ -16,7 +16,7 @@ struct flushes {
 
     GQueue waiting;
     uint64_t due_us;
-    bool under_pressure, ending;
+    bool under_pressure, in_a_hurry;
     bool in_flight;
     uint64_t covered_sequence; /* by the one in flight */
 
@@ -37,8 +37,8 @@ void flushes_note_write(struct flushes *flushes, uint64_t now);
 /* Whether writers wait for memory. */
 void flushes_set_pressure(struct flushes *flushes, bool under_pressure);
 
-/* From now on, everything is to be flushed at once. */
-void flushes_end(struct flushes *flushes);
+/* While on, everything is to be flushed at once. */
+void flushes_set_hurry(struct flushes *flushes, bool in_a_hurry);
 
 bool flush_is_wanted(const struct flushes *flushes, uint64_t now, uint64_t *deadline_us);
 

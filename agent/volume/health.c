@@ -150,6 +150,12 @@ static void go_down(struct health *health, enum health_state state, const char *
     paths_note_failed(&health->paths, health->reason.text, now);
 }
 
+void health_begin_logged_in(struct health *health, uint64_t now)
+{
+    health->down_since_us = now;
+    enter(health, HEALTH_VERIFYING);
+}
+
 static void finish_step(struct health *health, uint64_t now)
 {
     assert(health->state != HEALTH_UP);

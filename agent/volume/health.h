@@ -121,6 +121,9 @@ void health_set_paths(struct health *health, unsigned count, unsigned first, uin
 int health_next_path_check(struct health *health, uint64_t now, uint64_t *deadline_us);
 void health_note_finding(struct health *health, const struct path_finding *finding, uint64_t now);
 
+/* For a new one whose first connection is a reconnect, of which the login is done. */
+void health_begin_logged_in(struct health *health, uint64_t now);
+
 /* `reason` is for the events that are failures. */
 void health_note(struct health *health, enum health_event event, const char *reason, uint64_t now);
 

@@ -7,6 +7,11 @@
 
 #define MAX_KEPT_RUNS 65536
 
+/* Of block numbers. A restart passes these as they are. */
+struct kept_run {
+    uint64_t start, end;
+};
+
 struct kept {
     GArray *runs; /* ascending, and apart */
     uint64_t blocks;

@@ -14,6 +14,7 @@
 #include "agent/volume/path_report.h"
 #include "agent/volume/proof.h"
 #include "agent/volume/report.h"
+#include "agent/volume/saved_volume.h"
 #include "common/log.h"
 
 #define MAX_UNFLUSHED_US US_PER_SECOND
@@ -26,6 +27,7 @@
 struct volume {
     struct volume_config config;
     bool ending;
+    bool taking_over; /* the first connection after a restart is under way, which is no fault */
 
     struct queue queue;
     struct cache cache;
@@ -318,7 +320,8 @@ static void act(struct volume *volume, enum health_action action, uint64_t now)
         transport->operations->disconnect(transport, volume->health.reason.text);
         break;
     case ACTION_REPLAY_AFTER_RECONNECT:
-        stats_add(&volume->config.stats->reconnects, 1);
+        stats_add(&volume->config.stats->reconnects, !volume->taking_over);
+        volume->taking_over = false;
         proof_reset(&volume->proof);
         replay(volume);
         break;
@@ -449,7 +452,8 @@ void volume_prepare_wait(struct volume *volume, struct pollfd watched[TRANSPORT_
     /* Health has not seen the commands that were just sent. */
     if (load.commands > 0)
         *deadline_us = MIN(*deadline_us, now + HEALTH_LATE_US);
-    report_health(&volume->report, &volume->health, &load);
+    if (!volume->taking_over)
+        report_health(&volume->report, &volume->health, &load);
     report_paths(&volume->path_report, &volume->health.paths, now);
     mailbox_note_late(&volume->mailbox, volume->health.late == LATE_MAILBOX);
     stats_set(&stats->queued_bytes, volume->queue.memory);
@@ -471,7 +475,7 @@ void volume_service(struct volume *volume, const struct pollfd watched[TRANSPORT
 void volume_end(struct volume *volume)
 {
     volume->ending = true;
-    flushes_end(&volume->flushes);
+    flushes_set_hurry(&volume->flushes, true);
 }
 
 /* A hung bass-target need not keep us from it. */
@@ -510,4 +514,45 @@ int volume_release(struct volume *volume, struct error *error)
         log_warning("everything is durable, but the target does not answer, so the LUN stays "
                     "reserved; another host will need the option takeover");
     return 0;
+}
+
+void volume_set_hurry(struct volume *volume, bool in_a_hurry)
+{
+    flushes_set_hurry(&volume->flushes, in_a_hurry || volume->ending);
+}
+
+/* Also between two tries to reconnect, for which the new volume may have better options. */
+bool volume_is_settled(const struct volume *volume)
+{
+    bool is_down =
+        volume->health.state == HEALTH_DOWN && dispatch_load(&volume->dispatch).commands == 0;
+    return queue_is_flushed(&volume->queue) && (can_release(volume) || is_down);
+}
+
+void volume_save(const struct volume *volume, struct parcel *state)
+{
+    saved_volume_put(&volume->samples, &volume->cache, &volume->mailbox.history, state);
+}
+
+void volume_restore(struct volume *volume, struct parcel *state, uint64_t now)
+{
+    saved_volume_take(&volume->samples, &volume->cache, &volume->mailbox.history, state);
+    volume->taking_over = true;
+    health_begin_logged_in(&volume->health, now);
+}
+
+int volume_check_connection(const struct volume *volume, struct error *error)
+{
+    const struct health *health = &volume->health;
+    if (!volume->taking_over)
+        return 0;
+    if (health_is_connected(health) || health_is_failing_over(health))
+        return -EINPROGRESS;
+    return fail(error, -EIO, "%s", health->reason.text);
+}
+
+void volume_reconnect(struct volume *volume, const char *reason)
+{
+    struct transport *transport = volume->config.transport;
+    transport->operations->disconnect(transport, reason);
 }

@@ -63,3 +63,18 @@ bool volume_has_ended(const struct volume *volume);
 
 /* Gives up the LUN if everything is durable, and otherwise says what is not. */
 int volume_release(struct volume *volume, struct error *error);
+
+/* The rest are for a restart. While the first is on, everything is flushed at once. */
+void volume_set_hurry(struct volume *volume, bool in_a_hurry);
+
+/* Whether everything is durable, and the target has no command of ours that could change it. */
+bool volume_is_settled(const struct volume *volume);
+
+/* What a settled volume knows of its LUN. With that, a new one goes on as after a reconnect. */
+void volume_save(const struct volume *volume, struct parcel *state);
+void volume_restore(struct volume *volume, struct parcel *state, uint64_t now);
+
+/* How that has gone: 0, -EINPROGRESS or an error. */
+int volume_check_connection(const struct volume *volume, struct error *error);
+
+void volume_reconnect(struct volume *volume, const char *reason);

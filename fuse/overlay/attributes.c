@@ -193,7 +193,7 @@ static int change_attributes(fuse_req_t request, fuse_ino_t id, const struct sta
 
     /* Stores that arrived later would count as new, and undo the time. */
     if (fields & FUSE_SET_ATTR_MTIME && !(fields & FUSE_SET_ATTR_MTIME_NOW) && !resize)
-        collector_collect_for(overlay->collector, node);
+        collector_collect_for(overlay->collector, overlay->workers, node);
     if ((fields & SET_ANYTHING) != FUSE_SET_ATTR_SIZE) {
         struct absorber *absorber = node->absorber;
         absorber_begin(absorber);

@@ -10,7 +10,6 @@
 #include "common/log.h"
 #include "common/util.h"
 #include "fuse/connection.h"
-#include "fuse/overlay/workers.h"
 
 /* Each waits for what other workers must answer, so most of those have to stay free. */
 #define MAX_WAITING_WORKERS (WORKERS_MAX_THREADS / 16)
@@ -101,7 +100,8 @@ int collector_collect_each(struct collector *collector, const fuse_ino_t *ids, s
     return result;
 }
 
-bool collector_collect_for(struct collector *collector, const struct node *node)
+bool collector_collect_for(struct collector *collector, struct workers *workers,
+                           const struct node *node)
 {
     if (node->mappable_opens == 0)
         return true;
@@ -110,7 +110,9 @@ bool collector_collect_for(struct collector *collector, const struct node *node)
         return false;
     }
     /* The request keeps the mount, so this gives up no last reference. */
+    workers_begin_awaiting_requests(workers);
     int result = collector_collect(collector);
+    workers_end_awaiting_requests(workers);
     sem_post(&collector->places);
     return result == 0;
 }

@@ -7,6 +7,7 @@
 
 #include "fuse/overlay/nodes.h"
 #include "fuse/overlay/visible_mount.h"
+#include "fuse/overlay/workers.h"
 
 struct collector;
 
@@ -33,7 +34,8 @@ int collector_collect_each(struct collector *collector, const fuse_ino_t *ids, s
  * The same for a worker whose request is about this node. Returns false if stores may be missing.
  * Not for use while serving a truncation or an fsync, which hold writeback up.
  */
-bool collector_collect_for(struct collector *collector, const struct node *node);
+bool collector_collect_for(struct collector *collector, struct workers *workers,
+                           const struct node *node);
 
 /* Whether a sync is only the collector's, which needs nothing to be durable. */
 bool collector_owns_thread(pid_t thread);

@@ -25,6 +25,13 @@ static int64_t look_up(const struct cookies *cookies, int64_t cookie)
                           : 0;
 }
 
+/* Likewise. */
+static void add(struct cookies *cookies, int64_t cookie, int64_t position)
+{
+    cookies->exact = cookies->exact ?: g_hash_table_new(NULL, NULL);
+    g_hash_table_insert(cookies->exact, (void *)(intptr_t)cookie, (void *)(intptr_t)position);
+}
+
 static int64_t exact_cookie_for(struct cookies *cookies, int64_t position)
 {
     LOCKED(&tables_lock);
@@ -34,11 +41,10 @@ static int64_t exact_cookie_for(struct cookies *cookies, int64_t position)
             return cookie;
         cookie = cookie + 2 < INT32_MAX ? cookie + 2 : 2;
     }
-    cookies->exact = cookies->exact ?: g_hash_table_new(NULL, NULL);
     /* The position itself is exact too, and fails only those programs. */
-    if (g_hash_table_size(cookies->exact) >= MAX_EXACT && position > INT32_MAX)
+    if (cookies->exact && g_hash_table_size(cookies->exact) >= MAX_EXACT && position > INT32_MAX)
         return position;
-    g_hash_table_insert(cookies->exact, (void *)(intptr_t)cookie, (void *)(intptr_t)position);
+    add(cookies, cookie, position);
     return cookie;
 }
 
@@ -59,4 +65,22 @@ int64_t cookie_position(struct cookies *cookies, int64_t cookie)
         return cookie;
     LOCKED(&tables_lock);
     return look_up(cookies, cookie) ?: cookie << 32;
+}
+
+void cookies_save(const struct cookies *cookies, uint64_t node, GArray *rows)
+{
+    LOCKED(&tables_lock);
+    if (!cookies->exact)
+        return;
+    GHashTableIter exact;
+    g_hash_table_iter_init(&exact, cookies->exact);
+    for (void *cookie, *position; g_hash_table_iter_next(&exact, &cookie, &position);)
+        g_array_append_vals(rows, &(struct cookie_row){node, (intptr_t)cookie, (intptr_t)position},
+                            1);
+}
+
+void cookies_restore(struct cookies *cookies, const struct cookie_row *row)
+{
+    LOCKED(&tables_lock);
+    add(cookies, row->cookie, row->position);
 }

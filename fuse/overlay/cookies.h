@@ -23,3 +23,12 @@ int64_t cookie_for(struct cookies *cookies, int64_t previous, int64_t position);
 
 /* A position from which a listing goes on with that entry. */
 int64_t cookie_position(struct cookies *cookies, int64_t cookie);
+
+/* For a restart. The first appends rows of this, with `node` set as given. */
+struct cookie_row {
+    uint64_t node;
+    int64_t cookie, position;
+};
+
+void cookies_save(const struct cookies *cookies, uint64_t node, GArray *rows);
+void cookies_restore(struct cookies *cookies, const struct cookie_row *row);

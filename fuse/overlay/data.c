@@ -205,7 +205,8 @@ static void on_lseek(fuse_req_t request, fuse_ino_t id, off_t offset, int whence
 {
     (void)id;
     const struct open_file *file = open_file_of(request, info);
-    bool holes_are_known = collector_collect_for(overlay_of(request)->collector, file->node);
+    const struct overlay *overlay = overlay_of(request);
+    bool holes_are_known = collector_collect_for(overlay->collector, overlay->workers, file->node);
     absorber_begin(file->absorber);
     off_t found = (holes_are_known ? lseek : seek_without_holes)(file->node->fd, offset, whence);
     int result = found < 0 ? -errno : 0;

@@ -41,11 +41,17 @@ static struct directory *directory_of(fuse_req_t request, const struct fuse_file
 }
 
 /* Takes over the use of the node. */
-static struct directory *add_directory(struct directories *table, struct node *node)
+static struct directory *new_directory(struct node *node)
 {
     struct directory *directory = g_new0(struct directory, 1);
     directory->node = node;
     pthread_mutex_init(&directory->lock, NULL);
+    return directory;
+}
+
+static struct directory *add_directory(struct directories *table, struct node *node)
+{
+    struct directory *directory = new_directory(node);
     LOCKED(&table->lock);
     directory->handle = id_table_add(table->by_handle, directory);
     return directory;
@@ -80,6 +86,45 @@ void directories_free(struct directories *table)
     id_table_free(table->by_handle);
     pthread_mutex_destroy(&table->lock);
     g_free(table);
+}
+
+/* One for each slot of the table. */
+struct directory_row {
+    uint64_t handle;
+    uint64_t node; /* 0 in a free slot */
+    int64_t fd;
+};
+
+void directories_save(struct directories *table, struct parcel *parcel)
+{
+    LOCKED(&table->lock);
+    g_autoptr(GArray) rows = g_array_new(false, false, sizeof(struct directory_row));
+    for (uint32_t slot = 0; slot < id_table_slots(table->by_handle); slot++) {
+        struct directory_row row = {.handle = id_table_slot_id(table->by_handle, slot)};
+        const struct directory *directory = id_table_get(table->by_handle, row.handle);
+        if (directory) {
+            row.node = node_id(directory->node);
+            row.fd = parcel_add_fd(parcel, directory->node->fd);
+        }
+        g_array_append_val(rows, row);
+    }
+    parcel_put_table(parcel, "directories", rows);
+}
+
+void directories_restore(struct directories *table, struct nodes *nodes, struct parcel *parcel)
+{
+    LOCKED(&table->lock);
+    g_autoptr(GArray) rows = parcel_table(parcel, "directories", sizeof(struct directory_row));
+    for (unsigned i = 0; i < rows->len; i++) {
+        const struct directory_row *row = &g_array_index(rows, struct directory_row, i);
+        struct node *node = nodes_get(nodes, row->node);
+        struct directory *directory = node ? new_directory(node) : NULL;
+        if (directory) {
+            directory->handle = row->handle;
+            node_use_fd(node, ACCESS_READ, parcel_take_fd_at(parcel, (int32_t)row->fd));
+        }
+        id_table_restore_slot(table->by_handle, row->handle, directory);
+    }
 }
 
 static long blocks_read_by_this_thread(void)

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
-#include <linux/fuse.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -98,13 +97,11 @@ static ssize_t receive_message(int fd, void *buffer, size_t size, void *userdata
     return read(fd, buffer, size);
 }
 
-int kernel_open(struct kernel *kernel, const struct fuse_lowlevel_ops *operations,
+int kernel_open(struct kernel *kernel, int fuse_fd, const struct fuse_lowlevel_ops *operations,
                 const struct kernel_hooks *hooks, void *userdata, struct error *error)
 {
     *kernel = (struct kernel){.fd = -1, .hooks = hooks, .userdata = userdata};
-    AUTO_CLOSE int fd = connection_open(error);
-    if (fd < 0)
-        return fd;
+    AUTO_CLOSE int fd = fuse_fd;
     if (fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
         return fail_errno(error, "cannot make /dev/fuse non-blocking");
     kernel->session = connection_session(fd, operations, kernel);
@@ -144,16 +141,26 @@ void *kernel_request_in(void *buffer)
     return header_in(buffer);
 }
 
-int kernel_negotiate(struct kernel *kernel, bool allow_idmap, struct error *error)
+static ssize_t receive_init(struct kernel *kernel, const struct fuse_init_in *earlier, void *buffer)
+{
+    if (earlier) {
+        *(struct replayed_init *)header_in(buffer) = connection_replay_of(earlier);
+        return sizeof(struct replayed_init);
+    }
+    poll_until(&(struct pollfd){.fd = kernel->fd, .events = POLLIN}, 1, now_us() + INIT_TIMEOUT_US);
+    return kernel_receive(kernel, buffer);
+}
+
+int kernel_negotiate(struct kernel *kernel, const struct fuse_init_in *earlier, bool allow_idmap,
+                     struct error *error)
 {
     g_autofree void *buffer = aligned_alloc(PAGE, KERNEL_BUFFER_SIZE);
-    struct pollfd readable = {.fd = kernel->fd, .events = POLLIN};
-    poll_until(&readable, 1, now_us() + INIT_TIMEOUT_US);
-    ssize_t length = buffer ? kernel_receive(kernel, buffer) : -ENOMEM;
+    ssize_t length = buffer ? receive_init(kernel, earlier, buffer) : -ENOMEM;
     if (length < 0 || header_in(buffer)->opcode != FUSE_INIT)
         return fail(error, -EPROTO, "the kernel did not start the FUSE connection");
 
     const struct fuse_init_in *init = (void *)(header_in(buffer) + 1);
+    memcpy(&kernel->init, init, MIN(sizeof *init, length - sizeof(struct fuse_in_header)));
     uint64_t offered = init->flags;
     if (offered & FUSE_INIT_EXT)
         offered |= (uint64_t)init->flags2 << 32;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <fuse_lowlevel.h>
+#include <linux/fuse.h>
 #include <stdbool.h>
 
 #include "common/error.h"
@@ -33,14 +34,19 @@ struct kernel {
     const char *no_passthrough; /* why not; NULL if there is passthrough */
     bool forwards_syncfs;       /* on a fuseblk mount */
     uint64_t extra_flags;       /* those that we add to libfuse's answer to INIT */
+    struct fuse_init_in init;   /* that request */
 };
 
-/* Opens /dev/fuse. After a failure too, kernel_close() is safe. */
-int kernel_open(struct kernel *kernel, const struct fuse_lowlevel_ops *operations,
+/* Takes over a descriptor of /dev/fuse. After a failure too, kernel_close() is safe. */
+int kernel_open(struct kernel *kernel, int fuse_fd, const struct fuse_lowlevel_ops *operations,
                 const struct kernel_hooks *hooks, void *userdata, struct error *error);
 
-/* Answers the first request of a connection that has just been mounted. */
-int kernel_negotiate(struct kernel *kernel, bool allow_idmap, struct error *error);
+/*
+ * Answers the first request of a connection that has just been mounted. For one that another
+ * process has answered already, `earlier` is that request.
+ */
+int kernel_negotiate(struct kernel *kernel, const struct fuse_init_in *earlier, bool allow_idmap,
+                     struct error *error);
 
 /* Ends the connection. */
 void kernel_close(struct kernel *kernel);

@@ -78,12 +78,17 @@ void learning_note_passthrough(struct learning *learning)
     learning->request_us = REQUEST_US;
 }
 
+void learning_save(struct learning *learning)
+{
+    if (learning->history)
+        history_file_save(learning->history, learning->options);
+}
+
 void learning_stop(struct learning *learning)
 {
     if (!learning)
         return;
-    if (learning->history)
-        history_file_save(learning->history, learning->options);
+    learning_save(learning);
     history_free(learning->history);
     access_watch_stop(learning->watch);
     g_free(learning);

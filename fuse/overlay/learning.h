@@ -20,7 +20,10 @@ struct learning *learning_start(const struct options *options, struct stats *sta
 /* Before the first request, if the kernel has passthrough. */
 void learning_note_passthrough(struct learning *learning);
 
-/* Saves it for the next mount. Every file must be closed and drained. Accepts NULL. */
+/* For the next mount, or for the bassd that takes this one over. */
+void learning_save(struct learning *learning);
+
+/* Saves it too. Every file must be closed and drained. Accepts NULL. */
 void learning_stop(struct learning *learning);
 
 /* Sets the features as a start would. */

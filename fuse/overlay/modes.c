@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "agent/files/lock.h"
 #include "agent/files/lower.h"
 #include "common/log.h"
 #include "fuse/overlay/learning.h"
@@ -117,6 +118,13 @@ static void log_open(const struct open_file *file, int flags)
               file->direct_io ? " past the cache" : "", node->reason);
 }
 
+static void count_by_kind(const struct open_file *file)
+{
+    file->node->writing_opens += file->writing;
+    file->node->mappable_opens += file->mappable;
+    file->node->direct_opens += file->direct_io;
+}
+
 struct open_reply modes_join(struct overlay *overlay, struct open_file *file, int flags,
                              const struct statx *status)
 {
@@ -135,9 +143,7 @@ struct open_reply modes_join(struct overlay *overlay, struct open_file *file, in
     bool passthrough = node->mode == MODE_PASSTHROUGH;
     file->direct_io = file->append_only || (passthrough && must_see_writes(overlay, file, flags));
     file->mappable = !passthrough && !file->direct_io && (flags & O_ACCMODE) == O_RDWR;
-    node->writing_opens += file->writing;
-    node->mappable_opens += file->mappable;
-    node->direct_opens += file->direct_io;
+    count_by_kind(file);
     count_in_gauges(overlay, node, 1);
     log_open(file, flags);
     /* The kernel fails an open that does not match the others of its inode. */
@@ -147,6 +153,26 @@ struct open_reply modes_join(struct overlay *overlay, struct open_file *file, in
         .direct_io = file->direct_io,
         .keep_cache = !passthrough && cache_is_good && !node->cache_is_stale,
     };
+}
+
+void modes_rejoin(struct overlay *overlay, const struct open_file *file)
+{
+    struct node *node = file->node;
+    LOCKED(&node->lock);
+    struct statx status;
+    if (node->opens == 0 &&
+        statx(node->fd, "", AT_EMPTY_PATH, STATX_SIZE | STATX_INO, &status) == 0) {
+        enum opening writer =
+            node->mode == MODE_ABSORBING ? OPENING_COLD_WRITER : OPENING_WARM_WRITER;
+        struct history_key key =
+            learning_key(node, status.stx_size, file->writing ? writer : OPENING_READER);
+        learning_note_open(overlay->learning, node, &key, &status);
+    }
+    count_in_gauges(overlay, node, -1);
+    node->opens++;
+    absorber_set_holding(file->absorber, node->mode == MODE_ABSORBING);
+    count_by_kind(file);
+    count_in_gauges(overlay, node, 1);
 }
 
 void modes_leave(struct overlay *overlay, const struct open_file *file)

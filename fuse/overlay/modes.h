@@ -15,7 +15,10 @@
 struct open_reply modes_join(struct overlay *overlay, struct open_file *file, int flags,
                              const struct statx *status);
 
-/* Undoes that, but for the node's `writing_opens` and `mappable_opens`. Needs the node's lock. */
+/* Counts an open that a restart has handed over, in the mode that its node has. Takes the lock. */
+void modes_rejoin(struct overlay *overlay, const struct open_file *file);
+
+/* Undoes either, but for the node's `writing_opens` and `mappable_opens`. Needs the node's lock. */
 void modes_leave(struct overlay *overlay, const struct open_file *file);
 
 /* Whether the file does not absorb, and yet we do the I/O of some open of it. Needs no lock. */

@@ -55,19 +55,25 @@ static void free_node(void *pointer)
     g_free(node);
 }
 
+static struct node *new_node(struct nodes *table, const void *handle, size_t size)
+{
+    struct node *node = g_new0(struct node, 1);
+    node->table = table;
+    node->handle = g_memdup2(handle, size);
+    node->fd = -1;
+    pthread_mutex_init(&node->lock, NULL);
+    g_hash_table_insert(table->by_handle, node->handle, node);
+    return node;
+}
+
 /* Returns the node with one more reference. A handle includes the inode's generation. */
 static struct node *find_or_add(struct nodes *table, const struct file_handle *handle)
 {
     LOCKED(&table->lock);
     struct node *node = g_hash_table_lookup(table->by_handle, handle);
     if (!node) {
-        node = g_new0(struct node, 1);
-        node->table = table;
-        node->handle = g_memdup2(handle, handle_size(handle));
-        node->fd = -1;
-        pthread_mutex_init(&node->lock, NULL);
+        node = new_node(table, handle, handle_size(handle));
         node->id = id_table_add(table->by_id, node);
-        g_hash_table_insert(table->by_handle, node->handle, node);
     }
     node->references++;
     return node;
@@ -114,13 +120,36 @@ int nodes_init(struct nodes *table, int root_fd)
     table->generation = (uint32_t)random_id();
     table->root_fd = root_fd;
     union handle_space space;
-    int result = handle_of(root_fd, &space, &table->mount_id);
+    return handle_of(root_fd, &space, &table->mount_id);
+}
+
+int nodes_add_root(struct nodes *table)
+{
+    union handle_space space;
+    int result = handle_of(table->root_fd, &space, &(int){0});
     if (result < 0)
         return result;
-    /* The root is in use for good. Opening it also shows that handles work here. */
+    /* The root is in use for good. */
     struct node *root = find_or_add(table, &space.handle);
     assert(root->id == FUSE_ROOT_ID);
     return node_use(root, ACCESS_PATH);
+}
+
+struct node *nodes_restore_slot(struct nodes *table, fuse_ino_t id, const void *handle, size_t size)
+{
+    LOCKED(&table->lock);
+    struct node *node = size > 0 ? new_node(table, handle, size) : NULL;
+    id_table_restore_slot(table->by_id, id, node);
+    if (node) {
+        node->id = id;
+        node->references++;
+    }
+    return node;
+}
+
+size_t node_handle_size(const struct node *node)
+{
+    return handle_size(node->handle);
 }
 
 void nodes_clear(struct nodes *table)
@@ -164,7 +193,7 @@ static int open_lower(const struct node *node, enum access access)
 }
 
 /* Uses `offered_fd`, if there is one and it is needed, and closes it otherwise. */
-static int start_use(struct node *node, enum access access, int offered_fd)
+int node_use_fd(struct node *node, enum access access, int offered_fd)
 {
     LOCKED(&node->lock);
     AUTO_CLOSE int fd = offered_fd;
@@ -185,7 +214,7 @@ static int start_use(struct node *node, enum access access, int offered_fd)
 
 int node_use(struct node *node, enum access access)
 {
-    return start_use(node, access, -1);
+    return node_use_fd(node, access, -1);
 }
 
 void node_share_use(struct node *node)
@@ -246,7 +275,7 @@ int nodes_adopt(struct nodes *table, int fd, enum access access, struct node **n
         return result ?: -EXDEV;
     }
     struct node *found = find_or_add(table, &space.handle);
-    result = start_use(found, access, fd);
+    result = node_use_fd(found, access, fd);
     if (result == 0)
         *node = found;
     node_unreference(found);

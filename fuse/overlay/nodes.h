@@ -13,7 +13,7 @@
 #include "fuse/overlay/cookies.h"
 #include "fuse/overlay/id_table.h"
 
-/* What a descriptor allows; each level includes those before it. */
+/* What a descriptor allows; each level includes those before it. A restart passes the numbers. */
 enum access {
     ACCESS_PATH,
     ACCESS_READ,
@@ -21,7 +21,8 @@ enum access {
     ACCESS_WRITE,
 };
 
-/* How the opens of a regular file are served. The kernel allows no mix with passthrough. */
+/* How the opens of a regular file are served; the kernel allows no mix with passthrough. Likewise.
+ */
 enum mode {
     MODE_PASSTHROUGH,
     MODE_FORWARDING, /* we do the I/O, and hold nothing */
@@ -85,6 +86,15 @@ struct nodes {
 int nodes_init(struct nodes *table, int root_fd);
 void nodes_clear(struct nodes *table);
 
+/* Fills a new table for a new mount. Opening the root also shows that handles work here. */
+int nodes_add_root(struct nodes *table);
+
+/* Or for a restart, with each slot in turn. Returns a reference, or NULL without a handle. */
+struct node *nodes_restore_slot(struct nodes *table, fuse_ino_t id, const void *handle,
+                                size_t size);
+
+size_t node_handle_size(const struct node *node);
+
 /* NULL for an ID that was forgotten. The kernel keeps a node for as long as a request names it. */
 struct node *nodes_get(struct nodes *table, fuse_ino_t id);
 fuse_ino_t node_id(const struct node *node);
@@ -100,6 +110,9 @@ void node_lock(struct node *node);
 /* Starts a use of the node: until node_release(), `node->fd` has at least this access. */
 int node_use(struct node *node, enum access access);
 void node_release(struct node *node);
+
+/* As node_use(), with a descriptor that has this access. Takes that over. */
+int node_use_fd(struct node *node, enum access access, int fd);
 
 /* Starts one more use of a node that is in use. Takes no lock. */
 void node_share_use(struct node *node);

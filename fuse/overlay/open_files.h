@@ -1,6 +1,7 @@
 /* The table of open files, by the handle that the kernel names them with. For any thread. */
 #pragma once
 
+#include "agent/handover/parcel.h"
 #include "fuse/overlay/nodes.h"
 
 struct open_file {
@@ -35,3 +36,10 @@ struct open_file *open_files_get(const struct open_files *table, uint64_t handle
 /* `visit` holds up every open and close: it may take the node table's lock, but must do no I/O. */
 void open_files_visit(struct open_files *table,
                       void (*visit)(struct open_file *file, void *context), void *context);
+
+/* While no request is served. The caller frees the array. */
+GPtrArray *open_files_list(struct open_files *table);
+
+/* For a restart. Their nodes are restored first, and are in use. */
+void open_files_save(struct open_files *table, struct parcel *parcel);
+void open_files_restore(struct open_files *table, struct nodes *nodes, struct parcel *parcel);

@@ -45,15 +45,9 @@ static void close_file(struct overlay *overlay, struct open_file *file)
     g_free(file);
 }
 
-static void add_to_array(struct open_file *file, void *array)
-{
-    g_ptr_array_add(array, file);
-}
-
 void opens_close_all(struct overlay *overlay)
 {
-    g_autoptr(GPtrArray) files = g_ptr_array_new();
-    open_files_visit(overlay->open_files, add_to_array, files);
+    g_autoptr(GPtrArray) files = open_files_list(overlay->open_files);
     for (unsigned i = 0; i < files->len; i++)
         close_file(overlay, files->pdata[i]);
 }

@@ -73,7 +73,9 @@ static void on_change(void *userdata)
     config->prepare_change(config->context);
 }
 
-static int open_connection(struct kernel *kernel, struct overlay *overlay, struct error *error)
+/* `fuse_fd` is taken over. A negative one is the failure to open it. */
+static int open_connection(struct kernel *kernel, int fuse_fd, struct overlay *overlay,
+                           struct error *error)
 {
     static const struct kernel_hooks hooks = {
         .syncfs = on_syncfs,
@@ -92,7 +94,8 @@ static int open_connection(struct kernel *kernel, struct overlay *overlay, struc
     data_add_operations(&operations);
     refusals_add_operations(&operations);
     ioctls_add_operations(&operations);
-    return kernel_open(kernel, &operations, &hooks, overlay, error);
+    return fuse_fd < 0 ? fuse_fd
+                       : kernel_open(kernel, fuse_fd, &operations, &hooks, overlay, error);
 }
 
 static void report_features(const struct options *options, struct stats *stats,
@@ -157,7 +160,7 @@ static unsigned max_held_files(void)
     return CLAMP(limit.rlim_cur / 4, 1, MAX_HELD_FILES);
 }
 
-static int prepare(struct overlay *overlay, struct error *error)
+static int open_lower(struct overlay *overlay, struct error *error)
 {
     const struct options *options = overlay->config.options;
     int result = options->idmap ? callers_check(error) : 0;
@@ -166,12 +169,19 @@ static int prepare(struct overlay *overlay, struct error *error)
     overlay->lower_fd = openat(overlay->config.lower_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (overlay->lower_fd < 0)
         return fail_errno(error, "cannot open the lower file system");
-    if ((result = nodes_init(&overlay->nodes, overlay->lower_fd)) < 0)
+    result = nodes_init(&overlay->nodes, overlay->lower_fd) ?: nodes_add_root(&overlay->nodes);
+    if (result < 0)
         return fail(error, result,
                     "cannot open files of %s by handle (this needs ext4 or XFS, and "
                     "CAP_DAC_READ_SEARCH): %s",
                     options->source.text, strerror(-result));
+    return 0;
+}
 
+static int start_parts(struct overlay *overlay, struct error *error)
+{
+    const struct options *options = overlay->config.options;
+    int result;
     if ((result = parking_new(overlay->config.stats, &overlay->parking)) < 0)
         return fail(error, result, "cannot make an eventfd: %s", strerror(-result));
 
@@ -195,33 +205,47 @@ static int prepare(struct overlay *overlay, struct error *error)
     if (options->prefetch &&
         (result = walks_start(overlay->config.stats, &overlay->walks, error)) < 0)
         return result;
-    return open_connection(&overlay->kernel, overlay, error);
+    overlay->learning = learning_start(options, overlay->config.stats, overlay->lower_fd);
+    return 0;
 }
 
-static int serve(struct overlay *overlay, struct error *error)
+static int start_workers(struct overlay *overlay, const struct fuse_init_in *earlier,
+                         struct error *error)
 {
-    /* First: the history's path may lead through the mount point, where nobody answers yet. */
-    overlay->learning =
-        learning_start(overlay->config.options, overlay->config.stats, overlay->lower_fd);
-    int result =
-        visible_mount_attach(&overlay->config, overlay->kernel.fd, &overlay->visible, error);
+    const struct overlay_config *config = &overlay->config;
+    overlay->collector = collector_new(overlay->visible);
+    int result = kernel_negotiate(&overlay->kernel, earlier, config->options->idmap, error);
     if (result < 0)
         return result;
-    overlay->collector = collector_new(overlay->visible);
-    result = kernel_negotiate(&overlay->kernel, overlay->config.options->idmap, error);
-    if (result == 0 && !overlay->kernel.no_passthrough)
+    if (!overlay->kernel.no_passthrough)
         learning_note_passthrough(overlay->learning);
     /* Below a directory, a real I/O scheduler could starve an idle thread that holds our locks. */
-    bool follows_io_priority = overlay->config.volume && overlay->config.options->bpf;
-    if (result == 0 && (result = workers_start(&overlay->kernel, overlay->parking,
-                                               follows_io_priority, &overlay->workers)) < 0)
-        error_set(error, "cannot start the overlay's threads: %s", strerror(-result));
+    bool follows_io_priority = config->volume && config->options->bpf;
+    result =
+        workers_start(&overlay->kernel, overlay->parking, follows_io_priority, &overlay->workers);
+    if (result < 0)
+        return fail(error, result, "cannot start the overlay's threads: %s", strerror(-result));
+    report_features(config->options, config->stats, &overlay->kernel, config->block_device != NULL);
+    return 0;
+}
+
+static int mount_and_serve(struct overlay *overlay, struct error *error)
+{
+    int result = open_connection(&overlay->kernel, connection_open(error), overlay, error);
+    if (result == 0)
+        result =
+            visible_mount_attach(&overlay->config, overlay->kernel.fd, &overlay->visible, error);
+    if (result < 0)
+        return result;
+    result = start_workers(overlay, NULL, error);
     if (result < 0) {
         kernel_close(&overlay->kernel); /* first, or the unmount would wait for an answer */
         if (!overlay->scoped)
             umount2(overlay->config.options->mountpoint, MNT_DETACH);
+        return result;
     }
-    return result;
+    workers_set_intake(overlay->workers, true);
+    return 0;
 }
 
 static void free_overlay(struct overlay *overlay)
@@ -241,8 +265,7 @@ static void free_overlay(struct overlay *overlay)
     g_free(overlay);
 }
 
-int overlay_start(const struct overlay_config *config, struct overlay **started,
-                  struct error *error)
+static struct overlay *new_overlay(const struct overlay_config *config)
 {
     const struct options *options = config->options;
     struct overlay *overlay = g_new0(struct overlay, 1);
@@ -254,15 +277,50 @@ int overlay_start(const struct overlay_config *config, struct overlay **started,
     overlay->directories = directories_new();
     overlay->policy = policy_new(options);
     refusals_init(overlay);
+    return overlay;
+}
 
-    int result = prepare(overlay, error) ?: serve(overlay, error);
+int overlay_start(const struct overlay_config *config, struct overlay **started,
+                  struct error *error)
+{
+    struct overlay *overlay = new_overlay(config);
+    int result =
+        open_lower(overlay, error) ?: start_parts(overlay, error) ?: mount_and_serve(overlay, error);
     if (result < 0) {
         free_overlay(overlay);
         return result;
     }
-    report_features(options, config->stats, &overlay->kernel, config->block_device != NULL);
     *started = overlay;
     return 0;
+}
+
+void overlay_offer(struct overlay *overlay, struct parcel *offer)
+{
+    learning_save(overlay->learning);
+    parcel_put_fd(offer, "overlay.fuse", overlay->kernel.fd);
+    parcel_put_rows(offer, "overlay.init", &overlay->kernel.init, 1, sizeof overlay->kernel.init);
+    /* This very descriptor, which knows of the errors that syncfs has yet to report. */
+    parcel_put_fd(offer, "overlay.lower", overlay->lower_fd);
+    visible_mount_offer(overlay->visible, offer);
+}
+
+int overlay_inherit(const struct overlay_config *config, struct parcel *offer,
+                    struct overlay **inherited, struct error *error)
+{
+    struct overlay *overlay = *inherited = new_overlay(config);
+    struct fuse_init_in init = {0};
+    parcel_copy_rows(offer, "overlay.init", &init, 1, sizeof init);
+    int fuse_fd = parcel_take_fd(offer, "overlay.fuse");
+    overlay->lower_fd = parcel_take_fd(offer, "overlay.lower");
+    overlay->visible = visible_mount_inherit(&overlay->config, offer);
+    int result = parcel_check(offer, error);
+    if (result == 0 && (result = nodes_init(&overlay->nodes, overlay->lower_fd)) < 0)
+        error_set(error, "cannot make handles of the lower files: %s", strerror(-result));
+    if (result == 0)
+        result = start_parts(overlay, error);
+    if (result == 0)
+        result = open_connection(&overlay->kernel, fuse_fd, overlay, error);
+    return result ?: start_workers(overlay, &init, error);
 }
 
 dev_t overlay_device(const struct overlay *overlay)
@@ -398,10 +456,10 @@ int overlay_stop(struct overlay *overlay)
 void overlay_check(const struct options *options, struct stats *stats)
 {
     struct error error;
-    struct kernel kernel;
-    int result = open_connection(&kernel, NULL, &error);
+    struct kernel kernel = {0};
+    int result = open_connection(&kernel, connection_open(&error), NULL, &error);
     AUTO_CLOSE int mount_fd = result ?: connection_mount(kernel.fd, "bass", S_IFDIR, &error);
-    if (mount_fd >= 0 && kernel_negotiate(&kernel, options->idmap, &error) == 0) {
+    if (mount_fd >= 0 && kernel_negotiate(&kernel, NULL, options->idmap, &error) == 0) {
         report_features(options, stats, &kernel, true);
     } else {
         feature_set(&stats->features.absorb, FEATURE_FAILED, "%s", error.text);

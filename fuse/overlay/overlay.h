@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "agent/config/options.h"
+#include "agent/handover/parcel.h"
 #include "agent/volume/client.h"
 #include "common/error.h"
 #include "common/stats.h"
@@ -34,6 +35,14 @@ struct overlay_config {
  */
 int overlay_start(const struct overlay_config *config, struct overlay **overlay,
                   struct error *error);
+
+/*
+ * In place of that, for the mount that overlay_offer() has described. It reads no request yet: see
+ * fuse/overlay/handover.h. A failure frees nothing, and the process has to exit.
+ */
+int overlay_inherit(const struct overlay_config *config, struct parcel *offer,
+                    struct overlay **overlay, struct error *error);
+void overlay_offer(struct overlay *overlay, struct parcel *offer);
 
 /* The device number of the overlay's mounts. */
 dev_t overlay_device(const struct overlay *overlay);

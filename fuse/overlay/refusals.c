@@ -99,6 +99,7 @@ static void take_back_and_answer(struct refusal *refusal)
         reply_written(refusal->request, refusal->result);
     if (serving)
         sem_post(&refusal->overlay->refusal_places);
+    workers_end_awaiting_requests(refusal->overlay->workers);
     sem_destroy(&refusal->taken_back);
     g_free(refusal->old_bytes);
     g_free(refusal);
@@ -138,6 +139,7 @@ void refusals_reply(fuse_req_t request, struct open_file *file, uint64_t offset,
             absorber_read(file->absorber, refusal->old_bytes, end - start, start, false);
     }
 
+    workers_begin_awaiting_requests(refusal->overlay->workers);
     bool may_be_locked = offset > last_page || end < last_page + page_size;
     if (may_be_locked && retrieves_only_readable_pages() &&
         fuse_lowlevel_notify_retrieve(refusal->overlay->kernel.session, refusal->id, 1,
@@ -152,7 +154,9 @@ void refusals_drop_cache(struct overlay *overlay, const struct node *node)
 {
     if (sem_trywait(&overlay->refusal_places) < 0)
         return;
+    workers_begin_awaiting_requests(overlay->workers);
     fuse_lowlevel_notify_inval_inode(overlay->kernel.session, node_id(node), 0, 0);
+    workers_end_awaiting_requests(overlay->workers);
     sem_post(&overlay->refusal_places);
 }
 

@@ -40,8 +40,7 @@ static void set_timer(struct relief *relief)
     if (atomic_exchange(&relief->timer_is_set, true))
         return;
     relief->deferrals_at_timer = relief->deferrals;
-    timerfd_settime(relief->timer_fd, 0, &(struct itimerspec){.it_value.tv_nsec = PERIOD_NS},
-                    NULL);
+    timerfd_settime(relief->timer_fd, 0, &(struct itimerspec){.it_value.tv_nsec = PERIOD_NS}, NULL);
 }
 
 void relief_defer(struct relief *relief)

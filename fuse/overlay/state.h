@@ -31,7 +31,7 @@ struct overlay {
     struct collector *collector;
     sem_t refusal_places;
 
-    /* The rest is for overlay.c alone. */
+    /* The rest is for overlay.c and handover.c alone. */
     _Atomic bool defers_unmount, is_unmounted;
     /* A sync by any user must not use up the error that the operator's next flush would report. */
     _Atomic uint64_t errors_seen_by_syncfs, errors_seen_by_flush;

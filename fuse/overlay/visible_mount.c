@@ -162,6 +162,25 @@ int visible_mount_attach(const struct overlay_config *config, int fuse_fd,
     return 0;
 }
 
+void visible_mount_offer(const struct visible_mount *visible, struct parcel *offer)
+{
+    parcel_put_number(offer, "overlay.device", visible->device);
+    parcel_put_fd(offer, "overlay.namespace", visible->namespace_fd);
+}
+
+struct visible_mount *visible_mount_inherit(const struct overlay_config *config,
+                                            struct parcel *offer)
+{
+    struct visible_mount *visible = g_new(struct visible_mount, 1);
+    *visible = (struct visible_mount){
+        .config = config,
+        .device = parcel_number(offer, "overlay.device"),
+        .detached_fd = -1,
+        .namespace_fd = parcel_take_fd(offer, "overlay.namespace"),
+    };
+    return visible;
+}
+
 dev_t visible_mount_device(const struct visible_mount *visible)
 {
     return visible->device;

@@ -12,6 +12,11 @@ struct visible_mount;
 int visible_mount_attach(const struct overlay_config *config, int fuse_fd,
                          struct visible_mount **visible, struct error *error);
 
+/* For a restart. */
+void visible_mount_offer(const struct visible_mount *visible, struct parcel *offer);
+struct visible_mount *visible_mount_inherit(const struct overlay_config *config,
+                                            struct parcel *offer);
+
 /* As their namesakes in overlay.h. */
 dev_t visible_mount_device(const struct visible_mount *visible);
 int visible_mount_detached_fd(const struct visible_mount *visible);

@@ -12,8 +12,8 @@
 #include "common/busy_poll.h"
 #include "common/log.h"
 #include "common/util.h"
-#include "fuse/overlay/relief.h"
 #include "fuse/overlay/io_priority.h"
+#include "fuse/overlay/relief.h"
 
 #define KEPT_IDLE_THREADS 3
 #define IDLE_TIMEOUT_MS 10000
@@ -40,6 +40,10 @@ struct workers {
     _Atomic bool stopping;
     _Atomic unsigned idle_threads;
 
+    _Atomic bool intake_is_open;
+    _Atomic unsigned awaiting;   /* see workers_begin_awaiting_requests() */
+    _Atomic unsigned unanswered; /* with those, and with the one that is about to be read */
+
     /* The listener's. */
     uint64_t quiet_since_us; /* 0 while requests are waiting */
     unsigned long_pauses;
@@ -61,7 +65,7 @@ struct worker {
     struct workers *workers;
     void *buffer;
     bool listening;
-    bool defers_relief;          /* during this request */
+    bool defers_relief;            /* during this request */
     struct parked_request request; /* the one being served */
     enum request_state state;
 };
@@ -112,6 +116,45 @@ static bool become_listener(struct worker *worker)
     return worker->listening;
 }
 
+static bool takes_new_requests(const struct workers *workers)
+{
+    return workers->intake_is_open || workers->awaiting > 0;
+}
+
+/* For whoever has just made that true. A listener sees it by itself. */
+static void call_listener(struct workers *workers)
+{
+    workers->may_be_armed = true;
+    set_armed(workers, true);
+}
+
+void workers_set_intake(struct workers *workers, bool open)
+{
+    workers->intake_is_open = open;
+    if (open)
+        call_listener(workers);
+}
+
+bool workers_have_answered_all(const struct workers *workers)
+{
+    return workers->unanswered == 0;
+}
+
+void workers_begin_awaiting_requests(struct workers *workers)
+{
+    workers->unanswered++;
+    workers->awaiting++;
+    /* With the intake closed since, the last listener may have left nobody to be woken. */
+    if (!workers->intake_is_open)
+        call_listener(workers);
+}
+
+void workers_end_awaiting_requests(struct workers *workers)
+{
+    workers->awaiting--;
+    workers->unanswered--;
+}
+
 /* In this order: a thread that is woken while there is a listener goes back to sleep. */
 static void stop_listening(struct worker *worker)
 {
@@ -122,7 +165,7 @@ static void stop_listening(struct worker *worker)
     workers->has_listener = false;
     if (worker->defers_relief)
         relief_defer(&workers->relief);
-    else
+    else if (takes_new_requests(workers))
         set_armed(workers, true);
     if (parking_is_awake(workers->parking))
         eventfd_write(parking_wake_fd(workers->parking), 1);
@@ -238,6 +281,7 @@ static void serve(struct worker *worker)
         parking_add(workers->parking, request);
     } else {
         inbox_discard(workers->inbox, &request->kept);
+        workers->unanswered--;
     }
     set_state(worker, STATE_UNCOUNTED);
     worker->defers_relief = false;
@@ -254,6 +298,20 @@ static bool resume_parked(struct worker *worker)
     return true;
 }
 
+/* Counted first, so that whoever closes the intake and then finds none knows that none will come.
+ */
+static ssize_t receive_new(struct worker *worker)
+{
+    struct workers *workers = worker->workers;
+    workers->unanswered++;
+    ssize_t length = takes_new_requests(workers)
+                         ? inbox_receive(workers->inbox, worker->buffer, &worker->request.kept)
+                         : -EAGAIN;
+    if (length < 0)
+        workers->unanswered--;
+    return length;
+}
+
 /* Parked and new requests take turns, so that a thaw does not hold up reads. */
 static int next_request(struct worker *worker)
 {
@@ -262,7 +320,7 @@ static int next_request(struct worker *worker)
     if (workers->served_parked)
         return 0;
     worker->request.arrival = 0;
-    ssize_t length = inbox_receive(workers->inbox, worker->buffer, &worker->request.kept);
+    ssize_t length = receive_new(worker);
     if (length == -EAGAIN && (workers->served_parked = resume_parked(worker)))
         return 0;
     return (int)MIN(length, 0);

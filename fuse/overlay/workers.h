@@ -14,9 +14,22 @@
 
 struct workers;
 
-/* For `follows_io_priority`, see io_priority.h. */
+/* For `follows_io_priority`, see io_priority.h. They begin with the intake closed. */
 int workers_start(struct kernel *kernel, struct parking *parking, bool follows_io_priority,
                   struct workers **workers);
+
+/* While it is closed, new requests wait in the kernel. Those that have been read go on. */
+void workers_set_intake(struct workers *workers, bool open);
+
+/* With the intake closed: whether every request that was read is answered. That then stays so. */
+bool workers_have_answered_all(const struct workers *workers);
+
+/*
+ * These bracket a wait for the kernel that only other requests can end. Meanwhile those are read
+ * even with the intake closed. The first is for a worker that has stepped aside.
+ */
+void workers_begin_awaiting_requests(struct workers *workers);
+void workers_end_awaiting_requests(struct workers *workers);
 
 /* Polls as readable once the connection has ended. */
 int workers_exit_fd(const struct workers *workers);

@@ -10,8 +10,9 @@ from tests.lab import Rig
 from tests.lab.cold_file import CHANGED, cold_image, held_change
 from tests.lab.commands import assert_in_use, assert_released, refusal
 from tests.lab.contents import small_image
+from tests.lab.installation import Installation
 from tests.lab.scribble import ORIGINAL, expected, scribble
-from tests.lab.versions import NEW
+from tests.lab.versions import NEW, RELEASES
 
 
 def scribbled_mount(rig, version, fs="ext4"):
@@ -126,3 +127,21 @@ def test_an_agent_from_before_the_cache_is_named_as_the_cause(rig, old):
             rig.bassctl("cache", "keep", mount.path)
         else:
             assert "mount it again" in refusal(rig, "cache", "keep", mount.path)
+
+
+def test_a_mount_from_before_restarts_says_so_and_is_left_alone(rig):
+    volume, mount = scribbled_mount(rig, RELEASES[0])
+    for command in (("restart", mount.path), ("set", mount.path, "memory=64M")):
+        assert "too old to hand over" in refusal(rig, *command)
+    assert mount.status()["pids"] == mount.pids
+    scribble(mount.path / "f", seed=2)
+    mount.umount()
+    assert_holds(volume.image, 1, 2)
+
+
+def test_a_downgrade_to_before_restarts_leaves_the_mount_with_its_bassd(rig):
+    installation = Installation(rig)
+    mount = rig.mount(rig.volume(), build=installation.path)
+    installation.install(RELEASES[0].build / "bassd")
+    assert "cannot take a mount over" in refusal(rig, "restart", mount.path)
+    assert mount.status()["pids"] == mount.pids

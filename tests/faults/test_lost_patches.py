@@ -36,7 +36,8 @@ def drop_lower_cache(mount, inode):
                 os.posix_fadvise(lower, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def test_a_file_that_was_closed_and_forgotten_still_hears_of_it(rig):
+@pytest.mark.parametrize("restarts", [False, True], ids=["running on", "restarted"])
+def test_a_file_that_was_closed_and_forgotten_still_hears_of_it(rig, restarts):
     mount, spoil = spoilable(rig)
     spoil()
     with opened(mount.path / "damaged") as file:
@@ -48,9 +49,23 @@ def test_a_file_that_was_closed_and_forgotten_still_hears_of_it(rig):
     with opened(mount.path / "sound") as sound:
         os.pwrite(sound, b"kept", BAD + 10)
         os.fsync(sound)
+    if restarts:
+        mount.restart()
     with opened(mount.path / "damaged", os.O_RDONLY) as file:
         assert [outcome(os.fsync, file) for _ in range(2)] == ["EIO", None]
     assert rig.bassctl("flush", mount.path, check=False).returncode != 0
+    mount.flush()
+
+
+def test_each_open_hears_of_it_once_across_a_restart(rig):
+    mount, spoil = spoilable(rig)
+    spoil()
+    with opened(mount.path / "damaged") as told, opened(mount.path / "damaged") as untold:
+        os.pwrite(told, b"lost", BAD + 10)
+        assert outcome(os.fsync, told) == "EIO"
+        assert rig.bassctl("flush", mount.path, check=False).returncode != 0
+        mount.restart()
+        assert [outcome(os.fsync, file) for file in (told, untold, untold)] == [None, "EIO", None]
     mount.flush()
 
 

@@ -16,6 +16,8 @@ static void try_as_request(const char *text, size_t size)
     if (!succeeded(request_parse(text, size, &request, &limit_us, &extents, unset(&error)), &error))
         return;
     g_assert(has_ended && !request_has_ended(text, size - 1));
+    if (request == REQUEST_RESTART)
+        return; /* request_parse() has found that it is what its texts are formatted as */
     g_autofree char *line =
         extents ? request_format_extents(request, extents) : request_format(request, limit_us);
     g_assert(request_parse(line, strlen(line), &again, &limit_again_us, &extents_again, &error) ==

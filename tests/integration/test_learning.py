@@ -246,5 +246,7 @@ def test_the_history_may_be_kept_below_the_mount_point(rig, kind):
     rig.defer(lambda: kill_all(bassctl.daemons()))
     bassctl("mount", top if kind == "directory" else rig.volume().url, top, timeout=20)
     (top / "file").write_bytes(b"data")
+    bassctl("restart", top)
+    assert ("bass" in os.listdir(top)) == (kind == "directory")
     bassctl("umount", top, timeout=20)
     assert not os.path.ismount(top)

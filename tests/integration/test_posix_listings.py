@@ -68,6 +68,9 @@ def test_names_whose_hashes_begin_alike_are_each_listed_once(rig):
         assert sorted(name for name, _ in listing) == names
         assert max(position for _, position in listing) <= LARGEST_32_BIT_OFFSET
         assert len({position for _, position in listing}) == len(listing)
+        # Only bassd knows where these positions lead, once the kernel's copy is out of date.
+        stack.bass.restart()
+        os.utime(directory)
         check_seeking(directory, listing, [index + step for index in close for step in (-1, 0, 1)])
 
         # As rm -r does: what has been listed is gone before the listing goes on.

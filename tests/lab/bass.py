@@ -81,6 +81,16 @@ class Mount:
     def flush(self) -> None:
         self._bassctl("flush", self.path)
 
+    def restart(self, *options: str) -> Result:
+        """With options, `bassctl set`. No process that has served the mount is left."""
+        changes = ("set", self.path, ",".join(options)) if options else ("restart", self.path)
+        result = self._bassctl(*changes)
+        earlier, self.pids = self.pids, self.status()["pids"]
+        for pid in earlier:
+            if pid in self.pids or not wait_for_exit(pid, 30):
+                raise LabError(f"process {pid} outlives a restart")
+        return result
+
     def umount(self, force: bool = False, timeout: float = 60) -> None:
         self._bassctl("umount", *(("--force",) * force), self.path, timeout=timeout)
         self.mounted = False

@@ -21,6 +21,7 @@ PAGES = 48
 SPAN = PAGES * PAGE
 MOST_OPEN = 6
 MOST_MOUNTS = 3  # in one example: each takes as long as a hundred other steps
+MOST_RESTARTS = 1
 OLD_TIME_NS = 10**18
 COUNTERS = ("absorbed_writes", "patch_route_bytes", "sector_route_bytes", "cache_route_bytes")
 
@@ -96,7 +97,7 @@ class Files(RuleBasedStateMachine):
         # POSIX leaves open when a store through a mapping changes the file's time.
         self.stored_to: set[int] = set()
         self.root: Path | None = None
-        self.mounts = 0
+        self.mounts = self.restarts = 0
 
     def path(self, name: str) -> Twin:
         return Twin(self.root / name, self.plain / name)
@@ -157,6 +158,13 @@ class Files(RuleBasedStateMachine):
         self.unmount()
         self.mount(policy)
         self.open(name, flags)
+
+    @precondition(lambda self: self.restarts < MOST_RESTARTS)
+    @rule()
+    def restart(self):
+        self.check.history.append("restart")
+        self.restarts += 1
+        self.stack.bass.restart()
 
     @rule()
     def flush(self):

@@ -47,6 +47,7 @@ class Workload:
         files |= {"journal": b"", "bulk": rng.randbytes(512 * KIB), "cold-spare": bytes(PAGE)}
         image.write_files(files)
         self.image = image
+        self.prefers_flush = True  # at times. `bassctl flush` waits for the whole of a restart
         self.ledger = Ledger(files, clock or itertools.count().__next__)
         self._new_names = (f"new-{number}" for number in itertools.count())
         self._mount: Mount
@@ -172,7 +173,7 @@ class Workload:
 
     def _step_sync_everything(self) -> None:
         syncfs = self._mount.status().get("features", {}).get("syncfs", {})
-        if self.rng.random() < 0.5 or syncfs.get("state") != "on":
+        if (self.rng.random() < 0.5 and self.prefers_flush) or syncfs.get("state") != "on":
             self._mount.flush()
         else:
             with self._path("warm").open("rb") as file:

@@ -57,6 +57,23 @@ static void the_longest_request_fits_and_comes_back(void **state)
     assert_true(parse(longer, &request, &limit_us) < 0);
 }
 
+static void the_texts_of_a_restart_stay_text(void **state)
+{
+    (void)state;
+    struct restart_request sent = {"/a b/100%\n\xff", "", "absorb=\"*.a b\",memory=1G\nstop force"};
+    g_autofree char *line = request_format_restart(&sent);
+    for (size_t size = 0; size <= strlen(line); size++)
+        assert_int_equal(request_has_ended(line, size), size == strlen(line));
+    enum request request;
+    assert_int_equal(parse(line, &request, &(uint64_t){0}), 0);
+    assert_int_equal(request, REQUEST_RESTART);
+    g_auto(RestartRequest) received = request_parse_restart(line);
+    assert_string_equal(received.directory, sent.directory);
+    assert_string_equal(received.config_path, sent.config_path);
+    assert_string_equal(received.list, sent.list);
+    assert_true(parse("restart / a b c\n", &request, &(uint64_t){0}) < 0);
+}
+
 static void extents_are_bounded(void **state)
 {
     (void)state;
@@ -190,6 +207,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_a_freeze_takes_a_limit),
         cmocka_unit_test(the_longest_request_fits_and_comes_back),
+        cmocka_unit_test(the_texts_of_a_restart_stay_text),
         cmocka_unit_test(extents_are_bounded),
         cmocka_unit_test(a_reply_can_bring_a_descriptor),
         cmocka_unit_test(extents_that_touch_or_overlap_become_one),

@@ -12,6 +12,7 @@
 #include "agent/transport/iscsi/findings.h"
 #include "agent/transport/iscsi/opening.h"
 #include "agent/transport/iscsi/reservation.h"
+#include "agent/transport/iscsi/saved_initiator.h"
 
 #define ALL_PATHS ((1u << PATHS_MOST) - 1)
 
@@ -389,18 +390,52 @@ static const struct transport_operations operations = {
     .release = release,
 };
 
-int iscsi_transport_open(const struct iscsi_config *config, struct transport **transport,
-                         struct mailbox_finding *mailbox, struct error *error)
+static int new_transport(const struct iscsi_config *config, struct transport **transport,
+                         struct error *error)
 {
     struct iscsi_transport *iscsi = g_new0(struct iscsi_transport, 1);
     iscsi->transport.operations = &operations;
-    int result = control_thread_init(&iscsi->control, run_procedure, &iscsi->initiator, error)
-                     ?: path_checks_init(&iscsi->checks, config->options, error) ?: initiator_init(&iscsi->initiator, config, error) ?: open_first_path(&iscsi->initiator, &iscsi->checks, mailbox, error);
-    if (result < 0)
-        return result;
-    adopt_findings(iscsi);
     iscsi->transport.path_count = options_path_count(config->options);
-    iscsi->transport.first_path = iscsi->initiator.path;
     *transport = &iscsi->transport;
+    int result = control_thread_init(&iscsi->control, run_procedure, &iscsi->initiator, error);
+    return result ?: path_checks_init(&iscsi->checks, config->options, error);
+}
+
+static int adopt_first_connection(struct iscsi_transport *iscsi)
+{
+    adopt_findings(iscsi);
+    iscsi->transport.first_path = iscsi->initiator.path;
     return 0;
+}
+
+int iscsi_transport_open(const struct iscsi_config *config, struct transport **transport,
+                         struct mailbox_finding *mailbox, struct error *error)
+{
+    int result = new_transport(config, transport, error);
+    struct iscsi_transport *iscsi = iscsi_of(*transport);
+    if (result == 0)
+        result = initiator_init(&iscsi->initiator, config, error);
+    if (result == 0)
+        result = open_first_path(&iscsi->initiator, &iscsi->checks, mailbox, error);
+    return result ?: adopt_first_connection(iscsi);
+}
+
+void iscsi_transport_save(struct transport *transport, struct parcel *state)
+{
+    const struct iscsi_transport *iscsi = iscsi_of(transport);
+    saved_initiator_put(&iscsi->initiator, iscsi->strays, is_connected(iscsi), state);
+}
+
+int iscsi_transport_inherit(const struct iscsi_config *config, struct parcel *state,
+                            struct transport **transport, struct error *error)
+{
+    int result = new_transport(config, transport, error);
+    struct iscsi_transport *iscsi = iscsi_of(*transport);
+    const char *portal;
+    iscsi->initiator = saved_initiator_take(config, state, &portal);
+    if (result == 0)
+        result = parcel_check(state, error);
+    if (result == 0)
+        result = reopen_first_path(&iscsi->initiator, &iscsi->checks, portal, error);
+    return result ?: adopt_first_connection(iscsi);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/config/options.h"
+#include "agent/handover/parcel.h"
 #include "agent/transport/transport.h"
 #include "common/stats.h"
 
@@ -16,3 +17,11 @@ struct iscsi_config {
  */
 int iscsi_transport_open(const struct iscsi_config *config, struct transport **transport,
                          struct mailbox_finding *mailbox, struct error *error);
+
+/*
+ * For a restart. The new transport shares the old one's locks and reservation key, so to the target
+ * it is the same mount after a reconnect. Inheriting waits only for what COMMAND_CONNECT does.
+ */
+void iscsi_transport_save(struct transport *transport, struct parcel *state);
+int iscsi_transport_inherit(const struct iscsi_config *config, struct parcel *state,
+                            struct transport **transport, struct error *error);

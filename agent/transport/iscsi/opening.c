@@ -77,11 +77,17 @@ static int hear_witnesses(const struct initiator *initiator, struct path_checks 
     return 0;
 }
 
-static void remember(const struct initiator *initiator, struct path_checks *checks,
-                     struct path_record record)
+static struct path_record record_for(const struct initiator *initiator, struct path_record stored)
 {
-    if (!record.exists || record.name_hash != initiator->lun.name_hash)
-        record = (struct path_record){.exists = true, .name_hash = initiator->lun.name_hash};
+    if (stored.exists && stored.name_hash == initiator->lun.name_hash)
+        return stored;
+    return (struct path_record){.exists = true, .name_hash = initiator->lun.name_hash};
+}
+
+static void remember(const struct initiator *initiator, struct path_checks *checks,
+                     struct path_record stored)
+{
+    struct path_record record = record_for(initiator, stored);
     record.marks[initiator->path] = MARK_OURS;
     path_checks_keep_record(checks, &record, initiator->lock.key);
 }
@@ -106,5 +112,34 @@ int open_first_path(struct initiator *initiator, struct path_checks *checks,
         initiator_release(initiator);
     else
         remember(initiator, checks, evidence.record);
+    return result;
+}
+
+int reopen_first_path(struct initiator *initiator, struct path_checks *checks, const char *portal,
+                      struct error *error)
+{
+    const struct options *options = checks->options;
+    struct first_path_evidence evidence = {.count = options_path_count(options),
+                                           .record = path_record_load(options),
+                                           .dead_keys = {initiator->lock.key}};
+    struct first_path choice = {0};
+    while (choice.path < evidence.count &&
+           strcmp(options_path_portal(options, choice.path), portal) != 0)
+        choice.path++;
+    bool is_new_way = choice.path == evidence.count;
+    if (is_new_way)
+        choice.path = 0;
+    int result = is_new_way && evidence.count > 1 ? choose(checks, &evidence, &choice, error) : 0;
+
+    /* A clone has the same serial, and may have the same content. */
+    bool is_reserved_elsewhere = *portal && initiator->reserved;
+    for (unsigned path = 0; path < evidence.count; path++)
+        is_reserved_elsewhere |= evidence.sightings[path].holder == initiator->lock.key;
+    struct route route = {choice.path, .needs_reservation = is_new_way && is_reserved_elsewhere};
+    if (result == 0)
+        result = initiator_reconnect(initiator, route, error);
+    struct path_record record = record_for(initiator, evidence.record);
+    if (result == 0)
+        path_checks_keep_record(checks, &record, initiator->lock.key);
     return result;
 }
