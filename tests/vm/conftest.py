@@ -20,7 +20,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 def guest(request: pytest.FixtureRequest, rig: Rig) -> Iterator[Guest]:
     """Running without systemd, with both packages installed and nothing else of the checkout."""
     packages = (BUILD / "deb").glob("*.deb")
-    guest = Guest(request.param, rig.directory("guest"), [*packages, TESTS / "lab/scribble.py"])
+    scripts = (TESTS / "lab/scribble.py", TESTS / "lab/transactions.py")
+    guest = Guest(request.param, rig.directory("guest"), [*packages, *scripts])
     rig.defer(guest.kill)
     guest.boot(systemd=False)
     guest.run(f"dpkg -i {SHARED}/*.deb; ln -s {SHARED}/scribble.py /usr/local/bin/scribble")

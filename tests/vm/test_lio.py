@@ -33,6 +33,9 @@ def test_crashes_and_takeovers(guest: Guest) -> None:
         guest.run(f"scribble /srv/data/f {seed} --sync; kill -KILL {pids}")
         guest.run(f"bassctl umount --force /srv/data; {MOUNT} /srv/data")
 
+    # The new volume's login ends the old one's session, and must keep the reservation.
+    guest.run("exec 3<>/srv/data/f; bassctl restart /srv/data; cmp /dev/fd/3 /srv/data/f")
+
     # A host with the same initiator name is refused, until it takes over and so fences the first.
     assert "takeover" in guest.attempt(f"{OTHER_HOST} {MOUNT} /srv/other").output
     guest.run(f"{OTHER_HOST} {MOUNT} /srv/other -o takeover")

@@ -1,8 +1,11 @@
 """The units and packages under a running systemd."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
-from tests.lab import Rig, wait_for
+from tests.lab import Rig, Volume, wait_for
 from tests.lab.guest import SHARED, Guest
 from tests.lab.guest_volumes import (
     add_database,
@@ -50,7 +53,18 @@ def check_death(guest: Guest, pid: int) -> None:
     guest.run("systemctl start mariadb")
 
 
+def await_commits(guest: Guest) -> int:
+    def committed() -> int:
+        return int(guest.run("cat /run/committed 2>/dev/null || echo 0"))
+
+    goal = committed() + 5
+    wait_for(lambda: committed() >= goal or unit_state(guest, "ledger") != "active", "commits", 120)
+    assert unit_state(guest, "ledger") == "active", guest.run("journalctl -u ledger")
+    return goal
+
+
 def check_upgrade(guest: Guest) -> None:
+    """Installing the package restarts nothing."""
     processes = "systemctl show --value -p MainPID bass@data mariadb"
     before = guest.run(processes)
     guest.run(
@@ -64,6 +78,26 @@ def check_upgrade(guest: Guest) -> None:
     assert guest.run(processes) == before
     assert "(deleted)" in guest.run(f"readlink /proc/{before.split()[0]}/exe")
     assert status(guest)["state"] == "ok"
+
+
+def check_reload(guest: Guest, volume: Volume) -> None:
+    """The installed version and the edited file take over, and no bound service notices."""
+    services = "systemctl show --value -p InvocationID bass@data mariadb ledger"
+    before = guest.run(services)
+    configure(guest, "data", url(volume), "compress = off")
+    guest.run("systemctl reload bass@data")
+    report = status(guest)
+    assert report["features"]["compress"]["reason"] == "compress=off"
+    programs = guest.run("readlink " + " ".join(f"/proc/{pid}/exe" for pid in report["pids"]))
+    assert programs.split() == ["/usr/sbin/bassd"] * 2
+    await_commits(guest)
+
+    configure(guest, "data", url(volume), "overlay = off")
+    assert guest.attempt("systemctl reload bass@data").status != 0
+    assert "overlay cannot change" in guest.run("journalctl --sync; journalctl -u bass@data")
+    configure(guest, "data", url(volume))
+    assert status(guest)["pids"] == report["pids"]
+    assert guest.run(services) == before
 
 
 @pytest.mark.parametrize("guest", ["6.1"], indirect=True)
@@ -88,9 +122,23 @@ def test_life_of_a_volume(rig: Rig, guest: Guest) -> None:
     for process in (0, 1):
         check_death(guest, status(guest)["pids"][process])
         assert_scribbled(guest, "/srv/data/f", 1)
+    guest.run(
+        "systemd-run --unit ledger -p BindsTo=bass@data.service -p After=bass@data.service "
+        f"{SHARED}/transactions.py /srv/data/ledger.db /run/committed"
+    )
+    await_commits(guest)
     check_upgrade(guest)
+    check_reload(guest, volume)
+    committed = await_commits(guest)
 
-    guest.run("scribble /srv/data/f 2; dpkg --purge bass")
+    # systemd must still wait for what is not synced.
+    guest.run("scribble /srv/data/f 2; systemctl stop bass@data")
+    volume.image.fsck()
+    guest.run("systemctl start bass@data; scribble /srv/data/f 3; dpkg --purge bass")
     assert not is_mounted(guest, "/srv/data")
     volume.image.fsck()
-    assert volume.image.read_file("f") == expected(1, 2)
+    assert volume.image.read_file("f") == expected(1, 2, 3)
+    with volume.image.mounted() as root, closing(sqlite3.connect(root / "ledger.db")) as ledger:
+        assert ledger.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        count, last = ledger.execute("SELECT count(*), max(number) FROM rows").fetchone()
+    assert count == last >= committed
