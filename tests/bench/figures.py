@@ -24,6 +24,8 @@ TITLES = {
     "read_slowest_ms": "Slowest cold read, ms",
     "sync_slowest_ms": "Slowest sync of another file, ms",
     "drain_seconds": "The writer's last sync, seconds",
+    "pause_median_ms": "Median pause, ms",
+    "pause_longest_ms": "Longest pause, ms",
     "descriptor_growth": "Descriptors gained",
     "memory_growth_mib": "Memory gained, MiB",
     "idle_cpu_percent": "Idle CPU, % of a core",

@@ -139,7 +139,7 @@ class Bench:
             "cpu_seconds": cpu_seconds() - cpu_before,
             "wire_bytes": traffic.total,
             "sent_bytes": traffic.sent,
-            "peak_mib": usage.memory_mib(mounted.pids, "VmHWM"),
+            "peak_mib": usage.memory_mib(site.pids, "VmHWM"),
             "page_cache_mib": site.memory.page_cache_bytes() / MIB if site.memory else None,
             "mean_us": work.mean_us,
             "p99_us": work.p99_us,
