@@ -84,6 +84,18 @@ on standard error that it is still waiting, and what is wrong with the mount.
 *grow* _MOUNTPOINT_
 	Extend the mounted file system to fill an enlarged LUN.
 
+*restart* _MOUNTPOINT_
+	Hand the mount, or an attached device, to the *bassd* that is installed now.
+	Programs pause for a moment, and keep their open files, mappings and locks.
+	If the new *bassd* fails, the old one carries on.
+
+*set* _MOUNTPOINT OPTION_,...
+	The same, with these options changed until the next *reload* or mount.
+	*overlay*, *idmap*, *partition*, *uuid*, *fs-options* and *ro* cannot change.
+
+*reload* _CONFIG_ [*-o* _OPTION_,...]
+	The same, with the options that *mount* would take from the file now.
+
 *cache* {*keep*|*drop*} _PATH_...
 	*keep* fetches the blocks that the files have now into the read cache. They
 	stay there, whatever else is read, until a *drop* or the unmount. After a

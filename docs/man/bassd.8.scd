@@ -35,6 +35,9 @@ _/dev/bass/NAME_.
 *SIGHUP*, *SIGUSR1*, *SIGUSR2*, *SIGTSTP*
 	Ignored.
 
+After *bassctl restart*, other processes serve the mount. The
+first stays as *bassd-stand-in*: it passes *SIGTERM* on, and exits when they do.
+
 # LIMITS
 
 *bassd* works for every program on the mount, so it lifts the resource limits
@@ -46,7 +49,8 @@ or file size remains, it refuses to mount.
 *bass@*_NAME_*.service*
 	Runs *bassd* for _/etc/bass/NAME.conf_, and is ready once the volume is
 	mounted. A service that uses the volume should name this unit in both
-	*BindsTo=* and *After=*.
+	*BindsTo=* and *After=*. Reloading it applies the edited file and the
+	installed version of *bassd*, while programs keep running.
 
 *bass.service*
 	Starts and stops all of them. Reloading it starts those that are not running.
