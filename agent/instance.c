@@ -364,6 +364,8 @@ int instance_stop(struct instance *instance, struct error *error)
         region = *device_region(parts->device);
         keep_first(&result, error, device_close(parts->device, &cause), &cause);
     }
+    if (record_has_device_name(&instance->record))
+        stack_note_device_freed(&instance->record);
     if (instance->slot.lock_fd >= 0) {
         xfs_uuid_forget(instance->slot.directory_fd, region.uuid);
         slot_clear(&instance->slot);

@@ -48,8 +48,8 @@ int program_run(const char *const *argv, uint64_t deadline_us, char **output, st
 {
     /* systemctl would report its own exit to the service manager as ours. */
     g_auto(GStrv) environment = g_environ_unsetenv(g_get_environ(), "NOTIFY_SOCKET");
-    GSpawnFlags flags =
-        G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD | (output ? 0 : G_SPAWN_STDOUT_TO_DEV_NULL);
+    GSpawnFlags flags = G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD |
+                        (output ? G_SPAWN_STDERR_TO_DEV_NULL : G_SPAWN_STDOUT_TO_DEV_NULL);
     g_autoptr(GError) problem = NULL;
     AUTO_CLOSE int output_fd = -1;
     GPid child;

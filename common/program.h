@@ -7,9 +7,9 @@
 #include "common/error.h"
 
 /*
- * Looks for argv[0] in PATH, and kills it at the deadline. Its standard output goes to `*output`,
- * which the caller frees, or with NULL nowhere. Returns -ENOENT if it is not installed, -ETIMEDOUT,
- * or -EIO if it fails.
+ * Looks for argv[0] in PATH, and kills it at the deadline. With `output`, which the caller frees,
+ * that gets its standard output and nothing is shown. With NULL, only its standard error is shown.
+ * Returns -ENOENT if it is not installed, -ETIMEDOUT, or -EIO if it fails.
  */
 int program_run(const char *const *argv, uint64_t deadline_us, char **output, struct error *error);
 

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "agent/control/client.h"
@@ -22,6 +23,8 @@
 #define STEP_PATIENCE_US (60 * US_PER_SECOND)
 #define BUSY_PATIENCE_US (2 * US_PER_SECOND)
 #define RETRY_US (50 * US_PER_MS)
+
+#define LVM_ONLINE_DIRECTORY "/run/lvm/pvs_online"
 
 struct stack {
     const char *name;
@@ -172,15 +175,30 @@ static void unmount_file_systems(struct stack *stack)
     for_each_mount(stack, shut_out_users);
 }
 
+/* LVM activates a volume group by itself only once, unless it is told that the device has gone. */
+static void tell_lvm_of_removal(dev_t device)
+{
+    g_autofree char *numbers = g_strdup_printf("%u:%u", major(device), minor(device));
+    const char *argv[] = {"lvm", "pvscan", "--cache", numbers, NULL};
+    g_autofree char *remarks = NULL; /* it says that there is no such device */
+    struct error ignored;
+    if (access(LVM_ONLINE_DIRECTORY, F_OK) == 0)
+        program_run(argv, now_us() + STEP_PATIENCE_US, &remarks, &ignored);
+}
+
 /* One that is still in use goes with its last user. */
 static void remove_mappings(const struct stack *stack)
 {
     for (unsigned i = 0; i < stack->layers->len; i++) {
-        const char *name = g_array_index(stack->layers, struct layer, i).mapping;
-        const char *argv[] = {"dmsetup", "remove", "--deferred", "--", name, NULL};
+        const struct layer *layer = &g_array_index(stack->layers, struct layer, i);
+        const char *argv[] = {"dmsetup", "remove", "--deferred", "--", layer->mapping, NULL};
         struct error cause;
-        if (*name && program_run(argv, now_us() + STEP_PATIENCE_US, NULL, &cause) < 0)
-            log_warning("cannot remove the mapping %s: %s", name, cause.text);
+        if (!*layer->mapping)
+            continue;
+        if (program_run(argv, now_us() + STEP_PATIENCE_US, NULL, &cause) < 0)
+            log_warning("cannot remove the mapping %s: %s", layer->mapping, cause.text);
+        else if (layer->is_held)
+            tell_lvm_of_removal(layer->device);
     }
 }
 
@@ -213,4 +231,12 @@ int stack_take_down(const struct record *record, enum stack_manner manner, struc
     flush_what_remains(&stack, &loop);
     close_fd(&loop.fd);
     return stack.result;
+}
+
+void stack_note_device_freed(const struct record *record)
+{
+    g_autofree char *path = g_strdup_printf("/dev/loop%u", record->loop.number);
+    struct stat node;
+    if (record->loop.sequence && stat(path, &node) == 0)
+        tell_lvm_of_removal(node.st_rdev);
 }

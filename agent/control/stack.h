@@ -18,3 +18,6 @@ bool record_has_device_name(const struct record *record);
 
 /* From the top down, and stopping at nothing. An error: something may not be durable. */
 int stack_take_down(const struct record *record, enum stack_manner manner, struct error *error);
+
+/* After that, once the loop device is free, so that the stack can come back on the next one. */
+void stack_note_device_freed(const struct record *record);

@@ -185,6 +185,8 @@ int stale_mount_clear(const char *mountpoint, struct slot *slot, struct error *e
     result = clear_lower(&record, error);
     if (result < 0)
         return result;
+    if (record_has_device_name(&record))
+        stack_note_device_freed(&record);
     slot_clear(slot);
     return recorded || overlays;
 }

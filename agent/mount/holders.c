@@ -1,6 +1,5 @@
 #include "agent/mount/holders.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/sysmacros.h>
@@ -25,6 +24,7 @@ static void add_layers(GArray *layers, dev_t device)
     /* A snapshot, for one, lies on two others. */
     if (is_listed(layers, device))
         return;
+    struct layer layer = {.device = device};
     g_autofree char *directory =
         g_strdup_printf("/sys/dev/block/%u:%u", major(device), minor(device));
     g_autofree char *holders_path = g_build_filename(directory, "holders", NULL);
@@ -33,11 +33,11 @@ static void add_layers(GArray *layers, dev_t device)
         g_autofree char *holder = g_build_filename(holders_path, name, NULL);
         g_autofree char *numbers = read_attribute(holder, "dev");
         const char *colon = numbers ? strchr(numbers, ':') : NULL;
+        layer.is_held = true;
         if (colon)
             add_layers(layers, makedev(strtoul(numbers, NULL, 10), strtoul(colon + 1, NULL, 10)));
     }
 
-    struct layer layer = {.device = device};
     g_autofree char *mapping = read_attribute(directory, "dm/name");
     g_strlcpy(layer.mapping, mapping ?: "", sizeof layer.mapping);
     g_array_append_val(layers, layer);

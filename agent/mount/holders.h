@@ -2,10 +2,12 @@
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 struct layer {
     dev_t device;
+    bool is_held;      /* another lies on it */
     char mapping[128]; /* its name in the device mapper; empty for any other device */
 };
 
