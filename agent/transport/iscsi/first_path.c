@@ -42,6 +42,14 @@ static bool shows_dead_mount(const struct first_path_evidence *evidence, unsigne
     return holder && (holder == evidence->dead_keys[0] || holder == evidence->dead_keys[1]);
 }
 
+static bool is_dead_mount_shown(const struct first_path_evidence *evidence)
+{
+    for (unsigned path = 0; path < evidence->count; path++)
+        if (shows_dead_mount(evidence, path))
+            return true;
+    return false;
+}
+
 /* A source that refuses us is a mistake to be put right, and no outage. */
 static bool is_undisputed(const struct first_path_evidence *evidence, unsigned path)
 {
@@ -63,8 +71,9 @@ static bool is_entitled(const struct first_path_evidence *evidence, unsigned pat
     const struct sighting *seen = &evidence->sightings[path];
     if (!sighting_has_lun(seen))
         return false;
-    if (shows_dead_mount(evidence, path))
-        return true;
+    /* Where the last mount's reservation still stands, that is its LUN, whatever else is known. */
+    if (is_dead_mount_shown(evidence) && seen->knows_holder)
+        return shows_dead_mount(evidence, path);
     if (record_holds(evidence))
         return is_remembered(&evidence->record, path) &&
                seen->name_hash == evidence->record.name_hash;
@@ -103,7 +112,9 @@ static struct first_path with_witnesses(const struct first_path_evidence *eviden
 struct first_path first_path_choose(const struct first_path_evidence *evidence)
 {
     int best = find_best(evidence, PATH_READY);
-    if (has_pending_look(evidence) && (best < 0 || (best != SOURCE && !evidence->is_hurried)))
+    bool is_beyond_doubt =
+        best == SOURCE && (!evidence->dead_keys[0] || shows_dead_mount(evidence, SOURCE));
+    if (has_pending_look(evidence) && (best < 0 || !(is_beyond_doubt || evidence->is_hurried)))
         return (struct first_path){.verdict = FIRST_PATH_UNDECIDED};
     if (best >= 0)
         return with_witnesses(evidence, (unsigned)best);
@@ -117,6 +128,8 @@ static const char *objection(const struct first_path_evidence *evidence, unsigne
     const struct sighting *seen = &evidence->sightings[path];
     if (seen->access.state != PATH_READY)
         return seen->problem.text;
+    if (is_dead_mount_shown(evidence))
+        return "it lacks the last mount's reservation, which another portal shows";
     if (!record_holds(evidence))
         return "it answers, but the other portals do not confirm its LUN";
     if (seen->name_hash != evidence->record.name_hash ||

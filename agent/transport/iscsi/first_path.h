@@ -1,7 +1,8 @@
 /*
  * Which path a mount may start by. The source says which LUN is meant. Another portal stands in
  * for it if an earlier mount has seen that it leads there, or, for the very first mount, if the
- * source is out of service and no portal disagrees. No I/O.
+ * source is out of service and no portal disagrees. A dead mount's reservation outweighs all that.
+ * No I/O.
  */
 #pragma once
 

@@ -290,21 +290,20 @@ static void check_path(struct transport *transport, unsigned path, bool is_forei
                                            .is_foreign = is_foreign});
 }
 
-/* Returns whether one has taken the news of a change of LUNs from us. */
-static bool collect_checks(struct iscsi_transport *iscsi)
+/* Adds the notices that they may have taken from our session. */
+static void collect_checks(struct iscsi_transport *iscsi, struct session_notices *notices)
 {
-    bool luns_changed = false;
     struct sighting seen;
     path_checks_wake(&iscsi->checks);
     for (unsigned path; path_checks_collect(&iscsi->checks, &path, &seen);) {
         struct path_finding finding = finding_of(path, &seen, iscsi->lun.name_hash, iscsi->key);
         g_queue_push_tail(&iscsi->findings, g_memdup2(&finding, sizeof finding));
         iscsi->port_hashes[path] = seen.port_hash;
-        luns_changed |= seen.took_luns_changed && shares_our_port(iscsi, path);
+        if (shares_our_port(iscsi, path))
+            session_notices_add(notices, seen.notices);
         if (finding.reservation != RESERVATION_SHOWN)
             iscsi->outdated_paths |= 1u << path;
     }
-    return luns_changed;
 }
 
 static bool next_finding(struct transport *transport, struct path_finding *finding)
@@ -337,17 +336,19 @@ static struct transport_news service(struct transport *transport,
     }
     if (watched[1].revents)
         collect_procedure(iscsi);
-    bool luns_changed = watched[2].revents && collect_checks(iscsi);
+    struct session_notices notices = {0};
+    if (watched[2].revents)
+        collect_checks(iscsi, &notices);
     if (!iscsi->session)
         return (struct transport_news){.loss = "not logged in"};
 
-    struct session_notices notices = session_take_notices(iscsi->session);
+    session_notices_add(&notices, session_take_notices(iscsi->session));
     if (notices.access_changed || notices.luns_changed)
         iscsi->outdated_paths = ALL_PATHS;
     return (struct transport_news){
         .loss = session_loss(iscsi->session),
         .heard_us = session_heard_us(iscsi->session),
-        .changed = notices.luns_changed || luns_changed,
+        .changed = notices.luns_changed,
         .low_on_space = notices.low_on_space,
     };
 }

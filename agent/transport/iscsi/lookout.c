@@ -17,7 +17,7 @@ static int log_in(struct lookout *lookout, struct error *error)
                        &lookout->session, error);
     if (result < 0)
         return result;
-    lookout->may_be_outdated = true;
+    lookout->is_new = true;
     session_set_silence_limit(lookout->session, SILENCE_LIMIT_US);
     session_set_patience(lookout->session, PATIENCE_US);
     /* Without the list, only the numbers that every target addresses alike can be used. */
@@ -52,10 +52,10 @@ static int ask(struct lookout *lookout, bool sparing, struct sighting *seen)
     int result = lun_identify(session, lookout->options->source.lun, &lun, &seen->problem);
     if (result < 0)
         return result;
-    if (sparing && !lookout->may_be_outdated && last->access.state == PATH_READY &&
+    if (sparing && !lookout->is_new && last->access.state == PATH_READY &&
         last->name_hash == lun.name_hash) {
         *seen = *last;
-        seen->took_luns_changed = false;
+        seen->notices = (struct session_notices){0};
         return 0;
     }
 
@@ -63,9 +63,8 @@ static int ask(struct lookout *lookout, bool sparing, struct sighting *seen)
     seen->port_hash = lun.port_hash;
     result = alua_ask(session, &lun, &seen->access, &seen->problem)
                  ?: ask_for_holder(session, lun.number, seen);
-    struct session_notices notices = session_take_notices(session);
-    seen->took_luns_changed |= notices.luns_changed;
-    lookout->may_be_outdated = notices.access_changed;
+    seen->notices = session_take_notices(session);
+    lookout->is_new = false;
     if (result == 0 && seen->access.state != PATH_READY)
         error_set(&seen->problem, "%s", alua_obstacle(seen->access.state));
     return result;

@@ -16,7 +16,7 @@ struct sighting {
     bool knows_holder;
     uint64_t holder; /* 0 for none, also on a target without reservations */
 
-    bool took_luns_changed; /* a unit attention, which may have been meant for another session */
+    struct session_notices notices; /* they may have been meant for another session too */
 };
 
 struct lookout {
@@ -27,7 +27,7 @@ struct lookout {
     struct home home;
     struct session *session;
     struct sighting last;
-    bool may_be_outdated;
+    bool is_new; /* the session, so that `last` may be of another target */
 };
 
 /*

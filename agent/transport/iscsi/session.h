@@ -44,6 +44,13 @@ struct session_notices {
 
 struct session_notices session_take_notices(struct session *session);
 
+static inline void session_notices_add(struct session_notices *all, struct session_notices more)
+{
+    all->luns_changed |= more.luns_changed;
+    all->access_changed |= more.access_changed;
+    all->low_on_space |= more.low_on_space;
+}
+
 /* The command and its data must stay in place until session_next_ended() returns it. */
 void session_submit(struct session *session, struct scsi_command *command);
 struct scsi_command *session_next_ended(struct session *session);
