@@ -89,6 +89,7 @@ void lead_path_to_clone(struct run *run)
         return;
     host->portals.each[path].has_clone = true;
     if (one_in(2)) {
+        host_portal(host)->standby_until_us = world_now_us + SETTLING_US;
         host_cut_connection(host);
     } else {
         run_for(run, SETTLING_US);
