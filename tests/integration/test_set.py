@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import BUILD, Chap, run
+from tests.lab import BUILD, Chap, run, wait_for
 from tests.lab.absorbing import KEEP, open_files
 from tests.lab.background import background
 from tests.lab.cold_file import CHANGED, cold_image, held_change
@@ -91,7 +91,9 @@ def test_a_new_secret_is_taken_and_a_wrong_one_costs_nothing(rig, guarded):
     with held_change(mount.path) as file:
         line = refusal(rig, "set", mount.path, secret(rig, "a-mistyped-secret"))
         assert "carries on as it was" in line and "CHAP" in line and "mistyped" not in line
-        os.fsync(file)
+        synced = background(os.fsync, file)
+        wait_for(synced.done, "the sync")
+        synced.result()
         assert mount.stats()["reconnects"] == 0, "the old secret would not get it another session"
 
         mount.restart(secret(rig, NEW_SECRET))
