@@ -1,40 +1,24 @@
 /* bassd: one mount. This process is the overlay, and starts the volume as a second one. */
-#include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "agent/check.h"
-#include "agent/config/directories.h"
 #include "agent/config/load.h"
-#include "agent/config/settings.h"
 #include "agent/config/values.h"
 #include "agent/control/report.h"
 #include "agent/discover.h"
-#include "agent/features.h"
-#include "agent/files/lease.h"
 #include "agent/freezer.h"
-#include "agent/handover/descriptors.h"
 #include "agent/handover/stand_in.h"
-#include "agent/handover/successor.h"
-#include "agent/inherited_options.h"
-#include "agent/instance.h"
-#include "agent/mount/cache_directory.h"
-#include "agent/mount/memory_limit.h"
-#include "agent/mount/table.h"
-#include "common/inherited.h"
+#include "agent/inherit.h"
+#include "agent/setup.h"
 #include "common/log.h"
-#include "common/page_size.h"
 #include "common/state_directory.h"
 #include "common/util.h"
 
 #define EXIT_USAGE 2
-#define SPARE_DESCRIPTORS 1000
 
 static const char usage[] =
     "Usage: bassd --config CONFIG\n"
@@ -108,113 +92,6 @@ static void parse_arguments(int argc, char **argv, struct arguments *arguments)
     }
 }
 
-/* Each is tried, and we go on without it. The volume inherits them. */
-static void prepare_process(void)
-{
-    limits_lift();
-    /* Our memory is bounded, and our death takes a file system from every program on it. */
-    AUTO_CLOSE int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-    if (fd >= 0)
-        dprintf(fd, "-1000\n");
-    signals_ignore_stray();
-    signal(SIGCHLD, SIG_DFL);
-    signal(SIGALRM, SIG_DFL);
-}
-
-static int check_limits(const struct instance_config *config, struct error *error)
-{
-    if (limit_remains(RLIMIT_AS) || limit_remains(RLIMIT_DATA))
-        g_ptr_array_add(config->warnings,
-                        g_strdup("bassd has a hard limit on its memory (ulimit -v or -d), and "
-                                 "the mount dies if it reaches that"));
-    const struct options *options = config->options;
-    bool writes_files = options->overlay && !options->read_only;
-    memory_limit_add_warnings(options, config->warnings);
-    return limit_refuse(RLIMIT_CPU, error) ?: writes_files ? limit_refuse(RLIMIT_FSIZE, error) : 0;
-}
-
-/* The caller's directory may be on something that is to be unmounted. */
-static int leave_directory(struct error *error)
-{
-    const char *variables[] = {"BASS_RUN_DIR", "BASS_STATE_DIR"};
-    for (size_t i = 0; i < G_N_ELEMENTS(variables); i++) {
-        const char *path = getenv(variables[i]);
-        if (path && *path) {
-            g_autofree char *absolute = g_canonicalize_filename(path, NULL);
-            setenv(variables[i], absolute, 1);
-        }
-    }
-    return chdir("/") < 0 ? fail_errno(error, "cannot change to the root directory") : 0;
-}
-
-static int open_signals(struct error *error)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGHUP);
-    sigprocmask(SIG_SETMASK, &signals, NULL);
-    leases_prepare();
-    int fd = signalfd(-1, &signals, SFD_CLOEXEC);
-    return fd < 0 ? fail_errno(error, "cannot watch for signals") : fd;
-}
-
-/* Takes over `replacement`. */
-static int replace_path(char path[PATH_MAX], char *replacement, struct error *error)
-{
-    g_autofree char *owned = replacement;
-    if (g_strlcpy(path, owned, PATH_MAX) >= PATH_MAX)
-        return fail(error, -ENAMETOOLONG, "the path %.80s... is too long", owned);
-    return 0;
-}
-
-static int resolve_in_place(char path[PATH_MAX], struct error *error)
-{
-    return replace_path(path, path_resolve(path), error);
-}
-
-/* Links stay, since replacing one is how a file of secrets is often renewed. */
-static int anchor_in_place(char path[PATH_MAX], struct error *error)
-{
-    return replace_path(path, g_canonicalize_filename(path, NULL), error);
-}
-
-/* An overlaid directory may begin with the mount point, as that was typed or as it really is. */
-static int resolve_mountpoint(struct options *options, struct error *error)
-{
-    if (*options->mountpoint == '/') {
-        g_autofree char *typed = g_canonicalize_filename(options->mountpoint, "/");
-        overlay_option_strip(options, typed);
-    }
-    int result = resolve_in_place(options->mountpoint, error);
-    if (result == 0)
-        overlay_option_strip(options, options->mountpoint);
-    return result;
-}
-
-static int prepare(const struct instance_config *config, struct error *error)
-{
-    struct options *options = config->options;
-    if (geteuid() != 0)
-        return fail(error, -EPERM, "this needs root: use sudo");
-    if (!config->stats)
-        return fail(error, -ENOMEM, "out of memory");
-    prepare_process();
-    successor_program();
-    int result = page_size_check(error) ?: options_complete(options, error);
-    if (result == 0 && *options->credentials_path)
-        result = anchor_in_place(options->credentials_path, error);
-    if (result == 0 && *options->mountpoint)
-        result = resolve_mountpoint(options, error);
-    if (result == 0 && options->source.kind == SOURCE_DIRECTORY)
-        result = resolve_in_place(options->source.text, error);
-    if (result == 0 && *options->cache_directory)
-        result = cache_directory_resolve(options->cache_directory, options->mountpoint, error);
-    features_preset(options, config->attach, config->stats);
-    return result < 0 ? result : leave_directory(error);
-}
-
 static int complain(const struct arguments *arguments, const struct error *error, int status)
 {
     if (arguments->reply_fd >= 0)
@@ -237,26 +114,16 @@ static int run_inspection(const struct instance_config *config, const struct arg
     return reply_send(arguments->reply_fd, findings) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-/* Keeps in mind what a restart passes on, before the instance adds to it. */
-static void note_start(struct instance_config *config)
-{
-    static struct options at_start;
-    at_start = *config->options;
-    config->options_at_start = &at_start;
-    config->process_warnings = config->warnings->len;
-}
-
 static int run_mount(struct instance_config *config, struct arguments *arguments)
 {
     struct error error;
     struct instance *instance;
-    note_start(config);
+    setup_note_start(config);
     config->started_us = now_us();
     state_directory_pin(state_directory_open());
     if (arguments->reply_fd < 0 && stand_in_prepare(&error) < 0)
         return complain(arguments, &error, EXIT_FAILURE);
-    /* Before any thread starts, so that all of them leave these signals to the descriptor. */
-    AUTO_CLOSE int signal_fd = open_signals(&error);
+    AUTO_CLOSE int signal_fd = setup_open_signals(&error);
     if (signal_fd < 0 || instance_start(config, &instance, &error) < 0)
         return complain(arguments, &error, EXIT_FAILURE);
 
@@ -279,56 +146,11 @@ static int run(struct instance_config *config, struct arguments *arguments)
     config->attach = arguments->invocation.attach || *config->options->device_name;
     /* The volume process inherits this with the fork. */
     log_debug_enabled = config->options->log_level == LOG_LEVEL_DEBUG;
-    if (prepare(config, &error) < 0 ||
-        (!arguments->invocation.host && check_limits(config, &error) < 0))
+    if (setup_process_and_paths(config, &error) < 0 ||
+        (!arguments->invocation.host && setup_check_limits(config, &error) < 0))
         return complain(arguments, &error, EXIT_FAILURE);
     bool inspects = arguments->check || arguments->invocation.host;
     return inspects ? run_inspection(config, arguments) : run_mount(config, arguments);
-}
-
-static int prepare_successor(struct instance_config *config, struct parcel *offer,
-                             struct error *error)
-{
-    if (parcel_number(offer, "syslog"))
-        log_to_syslog();
-    successor_program();
-    state_directory_pin(parcel_take_fd(offer, "state-directory"));
-    stand_in_inherit(offer);
-    g_autofree struct options *running = g_new(struct options, 1);
-    int result = inherited_options_take(offer, config, running, error);
-    if (result < 0)
-        return result;
-    log_debug_enabled = config->options->log_level == LOG_LEVEL_DEBUG;
-    result = prepare(config, error) ?: settings_check_change(running, config->options, error);
-    if (result < 0 || (result = check_limits(config, error)) < 0)
-        return result;
-
-    note_start(config);
-    config->started_us = parcel_number(offer, "started-us");
-    g_autofree const char **warnings = parcel_texts(offer, "warnings");
-    for (const char **warning = warnings; *warning; warning++)
-        g_ptr_array_add(config->warnings, g_strdup(*warning));
-    descriptors_expect(2 * parcel_number(offer, "open-files") + SPARE_DESCRIPTORS);
-    return 0;
-}
-
-static int run_successor(struct instance_config *config)
-{
-    int socket_fd = SUCCESSOR_FD;
-    fcntl(socket_fd, F_SETFD, FD_CLOEXEC);
-    struct error error;
-    struct parcel *offer;
-    struct instance *instance;
-    AUTO_CLOSE int signal_fd = open_signals(&error);
-    if (signal_fd < 0 || parcel_receive(socket_fd, "offer", UINT64_MAX, &offer, &error) < 0 ||
-        prepare_successor(config, offer, &error) < 0 ||
-        instance_inherit(config, offer, socket_fd, &instance, &error) < 0) {
-        parcel_refuse(socket_fd, &error);
-        _exit(EXIT_FAILURE);
-    }
-    parcel_free(offer);
-    close_fd(&socket_fd);
-    return instance_serve(instance, signal_fd);
 }
 
 int main(int argc, char **argv)
@@ -348,7 +170,7 @@ int main(int argc, char **argv)
         .stats = stats_new(),
         .warnings = warnings,
     };
-    int status = arguments.inherit ? run_successor(&config) : run(&config, &arguments);
+    int status = arguments.inherit ? inherit_main(&config) : run(&config, &arguments);
     stats_free(config.stats);
     return status;
 }

@@ -7,7 +7,6 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 
-#include "agent/files/lower.h"
 #include "common/util.h"
 #include "fuse/connection.h"
 #include "fuse/overlay/attributes.h"
@@ -15,6 +14,7 @@
 #include "fuse/overlay/collector.h"
 #include "fuse/overlay/data.h"
 #include "fuse/overlay/directories.h"
+#include "fuse/overlay/fast_paths.h"
 #include "fuse/overlay/ioctls.h"
 #include "fuse/overlay/learning.h"
 #include "fuse/overlay/names.h"
@@ -96,42 +96,6 @@ static int open_connection(struct kernel *kernel, int fuse_fd, struct overlay *o
     ioctls_add_operations(&operations);
     return fuse_fd < 0 ? fuse_fd
                        : kernel_open(kernel, fuse_fd, &operations, &hooks, overlay, error);
-}
-
-static void report_features(const struct options *options, struct stats *stats,
-                            const struct kernel *kernel, bool on_block_device)
-{
-    const char *no_absorb = options->absorb == ABSORB_NEVER ? "absorb=never"
-                            : options->read_only            ? "the mount is read-only"
-                                                            : NULL;
-    const char *no_patch = no_absorb;
-    if (!no_patch && options->source.kind == SOURCE_DIRECTORY)
-        no_patch = "the source is a directory, so held writes go as sectors";
-    if (!no_patch && !lower_residency_is_exact())
-        no_patch =
-            options_have_scope(options)
-                ? "no cachestat (it came with Linux 6.5), so held writes go through the page cache"
-                : "no cachestat (it came with Linux 6.5), so held writes go as sectors";
-    const char *no_syncfs = NULL;
-    if (!kernel->forwards_syncfs)
-        no_syncfs = "kernels before Linux 6.18 do not forward sync and syncfs; use bassctl flush";
-    else if (!on_block_device)
-        no_syncfs = "no loop device to mount as fuseblk; use bassctl flush";
-
-    const struct {
-        struct feature *feature;
-        const char *why_off, *when_on;
-    } features[] = {
-        {&stats->features.absorb, no_absorb, "partial writes to cold files do not wait"},
-        {&stats->features.passthrough, kernel->no_passthrough, "the kernel serves cached files"},
-        {&stats->features.patch, no_patch, "held bytes go to the volume as they are"},
-        {&stats->features.syncfs, no_syncfs,
-         options_have_scope(options) ? "sync drains the mount, and syncfs in an overlaid directory"
-                                     : "sync and syncfs drain the mount"},
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(features); i++)
-        feature_set(features[i].feature, features[i].why_off ? FEATURE_OFF : FEATURE_ON, "%s",
-                    features[i].why_off ?: features[i].when_on);
 }
 
 static void pin_node(void *owner)
@@ -225,7 +189,8 @@ static int start_workers(struct overlay *overlay, const struct fuse_init_in *ear
         workers_start(&overlay->kernel, overlay->parking, follows_io_priority, &overlay->workers);
     if (result < 0)
         return fail(error, result, "cannot start the overlay's threads: %s", strerror(-result));
-    report_features(config->options, config->stats, &overlay->kernel, config->block_device != NULL);
+    fast_paths_report(config->options, config->stats, &overlay->kernel,
+                      config->block_device != NULL);
     return 0;
 }
 
@@ -460,7 +425,7 @@ void overlay_check(const struct options *options, struct stats *stats)
     int result = open_connection(&kernel, connection_open(&error), NULL, &error);
     AUTO_CLOSE int mount_fd = result ?: connection_mount(kernel.fd, "bass", S_IFDIR, &error);
     if (mount_fd >= 0 && kernel_negotiate(&kernel, NULL, options->idmap, &error) == 0) {
-        report_features(options, stats, &kernel, true);
+        fast_paths_report(options, stats, &kernel, true);
     } else {
         feature_set(&stats->features.absorb, FEATURE_FAILED, "%s", error.text);
         feature_set(&stats->features.passthrough, FEATURE_OFF, "needs the overlay");
