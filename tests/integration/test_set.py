@@ -11,6 +11,7 @@ from tests.lab.background import background
 from tests.lab.cold_file import CHANGED, cold_image, held_change
 from tests.lab.commands import credentials_file, refusal, status_of, write_config
 from tests.lab.files import write_synced
+from tests.lab.paths import another_path, clone_of, portal, unplug, wait_for_paths
 from tests.lab.scope import SCOPE, scoped
 
 OLD_SECRET, NEW_SECRET = "the-old-secret", "the-new-secret"
@@ -123,6 +124,30 @@ def test_secrets_that_came_through_a_pipe_are_passed_on(rig, guarded):
     mount.restart()
     pipe.unlink()
     assert "cannot open" in refusal(rig, "set", mount.path, f"credentials={pipe}")
+
+
+def test_portals_come_and_go_and_a_clone_is_never_taken_for_the_lun(rig):
+    volume = rig.volume(cold_image(rig), mailbox=False)
+    mount, second = rig.mount(volume), another_path(rig, volume)
+    mount.restart(portal(second))
+    wait_for_paths(rig, mount.path, "active", "ready")
+    unplug(volume.network)
+    wait_for_paths(rig, mount.path, "down", "active")
+    mount.restart()
+    write_synced(mount, "new", b"by the second path")
+
+    # It has all that the LUN has, and would be the only portal that answers.
+    mount.flush()
+    clone = clone_of(rig, volume)
+    before = clone.image.path.read_bytes()
+    assert "carries on" in refusal(rig, "set", mount.path, f"portal=none,{portal(clone)}")
+    write_synced(mount, "new", b"BY")
+    volume.network.resume()
+    mount.restart("portal=none")
+    wait_for_paths(rig, mount.path, "active")
+    mount.umount()
+    assert volume.image.read_file("new") == b"BY the second path"
+    assert clone.image.path.read_bytes() == before
 
 
 def test_reload_applies_the_file_as_it_is_now(rig):
