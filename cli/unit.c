@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "agent/mount/table.h"
 #include "cli/configured.h"
 #include "common/program.h"
 
@@ -20,27 +21,45 @@ static int systemctl(const char *verb, const char *unit, struct error *error)
     return program_run(argv, UINT64_MAX, NULL, error);
 }
 
-static void add_requirement(GString *text, const char *path)
+/* The one setting takes a list of quoted words, and the other the rest of its line as it is. */
+static void add_path(GString *text, const char *setting, const char *path, bool is_list)
 {
-    g_string_append(text, "RequiresMountsFor=\"");
+    g_string_append_printf(text, "%s=%s", setting, is_list ? "\"" : "");
     for (; *path; path++) {
-        if (strchr("%\"\\", *path))
+        if (strchr(is_list ? "%\"\\" : "%", *path))
             g_string_append_c(text, *path == '%' ? '%' : '\\');
         g_string_append_c(text, *path);
     }
-    g_string_append(text, "\"\n");
+    g_string_append(text, is_list ? "\"\n" : "\n");
 }
 
-/* Or the unit could start before a disk is mounted, and use the empty directory beneath. */
+static char *mountpoint_under(const char *path)
+{
+    g_autoptr(GPtrArray) table = mount_table_read();
+    char *place = path_resolve(path);
+    while (strcmp(place, "/") != 0 && !mount_table_at(table, place)) {
+        g_autofree char *below = place;
+        place = g_path_get_dirname(below);
+    }
+    return place;
+}
+
+/*
+ * Or the unit could start before a disk is mounted, and use the empty directory beneath. The
+ * assertion is for a disk that goes while the start is already queued.
+ */
 static int require_mounts(const char *drop_in, const struct options *options, struct error *error)
 {
     bool is_directory = options->source.kind == SOURCE_DIRECTORY;
     if (!is_directory && !*options->cache_directory)
         return 0;
-    g_autofree char *path = g_canonicalize_filename(
-        is_directory ? options->source.text : options->cache_directory, NULL);
+    g_autofree char *path =
+        path_resolve(is_directory ? options->source.text : options->cache_directory);
+    g_autofree char *disk = mountpoint_under(path);
     g_autoptr(GString) text = g_string_new("[Unit]\n");
-    add_requirement(text, path);
+    add_path(text, "RequiresMountsFor", path, true);
+    if (is_directory)
+        add_path(text, "AssertPathIsMountPoint", disk, false);
 
     g_autofree char *directory = g_path_get_dirname(drop_in);
     g_autoptr(GError) problem = NULL;

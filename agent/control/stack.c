@@ -72,14 +72,23 @@ static char **find_mountpoints(const struct stack *stack)
     return g_strv_builder_end(paths);
 }
 
-/* At shutdown, the stop of such a unit waits for ours. A mount without _netdev is one. */
-static bool is_local_to_systemd(const char *path)
+static bool systemctl_says(const char *const *argv, const char *word)
 {
-    g_autofree char *later = NULL;
+    g_autofree char *answer = NULL;
     struct error ignored;
-    const char *argv[] = {"systemctl", "show", "--value", "--property=Before", path, NULL};
-    return program_run(argv, now_us() + STEP_PATIENCE_US, &later, &ignored) < 0 ||
-           strstr(later, "local-fs.target");
+    return program_run(argv, now_us() + STEP_PATIENCE_US, &answer, &ignored) == 0 &&
+           strstr(answer, word);
+}
+
+/*
+ * At shutdown, a mount without _netdev is stopped only after we are. Its order before
+ * local-fs.target proves nothing, since systemd gives that to any mount while an overlay covers it.
+ */
+static bool would_wait_for_us(const char *path)
+{
+    const char *of_mount[] = {"systemctl", "show", "--property=Before,WantedBy", path, NULL};
+    const char *of_system[] = {"systemctl", "show", "--property=SystemState", NULL};
+    return !systemctl_says(of_mount, "remote-fs.target") && systemctl_says(of_system, "stopping");
 }
 
 static void stop_units(const struct stack *stack)
@@ -89,22 +98,27 @@ static void stop_units(const struct stack *stack)
     for (char **path = paths; *path; path++) {
         const char *argv[] = {"systemctl", "stop", *path, NULL};
         struct error cause;
-        if (!is_local_to_systemd(*path) && program_run(argv, deadline_us, NULL, &cause) < 0)
+        if (!would_wait_for_us(*path) && program_run(argv, deadline_us, NULL, &cause) < 0)
             log_warning("systemd has not unmounted %s: %s", *path, cause.text);
     }
 }
 
 static void stop_overlay(struct stack *stack, const char *mountpoint)
 {
-    struct error cause, ignored;
-    int result =
-        control_call(mountpoint, REQUEST_STOP_BY_FORCE, now_us() + STEP_PATIENCE_US, NULL, &cause);
-    if (result == 0 || result == -ENOENT)
+    struct error cause;
+    g_autoptr(json_object) status = NULL;
+    if (control_status(mountpoint, &status, &cause) < 0)
         return;
-    note_loss(stack, mountpoint, cause.text);
+    /* One that is ending by itself is only awaited, and reports its own failures. */
+    uint64_t deadline_us = now_us() + STEP_PATIENCE_US;
+    if (strcmp(json_get_text(status, "state"), "stopping") != 0 &&
+        control_call(mountpoint, REQUEST_STOP_BY_FORCE, deadline_us, NULL, &cause) < 0)
+        note_loss(stack, mountpoint, cause.text);
+
     AUTO_SLOT struct slot slot = SLOT_NONE;
-    if (slot_open(mountpoint, &slot, &ignored) == 0)
-        stale_mount_clear(mountpoint, &slot, &ignored);
+    if (slot_open(mountpoint, &slot, &cause) < 0 ||
+        stale_mount_clear(mountpoint, &slot, &cause) < 0)
+        note_loss(stack, mountpoint, cause.text);
 }
 
 /* They hold bytes that no sync of the file system below would find. */
@@ -193,12 +207,8 @@ static void remove_mappings(const struct stack *stack)
         const struct layer *layer = &g_array_index(stack->layers, struct layer, i);
         const char *argv[] = {"dmsetup", "remove", "--deferred", "--", layer->mapping, NULL};
         struct error cause;
-        if (!*layer->mapping)
-            continue;
-        if (program_run(argv, now_us() + STEP_PATIENCE_US, NULL, &cause) < 0)
+        if (*layer->mapping && program_run(argv, now_us() + STEP_PATIENCE_US, NULL, &cause) < 0)
             log_warning("cannot remove the mapping %s: %s", layer->mapping, cause.text);
-        else if (layer->is_held)
-            tell_lvm_of_removal(layer->device);
     }
 }
 
@@ -230,6 +240,12 @@ int stack_take_down(const struct record *record, enum stack_manner manner, struc
     remove_mappings(&stack);
     flush_what_remains(&stack, &loop);
     close_fd(&loop.fd);
+    /* Last, since a mapping may have gone only with a late user. */
+    for (unsigned i = 0; i < layers->len; i++) {
+        const struct layer *layer = &g_array_index(layers, struct layer, i);
+        if (*layer->mapping && layer->is_held)
+            tell_lvm_of_removal(layer->device);
+    }
     return stack.result;
 }
 
