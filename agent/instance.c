@@ -50,6 +50,9 @@ static int publish(struct instance *instance, struct error *error)
         record->loop = device_loop(parts->device)->id;
         record->usual_request_kib = device_loop(parts->device)->usual_request_kib;
     }
+    struct stat root;
+    if (parts->fs && !parts->device && fstat(file_system_lower(parts->fs)->root_fd, &root) == 0)
+        record->source_device = root.st_dev;
     if (parts->fs && !parts->attached)
         g_strlcpy(record->fs_type,
                   parts->device ? device_region(parts->device)->type : file_system_type(parts->fs),

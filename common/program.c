@@ -48,7 +48,11 @@ int program_run(const char *const *argv, uint64_t deadline_us, char **output, st
 {
     /* systemctl would report its own exit to the service manager as ours. */
     g_auto(GStrv) environment = g_environ_unsetenv(g_get_environ(), "NOTIFY_SOCKET");
-    GSpawnFlags flags = G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD |
+    /* cron and a plain su leave these out. */
+    g_autofree char *path =
+        g_strconcat(g_getenv("PATH") ?: "/usr/bin:/bin", ":/usr/sbin:/sbin", NULL);
+    environment = g_environ_setenv(environment, "PATH", path, true);
+    GSpawnFlags flags = G_SPAWN_SEARCH_PATH_FROM_ENVP | G_SPAWN_DO_NOT_REAP_CHILD |
                         (output ? G_SPAWN_STDERR_TO_DEV_NULL : G_SPAWN_STDOUT_TO_DEV_NULL);
     g_autoptr(GError) problem = NULL;
     AUTO_CLOSE int output_fd = -1;

@@ -133,6 +133,7 @@ struct sockaddr_un slot_address(const struct slot *slot)
     X(volume.pid_namespace) \
     X(loop.number)          \
     X(loop.sequence)        \
+    X(source_device)        \
     X(usual_request_kib)    \
     X(frozen)
 

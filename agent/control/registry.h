@@ -19,6 +19,7 @@ struct record {
     char source[PATH_MAX];
     char fs_type[32];
     char overlay_directories[1024]; /* with colons between them; empty without overlay=DIR */
+    dev_t source_device; /* of a directory; 0 for a LUN, and from version 0.1.0 as first released */
     struct process main, volume;
     struct loop_id loop;
     unsigned usual_request_kib;

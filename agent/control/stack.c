@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "agent/control/client.h"
+#include "agent/control/forced_stop.h"
 #include "agent/control/stale_mount.h"
 #include "agent/mount/device_name.h"
 #include "agent/mount/holders.h"
@@ -29,8 +30,9 @@
 struct stack {
     const char *name;
     enum stack_manner manner;
-    GArray *layers; /* of struct layer, from the top down; the last is the loop device */
-    int result;     /* the first failure to store something */
+    GArray *layers;         /* of struct layer, from the top down; the last is the loop device */
+    uint64_t busy_until_us; /* for how long a mount that is in use is waited for */
+    int result;             /* the first failure to store something */
     struct error *error;
 };
 
@@ -46,17 +48,30 @@ static void note_loss(struct stack *stack, const char *path, const char *cause)
                              path, stack->name, cause);
 }
 
+static bool has_layer(const struct stack *stack, dev_t device)
+{
+    for (unsigned i = 0; i < stack->layers->len; i++)
+        if (g_array_index(stack->layers, struct layer, i).device == device)
+            return true;
+    return false;
+}
+
 static bool lies_on(const struct stack *stack, const struct mount_entry *mount)
 {
     /* Btrfs shows a device number of its own. */
     struct stat source;
     bool has_node = g_str_has_prefix(mount->source, "/dev/") && stat(mount->source, &source) == 0;
-    for (unsigned i = 0; i < stack->layers->len; i++) {
-        dev_t device = g_array_index(stack->layers, struct layer, i).device;
-        if (mount->device == device || (has_node && source.st_rdev == device))
-            return true;
-    }
-    return false;
+    return has_layer(stack, mount->device) || (has_node && has_layer(stack, source.st_rdev));
+}
+
+/* Another disk may cover the mount or one of its parents, and must not be taken for it. */
+static bool leads_to_ours(const struct stack *stack, const char *path, bool or_its_overlay)
+{
+    g_autoptr(GPtrArray) table = mount_table_read();
+    const struct mount_entry *mount = mount_table_reached_by(table, path);
+    if (or_its_overlay && mount_is_overlay(mount))
+        mount = mount_table_parent(table, mount);
+    return mount && lies_on(stack, mount) && strcmp(mount->path, path) == 0;
 }
 
 /* The newest first. Free it with g_strfreev(). */
@@ -91,16 +106,20 @@ static bool would_wait_for_us(const char *path)
     return !systemctl_says(of_mount, "remote-fs.target") && systemctl_says(of_system, "stopping");
 }
 
+/* All at once, so that one slow service takes no time from the others. */
 static void stop_units(const struct stack *stack)
 {
-    uint64_t deadline_us = now_us() + SERVICES_PATIENCE_US;
     g_auto(GStrv) paths = find_mountpoints(stack);
-    for (char **path = paths; *path; path++) {
-        const char *argv[] = {"systemctl", "stop", *path, NULL};
-        struct error cause;
-        if (!would_wait_for_us(*path) && program_run(argv, deadline_us, NULL, &cause) < 0)
-            log_warning("systemd has not unmounted %s: %s", *path, cause.text);
-    }
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    g_strv_builder_add_many(builder, "systemctl", "stop", NULL);
+    for (char **path = paths; *path; path++)
+        if (leads_to_ours(stack, *path, true) && !would_wait_for_us(*path))
+            g_strv_builder_add(builder, *path);
+    g_auto(GStrv) argv = g_strv_builder_end(builder);
+    struct error cause;
+    if (argv[2] &&
+        program_run((const char *const *)argv, now_us() + SERVICES_PATIENCE_US, NULL, &cause) < 0)
+        log_warning("systemd has not unmounted all that lies on %s: %s", stack->name, cause.text);
 }
 
 static void stop_overlay(struct stack *stack, const char *mountpoint)
@@ -109,36 +128,38 @@ static void stop_overlay(struct stack *stack, const char *mountpoint)
     g_autoptr(json_object) status = NULL;
     if (control_status(mountpoint, &status, &cause) < 0)
         return;
-    /* One that is ending by itself is only awaited, and reports its own failures. */
-    uint64_t deadline_us = now_us() + STEP_PATIENCE_US;
-    if (strcmp(json_get_text(status, "state"), "stopping") != 0 &&
-        control_call(mountpoint, REQUEST_STOP_BY_FORCE, deadline_us, NULL, &cause) < 0)
-        note_loss(stack, mountpoint, cause.text);
-
     AUTO_SLOT struct slot slot = SLOT_NONE;
-    if (slot_open(mountpoint, &slot, &cause) < 0 ||
-        stale_mount_clear(mountpoint, &slot, &cause) < 0)
+    int result = slot_open(mountpoint, &slot, &cause);
+    /* One that is ending by itself is only awaited, and reports its own failures. */
+    if (result == 0 && strcmp(json_get_text(status, "state"), "stopping") != 0 &&
+        forced_stop(mountpoint, &slot, STEP_PATIENCE_US, &cause) < 0)
+        note_loss(stack, mountpoint, cause.text);
+    if (result < 0 || stale_mount_clear(mountpoint, &slot, &cause) < 0)
         note_loss(stack, mountpoint, cause.text);
 }
 
+static bool is_overlay_on(const struct stack *stack, const struct record *record)
+{
+    if (record->source_device || *record->source != '/')
+        return has_layer(stack, record->source_device);
+    g_auto(GStrv) paths = find_mountpoints(stack);
+    for (char **path = paths; *path; path++)
+        if (path_is_within(record->source, *path))
+            return true;
+    return false;
+}
+
 /* They hold bytes that no sync of the file system below would find. */
-static void stop_overlays_within(struct stack *stack, const char *path)
+static void stop_overlays(struct stack *stack)
 {
     g_autoptr(GPtrArray) records = NULL;
     struct error ignored;
     registry_list(&records, &ignored);
     for (unsigned i = 0; records && i < records->len; i++) {
         const struct record *record = records->pdata[i];
-        if (path_is_within(record->source, path))
+        if (is_overlay_on(stack, record))
             stop_overlay(stack, record->mountpoint);
     }
-}
-
-static bool is_uppermost(const struct stack *stack, const char *path)
-{
-    g_autoptr(GPtrArray) table = mount_table_read();
-    const struct mount_entry *mount = mount_table_at(table, path);
-    return mount && lies_on(stack, mount);
 }
 
 /* Unmounting reports no errors, so this looks for them first. */
@@ -154,37 +175,47 @@ static void flush_file_system(struct stack *stack, const char *path)
 static void unmount_when_idle(struct stack *stack, const char *path)
 {
     flush_file_system(stack, path);
-    uint64_t deadline_us = now_us() + BUSY_PATIENCE_US;
-    while (umount2(path, UMOUNT_NOFOLLOW) < 0 && errno == EBUSY && now_us() < deadline_us)
+    while (umount2(path, UMOUNT_NOFOLLOW) < 0 && errno == EBUSY && now_us() < stack->busy_until_us)
         g_usleep(RETRY_US);
 }
 
 /* Their writes could never be stored, and so must not succeed. */
 static void shut_out_users(struct stack *stack, const char *path)
 {
-    log_warning("%s is still in use, and further use will fail", path);
+    log_warning("%s is still in use: further use will fail, and mounts inside it are detached",
+                path);
     AUTO_LOWER struct lower lower = LOWER_NONE;
     lower.root_fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     lower_shut_down(&lower, stack->manner != STACK_DEAD);
     umount2(path, MNT_DETACH | UMOUNT_NOFOLLOW);
 }
 
-/* Another mount may cover one of ours, and must not be taken for it. */
 static void for_each_mount(struct stack *stack, void (*step)(struct stack *, const char *))
 {
     g_auto(GStrv) paths = find_mountpoints(stack);
     for (char **path = paths; *path; path++)
-        if (is_uppermost(stack, *path))
+        if (leads_to_ours(stack, *path, false))
             step(stack, *path);
+}
+
+/* For what is out of our reach: covered, mounted in another namespace, or in an image file. */
+static void sync_everything(struct stack *stack)
+{
+    struct error cause;
+    if (stack->manner != STACK_DEAD &&
+        program_run((const char *[]){"sync", NULL}, now_us() + STEP_PATIENCE_US, NULL, &cause) < 0)
+        note_loss(stack, "a file system", cause.text);
 }
 
 /* A file system may have several mounts, so each step is done for all before the next. */
 static void unmount_file_systems(struct stack *stack)
 {
-    g_auto(GStrv) paths = find_mountpoints(stack);
-    for (char **path = paths; *path; path++)
-        stop_overlays_within(stack, *path);
+    stop_overlays(stack);
+    stack->busy_until_us = now_us() + BUSY_PATIENCE_US;
     for_each_mount(stack, unmount_when_idle);
+    g_auto(GStrv) busy = find_mountpoints(stack);
+    if (*busy)
+        sync_everything(stack);
     for_each_mount(stack, flush_file_system);
     for_each_mount(stack, shut_out_users);
 }
@@ -212,7 +243,6 @@ static void remove_mappings(const struct stack *stack)
     }
 }
 
-/* A file system that is mounted in another namespace, or covered, is out of our reach. */
 static void flush_what_remains(struct stack *stack, const struct loop *loop)
 {
     for (uint64_t deadline_us = now_us() + BUSY_PATIENCE_US;
@@ -221,10 +251,7 @@ static void flush_what_remains(struct stack *stack, const struct loop *loop)
     if (!loop_is_busy(loop))
         return;
     log_warning("%s is still in use, and further use will fail", stack->name);
-    struct error cause;
-    if (stack->manner != STACK_DEAD &&
-        program_run((const char *[]){"sync", NULL}, now_us() + STEP_PATIENCE_US, NULL, &cause) < 0)
-        note_loss(stack, "a file system", cause.text);
+    sync_everything(stack);
 }
 
 int stack_take_down(const struct record *record, enum stack_manner manner, struct error *error)
@@ -233,7 +260,8 @@ int stack_take_down(const struct record *record, enum stack_manner manner, struc
     if (!loop_reopen(record->loop, &loop))
         return 0;
     g_autoptr(GArray) layers = holders_list(loop.device);
-    struct stack stack = {record->mountpoint, manner, layers, 0, error};
+    struct stack stack = {
+        .name = record->mountpoint, .manner = manner, .layers = layers, .error = error};
     if (manner != STACK_AT_ONCE && systemd_is_running())
         stop_units(&stack);
     unmount_file_systems(&stack);

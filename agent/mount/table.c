@@ -1,8 +1,11 @@
 #include "agent/mount/table.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/sysmacros.h>
+
+#include "common/util.h"
 
 #include "agent/mount/device_name.h"
 
@@ -106,6 +109,22 @@ const struct mount_entry *mount_table_at(const GPtrArray *table, const char *pat
             top = entry;
     }
     return top;
+}
+
+/* Not by statx(), which a file system that has shut down refuses. */
+const struct mount_entry *mount_table_reached_by(const GPtrArray *table, const char *path)
+{
+    AUTO_CLOSE int fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    g_autofree char *info_path = g_strdup_printf("/proc/self/fdinfo/%d", fd);
+    g_autofree char *info = NULL;
+    const char *line =
+        g_file_get_contents(info_path, &info, NULL, NULL) ? strstr(info, "mnt_id:") : NULL;
+    for (unsigned i = 0; line && i < table->len; i++) {
+        const struct mount_entry *mount = table->pdata[i];
+        if (mount->id == strtoul(line + strlen("mnt_id:"), NULL, 10))
+            return mount;
+    }
+    return NULL;
 }
 
 const struct mount_entry *mount_table_of(const GPtrArray *table, dev_t device)

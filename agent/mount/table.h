@@ -28,6 +28,9 @@ GPtrArray *mount_table_read(void);
 /* The uppermost mount at exactly this path, or NULL. */
 const struct mount_entry *mount_table_at(const GPtrArray *table, const char *path);
 
+/* The mount that the path leads to, also if a parent is covered; or NULL. It walks the path. */
+const struct mount_entry *mount_table_reached_by(const GPtrArray *table, const char *path);
+
 /* Any mount of the device, or NULL. */
 const struct mount_entry *mount_table_of(const GPtrArray *table, dev_t device);
 

@@ -1,5 +1,6 @@
 """A LUN that is attached under a stable name. tests/vm stacks LUKS and LVM on one."""
 
+import contextlib
 import json
 import os
 import signal
@@ -7,10 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import BUILD, MIB, run
+from tests.lab import BUILD, MIB, Image, run
+from tests.lab.absorbing import KEEP
 from tests.lab.bass import kill_all
+from tests.lab.cold_file import CHANGED, cold_image, held_change
 from tests.lab.commands import refusal, status_of
 from tests.lab.contents import blank, marked, small_image, stored
+from tests.lab.files import opened, store
 from tests.lab.host import mounts_under
 from tests.lab.processes import wait_for_exit
 from tests.lab.system import outcome
@@ -131,8 +135,7 @@ def test_a_stop_stores_what_the_layers_above_hold(rig):
         assert overlay.stats()["held_bytes"] > 0
         assert "busy" in refusal(rig, "detach", name)
 
-        daemon.child.send_signal(signal.SIGTERM)
-        assert daemon.child.wait(60) == 0
+        stop(daemon)
         assert outcome(new.write, b"lost") == "EIO"
         outcome(os.close, cold)
     assert mounts_under(root) == []
@@ -140,6 +143,60 @@ def test_a_stop_stores_what_the_layers_above_hold(rig):
     assert image.read_file("cold")[5000:5004] == b"held"
     assert image.read_file("new") == b"dirty"
     image.fsck()
+
+
+def stop(daemon):
+    daemon.child.send_signal(signal.SIGTERM)
+    assert daemon.child.wait(60) == 0
+
+
+def test_a_stop_leaves_other_disks_alone(rig):
+    """One covers the parent of our mount point, and has a directory of the same name."""
+    config, name = configure(rig, rig.volume(small_image(rig)).url)
+    daemon, parent, other = serve(rig, config, name), rig.directory(), rig.disk(small_image(rig))
+    for directory in (parent, other):
+        (directory / "data").mkdir()
+    run("mount", name, parent / "data")
+    run("mount", "--bind", other, parent)
+    overlay = rig.mount(parent / "data")
+    stop(daemon)
+    store(overlay.path / "file", b"still works")
+    assert (other / "data/file").read_bytes() == b"still works"
+
+
+def test_a_stop_stores_what_lies_in_an_image_on_the_device(rig):
+    image, inner = rig.image(size=96 * MIB), rig.directory("inner")
+    config, name = configure(rig, rig.volume(image).url)
+    daemon, root = serve(rig, config, name), mount_on(rig, name)
+    run("mkfs.ext4", "-q", root / "image", "16M")
+    run("mount", "-o", "loop", root / "image", inner)
+    (inner / "file").write_bytes(b"dirty")
+    stop(daemon)
+    run("umount", inner)
+    with image.mounted() as stored_root:
+        copy = Image(stored_root / "image").copy(rig.directory() / "image")
+    assert copy.read_file("file") == b"dirty"
+
+
+def test_a_stop_finds_an_overlay_whose_source_was_unmounted_lazily(rig):
+    image = cold_image(rig)
+    config, name = configure(rig, rig.volume(image).url)
+    daemon, root = serve(rig, config, name), mount_on(rig, name)
+    overlay = rig.mount(root, KEEP, without="fuseblk")
+    with held_change(overlay.path):
+        run("umount", "--lazy", root)
+        stop(daemon)
+    assert image.read_file("cold") == CHANGED
+
+
+def test_busy_mounts_do_not_make_a_forced_detach_take_bassd_for_stuck(rig):
+    config, name = configure(rig, rig.volume(small_image(rig)).url)
+    rig.bassctl("attach", config)
+    with contextlib.ExitStack() as users:
+        for _ in range(6):
+            users.enter_context(opened(mount_on(rig, name), os.O_RDONLY))
+        rig.bassctl("detach", "--force", name)
+    assert_gone(rig, name)
 
 
 def test_a_forced_detach_unmounts_cleanly(rig):
