@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,12 +32,44 @@ static int refuse_clash(const struct addition *addition, struct error *error)
     if (g_file_test(addition->path, G_FILE_TEST_EXISTS | G_FILE_TEST_IS_SYMLINK))
         return fail(error, -EEXIST, "%s exists already: edit it, or choose another name",
                     addition->path);
-    g_autoptr(GPtrArray) taken = configured_mountpoints();
-    g_autofree char *place = path_resolve(addition->options.mountpoint);
+    const struct options *options = &addition->options;
+    g_autofree char *place = path_resolve(options->mountpoint);
+    bool is_in_place = strcmp(place, options->source.text) == 0;
+    g_autoptr(GPtrArray) taken = configured_mountpoints(!is_in_place);
     if (g_ptr_array_find_with_equal_func(taken, place, g_str_equal, NULL))
         return fail(error, -EEXIST, "%s is another volume's, in %s or in fstab", place,
                     config_directory());
-    return 0;
+    g_autoptr(GPtrArray) table = mount_table_read();
+    if (!is_in_place && mount_table_at(table, place))
+        return fail(error, -EBUSY, "%s is a mount point already, and its files would be hidden",
+                    place);
+    g_autofree char *other = configured_find_lun(&options->source);
+    if (other)
+        return fail(
+            error, -EEXIST,
+            "%s already has LUN %d of %s. If this is another storage host's, write %s yourself",
+            other, options->source.lun, options->source.target, addition->path);
+    return units_are_in_use() ? unit_refuse_active(addition->name, error) : 0;
+}
+
+/* They end the step that is under way, if they come from the terminal, and then the command. */
+static sigset_t interruptions(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGHUP);
+    return signals;
+}
+
+static int check_interruption(void)
+{
+    sigset_t signals = interruptions();
+    if (sigtimedwait(&signals, NULL, &(struct timespec){0}) < 0)
+        return EXIT_SUCCESS;
+    log_error("interrupted");
+    return EXIT_FAILURE;
 }
 
 static int write_draft(const struct addition *addition, const char *text, struct error *error)
@@ -99,9 +132,12 @@ static void print_outcome(const struct addition *addition)
 {
     const struct options *options = &addition->options;
     print_text(options->mountpoint);
-    printf(
-        " is %s, as %s says%s.\n", *options->device_name ? "attached" : "mounted", addition->path,
-        units_are_in_use() ? ", and will be at each boot" : ". No systemd will start it at boot");
+    const char *at_boot = !units_are_in_use() ? ". No systemd will start it at boot"
+                          : units_start_at_boot()
+                              ? ", and will be at each boot"
+                              : ". To have that at each boot, run 'systemctl enable bass'";
+    printf(" is %s, as %s says%s.\n", *options->device_name ? "attached" : "mounted",
+           addition->path, at_boot);
 }
 
 static int add(const struct addition *addition, struct invocation invocation, char **lists)
@@ -111,6 +147,8 @@ static int add(const struct addition *addition, struct invocation invocation, ch
         log_error("this needs root: use sudo");
         return EXIT_FAILURE;
     }
+    sigset_t signals = interruptions();
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
     g_autofree char *text = NULL;
     if (config_text(&addition->options, invocation.list, &text, &error) < 0 ||
         refuse_clash(addition, &error) < 0 || make_mountpoint(&addition->options, &error) < 0 ||
@@ -118,10 +156,13 @@ static int add(const struct addition *addition, struct invocation invocation, ch
         return report(&error);
 
     int status = addition->fs_type ? mkfs_on_blank(invocation.source, lists, addition->fs_type) : 0;
-    status = status ?: check_draft(addition) ?: install_and_start(addition);
+    bool has_made_fs = addition->fs_type && status == 0;
+    status = status ?: check_draft(addition) ?: check_interruption() ?: install_and_start(addition);
     unlink(addition->draft);
     if (status == 0)
         print_outcome(addition);
+    else if (has_made_fs)
+        log_info("the LUN has its %s now: leave out --mkfs when you try again", addition->fs_type);
     return status;
 }
 
@@ -189,7 +230,7 @@ const struct command add_command = {
         "and a directory is mounted over itself.\n"
         "\n"
         "  --mkfs TYPE  First make a file system, ext4 or xfs. This erases the LUN, and is\n"
-        "               refused if it has partitions or any known signature.\n"
+        "               refused unless the LUN is blank.\n"
         "\n"
         "Examples:\n"
         "  bassctl add data iscsi://192.0.2.7/iqn.2016-10.com.example:data/1 /srv/data\n"

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <string.h>
 #include <sys/ioctl.h>
 
 #include "agent/mount/identify.h"
@@ -11,6 +12,17 @@
 #include "cli/release.h"
 #include "common/program.h"
 #include "common/util.h"
+
+/* A file system that has lost its superblock has other metadata within this much. */
+#define BLANK_BYTES (16 * MIB)
+
+static bool begins_with_zeros(const struct lun_file *lun)
+{
+    size_t length = MIN(lun->size, BLANK_BYTES);
+    g_autofree char *start = g_malloc(length);
+    return pread_all(lun->fd, start, length, 0) == 0 && start[0] == 0 &&
+           memcmp(start, start + 1, length - 1) == 0;
+}
 
 static int refuse_used(const char *device, struct error *error)
 {
@@ -25,11 +37,16 @@ static int refuse_used(const char *device, struct error *error)
         return result;
 
     const struct region *first = &g_array_index(regions, struct region, 0);
-    if (first->partition || *first->type)
-        return fail(error, -EEXIST,
-                    "the LUN holds %s, and --mkfs would erase that: leave it out, or clear the LUN "
-                    "with 'bassctl attach' and wipefs",
-                    first->partition ? "partitions" : first->type);
+    const char *content = first->partition          ? "partitions"
+                          : *first->type            ? first->type
+                          : begins_with_zeros(&lun) ? NULL
+                                                    : "something, perhaps a damaged file system";
+    if (content)
+        return fail(
+            error, -EEXIST,
+            "the LUN holds %s, and --mkfs would erase that: leave it out, or if you are sure, "
+            "run mkfs yourself on the device of 'bassctl attach'",
+            content);
     return 0;
 }
 

@@ -53,7 +53,7 @@ static bool is_listed(json_object *mounts, const char *mountpoint)
 /* A dead volume's record goes when its stale mount is cleared, which systemd does at once. */
 static int list_for_metrics(const char *mountpoint, json_object **mounts, struct error *error)
 {
-    g_autoptr(GPtrArray) configured = configured_mountpoints();
+    g_autoptr(GPtrArray) configured = configured_mountpoints(false);
     json_object *status;
     if (mountpoint) {
         *mounts = json_object_new_array();

@@ -9,6 +9,8 @@
 #include "cli/configured.h"
 #include "common/program.h"
 
+#define HEADING "[Unit]\n"
+
 bool units_are_in_use(void)
 {
     return systemd_is_running() && strcmp(config_directory(), USUAL_CONFIG_DIRECTORY) == 0;
@@ -19,6 +21,19 @@ static int systemctl(const char *verb, const char *unit, struct error *error)
 {
     const char *argv[] = {"systemctl", "--quiet", verb, unit, NULL};
     return program_run(argv, UINT64_MAX, NULL, error);
+}
+
+bool units_start_at_boot(void)
+{
+    return systemctl("is-enabled", "bass.service", &(struct error){0}) == 0;
+}
+
+int unit_refuse_active(const char *name, struct error *error)
+{
+    g_autofree char *unit = g_strdup_printf("bass@%s.service", name);
+    if (systemctl("is-active", unit, error) == 0)
+        return fail(error, -EBUSY, "%s is still running: stop it, or choose another name", unit);
+    return 0;
 }
 
 /* The one setting takes a list of quoted words, and the other the rest of its line as it is. */
@@ -51,15 +66,22 @@ static char *mountpoint_under(const char *path)
 static int require_mounts(const char *drop_in, const struct options *options, struct error *error)
 {
     bool is_directory = options->source.kind == SOURCE_DIRECTORY;
-    if (!is_directory && !*options->cache_directory)
-        return 0;
-    g_autofree char *path =
-        path_resolve(is_directory ? options->source.text : options->cache_directory);
-    g_autofree char *disk = mountpoint_under(path);
-    g_autoptr(GString) text = g_string_new("[Unit]\n");
-    add_path(text, "RequiresMountsFor", path, true);
-    if (is_directory)
-        add_path(text, "AssertPathIsMountPoint", disk, false);
+    g_autoptr(GString) text = g_string_new(HEADING);
+    g_autofree char *parent = g_path_get_dirname(options->mountpoint);
+    g_autofree char *parent_disk = mountpoint_under(parent);
+    if (!*options->device_name && strcmp(parent_disk, "/") != 0)
+        add_path(text, "RequiresMountsFor", parent, true);
+    if (is_directory || *options->cache_directory) {
+        g_autofree char *path =
+            path_resolve(is_directory ? options->source.text : options->cache_directory);
+        g_autofree char *disk = mountpoint_under(path);
+        add_path(text, "RequiresMountsFor", path, true);
+        if (is_directory)
+            add_path(text, "AssertPathIsMountPoint", disk, false);
+    }
+    /* An earlier volume of this name may have left one. */
+    if (strcmp(text->str, HEADING) == 0)
+        return unlink(drop_in) == 0 ? systemctl("daemon-reload", NULL, error) : 0;
 
     g_autofree char *directory = g_path_get_dirname(drop_in);
     g_autoptr(GError) problem = NULL;

@@ -32,7 +32,7 @@ on standard error that it is still waiting, and what is wrong with the mount.
 	Check the volume, write _/etc/bass/NAME.conf_, make the mount point and start
 	*bass@*_NAME_*.service*. Without _MOUNTPOINT_, a LUN becomes the device
 	_/dev/bass/NAME_, and a directory is mounted over itself. *--mkfs* first makes
-	a file system, and refuses a LUN with partitions or any known signature.
+	a file system, and refuses a LUN that is not blank.
 
 *mount* {_SOURCE MOUNTPOINT_ | _CONFIG_} [*-o* _OPTION_,...]
 	Start *bassd*(8) in the background, and return when the mount is usable.
