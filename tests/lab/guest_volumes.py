@@ -1,7 +1,9 @@
 """Volumes that a QEMU guest mounts: setting them up, and asking about them."""
 
+import contextlib
 import hashlib
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from tests.lab import Rig, Volume, wait_for
@@ -19,6 +21,15 @@ def volume_with_file(rig: Rig, fs: str = "ext4", **options: Any) -> Volume:
 
 def url(volume: Volume) -> str:
     return volume.url.replace("127.0.0.1", HOST_ADDRESS)
+
+
+@contextlib.contextmanager
+def kernel_disk(guest: Guest, volume: Volume) -> Iterator[str]:
+    """The volume as the guest's only SCSI disk, through open-iscsi."""
+    node = f"iscsiadm -m node -T {volume.target.iqn} -p {HOST_ADDRESS}:{volume.network.port.number}"
+    guest.run(f"{node} -o new; {node} --login; until test -b /dev/sda; do sleep 0.1; done")
+    yield "/dev/sda"
+    guest.run(f"{node} --logout")
 
 
 def configure(guest: Guest, name: str, source: str, *options: str) -> None:
