@@ -283,7 +283,7 @@ static void connect_when_due(struct health *health, uint64_t now, uint64_t *dead
     int path = paths_best(&health->paths, now);
     if (path == NO_PATH || !deadline_has_come(health->connect_due_us, now, deadline_us))
         return;
-    health->paths.current = (unsigned)path;
+    paths_note_trying(&health->paths, (unsigned)path);
     health->connect_due_us = now + CONNECT_INTERVAL_US;
     enter(health, HEALTH_CONNECTING);
 }

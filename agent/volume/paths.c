@@ -73,17 +73,35 @@ int paths_next_check(struct paths *paths, uint64_t now, uint64_t *deadline_us)
     return NO_PATH;
 }
 
+/* A restart of the target would explain a missing reservation, but not one that stood later. */
+static void note_reservation_stood(struct paths *paths, uint64_t moment_us, uint64_t now)
+{
+    for (struct path *path = paths->each; path < paths->each + paths->count; path++) {
+        if (!path->doubted_us || moment_us <= path->doubted_us)
+            continue;
+        path->doubted_us = 0;
+        path->trust = TRUST_DISPROVEN;
+        if (path->state == PATH_READY)
+            set_state(path, PATH_FOREIGN, now);
+    }
+}
+
 static void weigh_reservation(struct paths *paths, const struct path_finding *finding, uint64_t now)
 {
     struct path *path = &paths->each[finding->path];
+    bool lacks_it = finding->reservation == RESERVATION_MISSING;
+    path->found_as_of_us = path->check_started_us;
+    path->lacks_since_us = lacks_it ? path->lacks_since_us ?: now : 0;
     path->shows_reservation = finding->reservation == RESERVATION_SHOWN;
     if (path->shows_reservation) {
         path->trust = TRUST_PROVEN;
         path->doubted_us = 0;
     }
-    bool should_have_shown = paths->is_connected && finding->path != paths->current &&
-                             path->check_started_us >= paths->connected_us;
-    if (finding->reservation == RESERVATION_MISSING && should_have_shown && !path->doubted_us)
+    /* With a connection, that is the better witness: a check may repeat what it saw earlier. */
+    if (path->shows_reservation && !paths->is_connected)
+        note_reservation_stood(paths, path->check_started_us, now);
+    bool is_in_use = paths->is_connected && finding->path == paths->current;
+    if (lacks_it && !is_in_use && path->check_started_us >= paths->settled_us && !path->doubted_us)
         path->doubted_us = now;
 }
 
@@ -109,24 +127,31 @@ void paths_note_finding(struct paths *paths, const struct path_finding *finding,
     set_state(path, is_suspect ? PATH_FOREIGN : finding->state, now);
 }
 
-/* A restart of the target would explain a missing reservation, but would end the connection too. */
+/* A restart of the target would have ended the connection. */
 void paths_note_heard(struct paths *paths, uint64_t heard_us)
 {
-    for (struct path *path = paths->each; path < paths->each + paths->count; path++) {
-        if (!path->doubted_us || heard_us <= path->doubted_us)
-            continue;
+    note_reservation_stood(paths, heard_us, heard_us);
+}
+
+/* Our own reserving must not make liars of the paths that were asked before it. */
+static void drop_doubts(struct paths *paths, uint64_t settled_us)
+{
+    paths->settled_us = settled_us;
+    for (struct path *path = paths->each; path < paths->each + paths->count; path++)
         path->doubted_us = 0;
-        path->trust = TRUST_DISPROVEN;
-        if (path->state == PATH_READY)
-            set_state(path, PATH_FOREIGN, heard_us);
-    }
+}
+
+void paths_note_trying(struct paths *paths, unsigned path)
+{
+    paths->current = path;
+    drop_doubts(paths, UINT64_MAX);
 }
 
 void paths_note_connected(struct paths *paths, uint64_t now)
 {
     struct path *path = &paths->each[paths->current];
     paths->is_connected = true;
-    paths->connected_us = now;
+    drop_doubts(paths, now);
     path->trust = TRUST_PROVEN;
     set_state(path, PATH_READY, now);
 }
@@ -135,20 +160,21 @@ void paths_note_connected(struct paths *paths, uint64_t now)
 static void disconnect(struct paths *paths, uint64_t now)
 {
     paths->is_connected = false;
-    for (struct path *path = paths->each; path < paths->each + paths->count; path++) {
-        path->doubted_us = 0;
+    drop_doubts(paths, now);
+    for (struct path *path = paths->each; path < paths->each + paths->count; path++)
         path->check_due_us = now;
-    }
 }
 
 void paths_note_failed(struct paths *paths, const char *reason, uint64_t now)
 {
     struct path *path = &paths->each[paths->current];
     /* One that passes its checks and takes no connection would be tried in a tight loop. */
-    if (paths->is_connected)
+    if (paths->is_connected) {
         disconnect(paths, now);
-    else
+    } else {
+        drop_doubts(paths, now);
         path->check_due_us = now + CHECK_INTERVAL_US;
+    }
 
     /* Otherwise a check has found out more. */
     if (path->state != PATH_READY && paths->count > 1)
@@ -168,13 +194,17 @@ bool path_is_steady(const struct path *path, uint64_t now)
     return path->state == PATH_READY && now >= path->steady_us;
 }
 
-/* While one path shows the reservation, the target has not lost it, and so all should. */
+/*
+ * While one path shows the reservation, the target has not lost it, and so all should. A path that
+ * lacks it therefore waits until each of the others has been asked again.
+ */
 static bool is_usable(const struct paths *paths, const struct path *path)
 {
-    bool is_shown_elsewhere = false;
-    for (unsigned i = 0; i < paths->count; i++)
-        is_shown_elsewhere |= paths->each[i].shows_reservation;
-    return path->state == PATH_READY && (path->shows_reservation || !is_shown_elsewhere);
+    bool may_be_shown_elsewhere = false;
+    for (const struct path *other = paths->each; other < paths->each + paths->count; other++)
+        may_be_shown_elsewhere |= other->shows_reservation ||
+                                  (other != path && other->found_as_of_us < path->lacks_since_us);
+    return path->state == PATH_READY && (path->shows_reservation || !may_be_shown_elsewhere);
 }
 
 /* Steadiness comes first: an optimised path that flaps is worse than any that does not. */

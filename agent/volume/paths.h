@@ -23,11 +23,13 @@ struct path {
     uint64_t state_since_us;
 
     enum path_trust trust;
-    bool shows_reservation; /* when it was last asked */
-    uint64_t doubted_us;    /* when it was found to lack it, during this connection; or 0 */
+    bool shows_reservation;  /* when it was last asked */
+    uint64_t lacks_since_us; /* since when it has answered without it; or 0 */
+    uint64_t doubted_us;     /* when it was found to lack it, after settled_us; or 0 */
 
     bool is_being_checked;
     uint64_t check_started_us, check_due_us;
+    uint64_t found_as_of_us;              /* when the last check that has ended was started */
     uint64_t answered_us, fell_silent_us; /* as checks found */
 
     uint64_t failures;
@@ -39,7 +41,7 @@ struct paths {
     unsigned count;
     unsigned current; /* in use, being tried, or last left */
     bool is_connected;
-    uint64_t connected_us;
+    uint64_t settled_us; /* when a connection was last made or lost; UINT64_MAX during a try */
     struct path each[PATHS_MOST];
 };
 
@@ -52,6 +54,9 @@ void paths_note_finding(struct paths *paths, const struct path_finding *finding,
 
 /* The connection has shown a sign of life at that moment. */
 void paths_note_heard(struct paths *paths, uint64_t heard_us);
+
+/* Makes `path` the current one. */
+void paths_note_trying(struct paths *paths, unsigned path);
 
 /* These are about the current path. One that is left has done nothing wrong. */
 void paths_note_connected(struct paths *paths, uint64_t now);

@@ -6,7 +6,7 @@ import pytest
 
 from tests.lab import Rig, wait_for
 from tests.lab.background import GRACE, PATIENCE, background, still_waits
-from tests.lab.commands import refused_mount
+from tests.lab.commands import refusal, refused_mount
 from tests.lab.contents import BLOCK, blank, marked, small_image, stored
 from tests.lab.device import AT, LARGE, attached, in_use
 from tests.lab.paths import (
@@ -22,9 +22,11 @@ from tests.lab.rig import DATA_LUN, MAILBOX_LUN
 from tests.lab.scsi_proxy import (
     INQUIRY,
     MEDIUM_ERROR,
+    REPORT_LUNS,
     SERVED_ON_STANDBY,
     STANDBY,
     TEST_UNIT_READY,
+    Refusal,
     ScsiProxy,
 )
 from tests.lab.stack import on_both_targets
@@ -35,6 +37,11 @@ from tests.lab.workload import OPTIONS, Workload
 def write_synced(device, offset, data):
     device.write(offset, data)
     device.sync()
+
+
+def assert_only_the_lun_was_written(volume, clone):
+    assert stored(volume.image, AT) == marked(b"ours")
+    assert stored(clone.image, AT) == bytes(BLOCK)
 
 
 @on_both_targets
@@ -135,6 +142,49 @@ def test_another_port_is_not_used_without_the_reset_that_ends_old_writes(rig):
     assert stored(volume.image, AT) == marked(b"lost")
 
 
+def test_no_old_session_is_feared_once_the_target_has_restarted(rig):
+    """LIO numbers its ports in the order in which they are made."""
+    volume = rig.volume(blank(rig))
+    proxy = ScsiProxy(rig, volume, target_port=1)
+    with in_use(rig, proxy.url) as device:
+        sync = lose_in_the_network(volume, proxy, device, "batch")
+        volume.target.restart()
+        proxy.target_port = 2
+        proxy.rule = lambda command: MEDIUM_ERROR if command.lun == MAILBOX_LUN else None
+        volume.network.resume()
+        wait_for(sync.done, "the sync, without the mailbox")
+        sync.result()
+    assert stored(volume.image, AT) == marked(b"lost")
+
+
+def test_a_port_that_stays_in_transition_is_left_although_its_checks_spare_it(rig):
+    volume = rig.volume(blank(rig), mailbox=False)
+    first, second = two_ports(rig, volume)
+    with in_use(rig, first.url, portal(second.port)) as device:
+        wait_for_paths(rig, device.path, "active", "ready")
+        first.commands.clear()
+        wait_for(lambda: sum(c.opcode == INQUIRY for c in first.commands) > 2, "sparing checks")
+        in_transition = Refusal(2, 2, 0x040A)
+        first.rule = lambda c: None if c.opcode in (INQUIRY, REPORT_LUNS) else in_transition
+        sync = background(write_synced, device, AT, marked(b"moved"))
+        wait_for_paths(rig, device.path, "transitioning", "active")
+        sync.result(PATIENCE)
+    assert stored(volume.image, AT) == marked(b"moved")
+
+
+def test_a_flush_that_keeps_the_target_from_answering_pings_gets_ever_more_time(rig):
+    """LIO flushes a file, as the mailbox is, in the thread that reads the connection."""
+    volume = rig.volume(blank(rig), mailbox=False)
+    first, second = two_ports(rig, volume)
+    with in_use(rig, first.url, portal(second.port)) as device:
+        first.rule = second.rule = lambda c: time.sleep(7) if c.kind == "flush" else None
+        sync = background(write_synced, device, AT, marked(b"slow"))
+        wait_for(sync.done, "the sync")
+        sync.result()
+        first.rule = second.rule = lambda _: None
+    assert stored(volume.image, AT) == marked(b"slow")
+
+
 def test_checks_of_the_port_in_use_take_none_of_its_unit_attentions(rig):
     """LIO gives each to whichever session of the initiator asks first, except by INQUIRY."""
     volume = rig.volume(blank(rig), mailbox=False)
@@ -187,8 +237,7 @@ def test_a_portal_that_leads_to_a_clone_is_never_written(rig, serial):
         assert states_of(rig, device.path) == ["down", "foreign"]
         volume.network.resume()
         sync.result(PATIENCE)
-    assert stored(volume.image, AT) == marked(b"ours")
-    assert stored(clone.image, AT) == bytes(BLOCK)
+    assert_only_the_lun_was_written(volume, clone)
 
 
 def test_a_clone_that_another_host_holds_does_not_end_the_mount(rig):
@@ -204,8 +253,7 @@ def test_a_clone_that_another_host_holds_does_not_end_the_mount(rig):
         time.sleep(GRACE)
         volume.network.resume()
         write_synced(device, AT, marked(b"ours"))
-    assert stored(volume.image, AT) == marked(b"ours")
-    assert stored(clone.image, AT) == bytes(BLOCK)
+    assert_only_the_lun_was_written(volume, clone)
 
 
 def test_a_portal_that_comes_to_lead_to_a_clone_is_not_failed_over_to(rig):
@@ -217,8 +265,56 @@ def test_a_portal_that_comes_to_lead_to_a_clone_is_not_failed_over_to(rig):
         proxy.lead_to(clone)
         volume.network.cut()
         write_synced(device, AT, marked(b"ours"))
-    assert stored(volume.image, AT) == marked(b"ours")
-    assert stored(clone.image, AT) == bytes(BLOCK)
+    assert_only_the_lun_was_written(volume, clone)
+
+
+def test_a_clone_is_found_out_while_there_is_no_connection_too(rig):
+    volume = rig.volume(blank(rig), mailbox=False)
+    second = another_path(rig, volume)
+    clone, first, other = clone_of(rig, volume), ScsiProxy(rig, volume), ScsiProxy(rig, second)
+    with attached(rig, first.url, portal(other.port)) as device:
+        wait_for_paths(rig, device.path, "active", "ready")
+        unplug(second.network)
+        first.rule = lambda c: None if c.opcode in SERVED_ON_STANDBY else STANDBY
+        wait_for_paths(rig, device.path, "standby", "down")
+        other.lead_to(clone)
+        wait_for_paths(rig, device.path, "standby", "foreign")
+        first.rule = lambda _: None
+        write_synced(device, AT, marked(b"ours"))
+    assert_only_the_lun_was_written(volume, clone)
+
+
+def test_a_restart_does_not_connect_by_a_portal_that_is_unproven(rig):
+    volume = rig.volume(blank(rig), mailbox=False)
+    second = another_path(rig, volume)
+    clone, source = clone_of(rig, volume), ScsiProxy(rig, volume)
+    unplug(volume.network)
+    with attached(rig, source.url, portal(second)) as device:
+        unplug(second.network)
+        wait_for_paths(rig, device.path, "down", "down")
+        source.lead_to(clone)
+        wait_for_paths(rig, device.path, "foreign", "down")
+        assert "reservation" in refusal(rig, "restart", device.path)
+        second.network.resume()
+        write_synced(device, AT, marked(b"ours"))
+    assert_only_the_lun_was_written(volume, clone)
+
+
+def test_a_slow_portal_with_the_last_reservation_is_waited_for(rig):
+    volume = rig.volume(blank(rig), mailbox=False)
+    second = another_path(rig, volume)
+    clone, source = clone_of(rig, volume), ScsiProxy(rig, volume)
+    with attached(rig, source.url, portal(second)) as device:
+        wait_for_paths(rig, device.path, "active", "ready")
+        unplug(second.network)
+        unplug(volume.network)
+        wait_for_paths(rig, device.path, "down", "down")
+    second.network.resume()
+    second.network.shape(50_000)
+    source.lead_to(clone)
+    with attached(rig, source.url, portal(second)) as device:
+        write_synced(device, AT, marked(b"ours"))
+    assert_only_the_lun_was_written(volume, clone)
 
 
 def test_a_mount_starts_only_by_a_portal_that_is_known_to_lead_to_its_lun(rig):
@@ -252,8 +348,7 @@ def test_a_source_that_has_come_to_lead_to_a_clone_is_not_started_by(rig):
         wait_for(lambda: any("foreign" in r.read_text() for r in records("*.paths")), "the record")
     with attached(rig, proxy.url, portal(second)) as device:
         write_synced(device, AT, marked(b"ours"))
-    assert stored(volume.image, AT) == marked(b"ours")
-    assert stored(clone.image, AT) == bytes(BLOCK)
+    assert_only_the_lun_was_written(volume, clone)
 
 
 def test_a_source_on_standby_must_confirm_the_portal_that_stands_in_for_it(rig):

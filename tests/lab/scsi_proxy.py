@@ -126,7 +126,7 @@ class ScsiProxy:
 
         With `target_port`, it gives its port that number; tgt gives none.
         """
-        self._window, self._target_port = window, target_port
+        self._window, self.target_port = window, target_port
         self.refuses_resets = False
         self.rule: Callable[[Command], Refusal | None] = lambda _: None
         self.commands: list[Command] = []
@@ -188,8 +188,8 @@ class ScsiProxy:
         if opcode == TASK_MANAGEMENT_RESPONSE and self.refuses_resets:
             header[2] = FUNCTION_NOT_SUPPORTED
         is_inquiry = opcode == DATA_IN and unanswered[tag].opcode == INQUIRY
-        if is_inquiry and self._target_port and data[1] == IDENTIFICATION_PAGE:
-            _name_port(data, self._target_port)
+        if is_inquiry and self.target_port and data[1] == IDENTIFICATION_PAGE:
+            _name_port(data, self.target_port)
         if opcode == SCSI_COMMAND:
             command = _parse_command(header, data)
             command.in_flight = list(unanswered.values())

@@ -211,6 +211,29 @@ static void a_path_that_lacks_the_reservation_gives_way_to_one_that_shows_it(voi
     assert_int_equal(in_use(&subject), 2);
 }
 
+static void a_path_that_lacks_the_reservation_does_not_win_by_answering_first(void **state)
+{
+    (void)state;
+    struct subject subject;
+    begin(&subject);
+    pass(&subject, 2 * SECOND);
+    subject.found[0] = subject.found[1] = subject.found[2] = down;
+    lose_connection(&subject);
+    pass(&subject, 2 * SECOND);
+
+    /* The first path's next check takes a second. */
+    subject.now += TICK_US;
+    assert_int_equal(health_next_path_check(&subject.health, subject.now, &(uint64_t){UINT64_MAX}),
+                     0);
+    subject.found[1] = unreserved;
+    pass(&subject, SECOND);
+    assert_int_equal(subject.connects, 0);
+    subject.found[0] = ready;
+    health_note_finding(&subject.health, &ready, subject.now);
+    pass(&subject, TICK_US);
+    assert_int_equal(in_use(&subject), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -221,6 +244,7 @@ int main(void)
         cmocka_unit_test(a_transition_is_waited_out_for_a_while_and_standby_not_at_all),
         cmocka_unit_test(without_the_reservation_only_a_path_that_has_shown_it_is_used),
         cmocka_unit_test(a_path_that_lacks_the_reservation_gives_way_to_one_that_shows_it),
+        cmocka_unit_test(a_path_that_lacks_the_reservation_does_not_win_by_answering_first),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

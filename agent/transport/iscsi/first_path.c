@@ -114,7 +114,10 @@ struct first_path first_path_choose(const struct first_path_evidence *evidence)
     int best = find_best(evidence, PATH_READY);
     bool is_beyond_doubt =
         best == SOURCE && (!evidence->dead_keys[0] || shows_dead_mount(evidence, SOURCE));
-    if (has_pending_look(evidence) && (best < 0 || !(is_beyond_doubt || evidence->is_hurried)))
+    /* The portal that has yet to answer may be the one with the LUN that was last written. */
+    bool may_hurry =
+        evidence->is_hurried && (!evidence->dead_keys[0] || is_dead_mount_shown(evidence));
+    if (has_pending_look(evidence) && (best < 0 || !(is_beyond_doubt || may_hurry)))
         return (struct first_path){.verdict = FIRST_PATH_UNDECIDED};
     if (best >= 0)
         return with_witnesses(evidence, (unsigned)best);

@@ -17,6 +17,7 @@
 
 /* With a second's wait for the ping, this leaves a second of five for the way to another path. */
 #define SILENCE_LIMIT_WITH_PATHS_US (3 * US_PER_SECOND)
+#define MOST_DOUBLINGS 3
 
 static const struct source *source_of(const struct initiator *initiator)
 {
@@ -114,6 +115,7 @@ static int read_reservation(struct initiator *initiator, int number, bool must_b
     int result = reservation_read(initiator->session, number, initiator->lock.key, &found, error);
     initiator->has_reservations = result == 0;
     initiator->holder = found.holder;
+    initiator->is_untouched = found.untouched;
     if (result < 0)
         return result == -EOPNOTSUPP ? do_without_reservation(initiator, error) : result;
     if (must_be_ours && found.holder != initiator->lock.key)
@@ -153,10 +155,26 @@ static int look_at_lun(struct initiator *initiator, bool needs_reservation, stru
     return 0;
 }
 
+/*
+ * LIO writes and flushes a file in the thread that reads the connection, so a slow store keeps it
+ * from answering. A replay would meet the same limit again and again, unless that grew.
+ */
+static struct silence_limits silence_limits_of(const struct initiator *initiator)
+{
+    bool has_paths = options_path_count(initiator->config.options) > 1;
+    return (struct silence_limits){
+        .network_us = has_paths ? SILENCE_LIMIT_WITH_PATHS_US : SESSION_SILENCE_US,
+        .target_us = SESSION_SILENCE_US << MIN(initiator->ignored_pings, MOST_DOUBLINGS),
+    };
+}
+
 int initiator_reconnect(struct initiator *initiator, struct route route, struct error *error)
 {
     const struct options *options = initiator->config.options;
     lun_lock_retake_identity(&initiator->lock);
+    if (initiator->session)
+        initiator->ignored_pings =
+            session_has_ignored_ping(initiator->session) ? initiator->ignored_pings + 1 : 0;
     session_close(g_steal_pointer(&initiator->session));
     initiator->path = route.path;
     struct home *home = &initiator->homes[route.path];
@@ -168,8 +186,7 @@ int initiator_reconnect(struct initiator *initiator, struct route route, struct 
         return result;
 
     home->has_failed = true; /* until the last step */
-    if (options_path_count(options) > 1)
-        session_set_silence_limit(initiator->session, SILENCE_LIMIT_WITH_PATHS_US);
+    session_set_silence_limits(initiator->session, silence_limits_of(initiator));
     session_set_patience(initiator->session, initiator->established
                                                  ? initiator->config.command_deadline_us
                                                  : MIN(FIRST_PATIENCE_US, options->timeout_us));
@@ -206,7 +223,8 @@ void initiator_add_strays(struct initiator *initiator, struct stray_commands str
 /* Our login ends an older session at the same target port. At another port, that may live on. */
 static bool old_session_may_live(const struct initiator *initiator)
 {
-    return initiator->established && initiator->lun.port_hash != initiator->stray_port_hash;
+    return initiator->established && !initiator->target_has_restarted &&
+           initiator->lun.port_hash != initiator->stray_port_hash;
 }
 
 /* tgt finishes the writes of a closed session, so an old one could land on top of a newer one. */
@@ -241,6 +259,8 @@ int initiator_reserve(struct initiator *initiator, struct error *error)
     if (initiator->config.inspecting)
         return 0;
     initiator->predecessor = find_predecessor(initiator);
+    /* Only now, when the LUN has been verified: a clone is untouched too. */
+    initiator->target_has_restarted |= initiator->reserved && initiator->is_untouched;
     int result = 0;
     if (!initiator->established)
         result = lun_lock_record(&initiator->lock, source_of(initiator), initiator->holder, error);
@@ -274,11 +294,18 @@ int initiator_find_mailbox(struct initiator *initiator, struct mailbox_search *s
     return search_mailboxes(initiator, search, error);
 }
 
+/* Each port has LUN numbers of its own, and a reset would upset somebody else's disk. */
+static bool has_mailbox_at_its_number(struct initiator *initiator)
+{
+    return initiator->lun.port_hash == initiator->stray_port_hash ||
+           lun_is_mailbox(initiator->session, initiator->mailbox.number, &(struct error){0}) > 0;
+}
+
 int initiator_fence(struct initiator *initiator, struct mailbox_search *search, struct error *error)
 {
     struct session *session = initiator->session;
     /* A new epoch would do, but the mailbox may be out of reach while a batch is on its way. */
-    if (initiator->strays.batch &&
+    if (initiator->strays.batch && has_mailbox_at_its_number(initiator) &&
         session_reset_lun(session, initiator->mailbox.number) == OUTCOME_LOST)
         return fail(error, -ENOTCONN, "the target did not finish an earlier session's batch");
 
@@ -299,7 +326,7 @@ int initiator_fence(struct initiator *initiator, struct mailbox_search *search, 
     session_guard_lun(session, initiator->lun.number);
     if (initiator->reserved)
         lun_lock_release_identity(&initiator->lock);
-    initiator->strays.batch = false;
+    initiator->strays.batch = initiator->target_has_restarted = false;
     initiator->stray_port_hash = initiator->lun.port_hash;
     initiator->homes[initiator->path].has_failed = false;
     initiator->predecessor = PREDECESSOR_NONE;

@@ -22,10 +22,12 @@ struct initiator {
     struct session *session;
     struct lun lun, mailbox;
     struct stray_commands strays;
-    uint64_t stray_port_hash; /* of the port that they went to */
+    uint64_t stray_port_hash;  /* of the port that they went to */
+    bool target_has_restarted; /* since then, so that no old session is left at any port */
+    unsigned ignored_pings;    /* sessions in a row that were dropped for one */
 
     /* As this session found them, for the step that reserves. */
-    bool has_reservations;
+    bool has_reservations, is_untouched;
     uint64_t holder;
     enum predecessor predecessor;
 

@@ -18,7 +18,8 @@ static int log_in(struct lookout *lookout, struct error *error)
     if (result < 0)
         return result;
     lookout->is_new = true;
-    session_set_silence_limit(lookout->session, SILENCE_LIMIT_US);
+    session_set_silence_limits(lookout->session,
+                               (struct silence_limits){SILENCE_LIMIT_US, SILENCE_LIMIT_US});
     session_set_patience(lookout->session, PATIENCE_US);
     /* Without the list, only the numbers that every target addresses alike can be used. */
     lun_scan(lookout->session, error);

@@ -135,7 +135,9 @@ int reopen_first_path(struct initiator *initiator, struct path_checks *checks, c
     bool is_reserved_elsewhere = *portal && initiator->reserved;
     for (unsigned path = 0; path < evidence.count; path++)
         is_reserved_elsewhere |= evidence.sightings[path].holder == initiator->lock.key;
-    struct route route = {choice.path, .needs_reservation = is_new_way && is_reserved_elsewhere};
+    bool has_shown_it = evidence.record.marks[choice.path] == MARK_OURS;
+    struct route route = {choice.path, .needs_reservation =
+                                           is_new_way && (is_reserved_elsewhere || !has_shown_it)};
     if (result == 0)
         result = initiator_reconnect(initiator, route, error);
     struct path_record record = record_for(initiator, evidence.record);

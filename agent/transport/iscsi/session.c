@@ -16,7 +16,6 @@
 /* A connection is silent when a ping gets no answer and our data does not move either. */
 #define PING_WHEN_BUSY_US US_PER_SECOND
 #define PING_WHEN_IDLE_US (5 * US_PER_SECOND)
-#define SILENCE_LIMIT_US (5 * US_PER_SECOND)
 #define LOOK_INTERVAL_US (250 * US_PER_MS) /* at our data, while a ping is unanswered */
 
 #define RETRY_PAUSE_US (20 * US_PER_MS)
@@ -41,7 +40,8 @@ struct session {
     struct session_notices notices;
     int guarded_lun;
     bool broken; /* found out within libiscsi, where the context cannot be destroyed */
-    uint64_t silence_limit_us;
+    struct silence_limits silence_limits;
+    bool has_ignored_ping; /* and was dropped for that */
     uint64_t heard_us, moved_us;
     uint64_t pinged_us; /* since when a ping could have been answered; 0 if none is out */
     uint64_t looked_us;
@@ -104,7 +104,9 @@ static void end_command(struct session *session, struct scsi_command *command, i
     }
     session->broken |= command->outcome == OUTCOME_LOST;
     session->notices.luns_changed |= command->outcome == OUTCOME_LUNS_CHANGED;
-    session->notices.access_changed |= command->answer.sense_code == SENSE_ACCESS_CHANGED;
+    /* A port need not announce a transition before that has ended. */
+    session->notices.access_changed |=
+        command->answer.sense_code == SENSE_ACCESS_CHANGED || answer_is_not_ready(&command->answer);
     session->notices.low_on_space |= command->answer.sense_code == SENSE_THIN_POOL_THRESHOLD;
     if (command == session->awaited)
         end_wait(session);
@@ -205,9 +207,15 @@ struct session_notices session_take_notices(struct session *session)
     return notices;
 }
 
-void session_set_silence_limit(struct session *session, uint64_t limit_us)
+void session_set_silence_limits(struct session *session, struct silence_limits limits)
 {
-    session->silence_limit_us = limit_us;
+    session->silence_limits = limits;
+}
+
+bool session_has_ignored_ping(struct session *session)
+{
+    LOCK_UNTIL_RETURN(session);
+    return session->has_ignored_ping;
 }
 
 uint64_t session_heard_us(struct session *session)
@@ -325,6 +333,14 @@ static bool window_is_closed(const struct session *session)
            !(iscsi_which_events(session->iscsi) & POLLOUT);
 }
 
+/* By the other host's TCP. What waits for room in its buffer does not count. */
+static bool has_all_been_acknowledged(const struct session *session)
+{
+    struct tcp_info info = {0};
+    getsockopt(iscsi_get_fd(session->iscsi), SOL_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_unacked == 0;
+}
+
 static void check_connection(struct session *session, uint64_t now)
 {
     int unsent = 0;
@@ -336,8 +352,12 @@ static void check_connection(struct session *session, uint64_t now)
         session->moved_us = now;
 
     if (session->pinged_us && !moved && !window_is_closed(session)) {
-        if (now >= session->pinged_us + session->silence_limit_us)
+        bool has_arrived = has_all_been_acknowledged(session);
+        const struct silence_limits *limits = &session->silence_limits;
+        if (now >= session->pinged_us + (has_arrived ? limits->target_us : limits->network_us)) {
+            session->has_ignored_ping = has_arrived;
             drop(session, "the target does not answer");
+        }
         return;
     }
     if (!session->pinged_us && iscsi_nop_out_async(session->iscsi, on_pong, NULL, 0, NULL) < 0) {
@@ -441,7 +461,7 @@ struct session *session_adopt(struct iscsi_context *iscsi)
     pthread_cond_init(&session->answered, NULL);
     session->guarded_lun = session->wake_fd = -1;
     session->patience_us = UINT64_MAX;
-    session->silence_limit_us = SILENCE_LIMIT_US;
+    session->silence_limits = (struct silence_limits){SESSION_SILENCE_US, SESSION_SILENCE_US};
     session->heard_us = now_us();
     return session;
 }

@@ -61,8 +61,18 @@ struct pollfd session_prepare_wait(struct session *session, uint64_t *deadline_u
 /* Receives, and drops the session if the connection is broken or silent. */
 void session_service(struct session *session, short revents);
 
-/* How long a ping may go unanswered. Set it before sharing. */
-void session_set_silence_limit(struct session *session, uint64_t limit_us);
+/* How long a ping may go unanswered: while TCP has not delivered it, and once it has. */
+struct silence_limits {
+    uint64_t network_us, target_us;
+};
+
+#define SESSION_SILENCE_US (5 * US_PER_SECOND)
+
+/* Set them before sharing. Both are SESSION_SILENCE_US at first. */
+void session_set_silence_limits(struct session *session, struct silence_limits limits);
+
+/* Whether the session was dropped at the second limit. */
+bool session_has_ignored_ping(struct session *session);
 
 /* When something last came in, or data that had piled up last went out. */
 uint64_t session_heard_us(struct session *session);
