@@ -25,6 +25,7 @@ def describe_machine() -> str:
 class Results:
     machine: str = field(default_factory=describe_machine)
     cases: dict[str, Samples] = field(default_factory=dict)  # by EXPERIMENT/CASE
+    other_machines: dict[str, str] = field(default_factory=dict)  # by EXPERIMENT
 
     @classmethod
     def load(cls, path: Path) -> "Results":

@@ -91,3 +91,17 @@ def test_publishing_leaves_nothing_of_another_baseline_on_the_page():
     assert "Legacy" not in page
     generated = "".join(part[0] for part in publish.GENERATED.finditer(page))
     assert generated.count("| Plain iSCSI") == 1
+
+
+def test_another_machine_replaces_only_its_own_tables_and_is_named_under_them():
+    old, new = ({"plain": samples(seconds), "bass": samples(10)} for seconds in (70, 20))
+    earlier = Results("here", dict.fromkeys(["cold/100", "commits/log", "files/mbox"], old))
+    results = publish.merge(earlier, Results("there", {"files/rename": new}))
+    assert results.cases == {"cold/100": old, "commits/log": old, "files/rename": new}
+    parts = {
+        match[2]: match[0]
+        for match in publish.GENERATED.finditer(publish.fill_in(publish.PAGE.read_text(), results))
+    }
+    assert "from here" in parts["machine"]
+    assert [name for name, text in parts.items() if "measured on there" in text] == ["files"]
+    assert publish.merge(results, Results("a third")) == results
