@@ -27,6 +27,7 @@ class Case:
     rtt_us: int = USUAL_RTT_US
     staged_nearby: bool = False  # the round trip is added only for the measured round
     bytes_per_second: int = 0
+    spare_path: bool = False  # BASS gets a second portal, as far away as the first
     disk_read_us: int = 0  # with this, the LUN is a block device whose reads take so long
     disk_depth: int = 0  # and which works on so many at once
     options: tuple[str, ...] = ()  # for every BASS contender

@@ -15,6 +15,7 @@ from tests.bench.workload import OTHER_DIRECTORY, WORK_DIRECTORY, Site, Work, Wo
 from tests.lab import MIB, Image, Network, Rig, run
 from tests.lab.bass import kill_all
 from tests.lab.cgroup import MemoryLimit
+from tests.lab.paths import another_path, portal
 from tests.lab.probe import probing
 from tests.lab.slow_store import SlowStore
 
@@ -76,6 +77,12 @@ class Bench:
             volume.network.shape(0 if case.staged_nearby else case.rtt_us, case.bytes_per_second)
             site = Site(rig, rig.directory("mount") / WORK_DIRECTORY, count, contender.direct_depth)
             site.names_files = contender.names_files
+            bass_options = case.bass_options
+            if case.spare_path:
+                spare = another_path(rig, volume)
+                spare.network.shape(case.rtt_us, case.bytes_per_second)
+                site.paths = volume.network, spare.network
+                bass_options += (portal(spare),)
             if case.agent_bytes and not contender.bass:
                 site.spare_bytes = case.agent_bytes + VOLUME_OVERHEAD_BYTES
             if case.memory_bytes:
@@ -84,7 +91,7 @@ class Bench:
 
             @contextlib.contextmanager
             def in_session() -> Iterator[Mounted]:
-                options = case.bass_options, case.fs_options
+                options = bass_options, case.fs_options
                 with contenders.mount(rig, volume, contender, site.mountpoint, *options) as mounted:
                     site.pids, site.device = mounted.pids, mounted.device
                     if site.memory and mounted.overlay_pid:

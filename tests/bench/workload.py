@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.lab import MIB, Rig
+from tests.lab import MIB, Network, Rig
 from tests.lab.cgroup import MemoryLimit
 from tests.lab.processes import Argument
 
@@ -30,6 +30,7 @@ class Site:
     direct_depth: int = 0  # use O_DIRECT, with this many writes in flight
     pids: Sequence[int] = ()  # the processes that serve `root`
     device: Path | None = None  # below the ext4 or XFS
+    paths: Sequence[Network] = ()  # to the target, if there are several
     memory: MemoryLimit | None = None
     spare_bytes: int = 0  # memory that BASS would have taken, on a stack without it
     names_files: bool = False  # use `bassctl cache keep`

@@ -6,6 +6,7 @@ from tests.bench.experiments import (
     large_data,
     limits,
     paper,
+    pauses,
     programs,
     tracing,
     writes,
@@ -18,6 +19,7 @@ EXPERIMENTS = (
     cache.EXPERIMENT,
     large_data.EXPERIMENT,
     *limits.EXPERIMENTS,
+    *pauses.EXPERIMENTS,
     *tracing.EXPERIMENTS,
     paper.EXPERIMENT,
 )

@@ -1,4 +1,4 @@
-"""Memory, growth, idleness and restarts."""
+"""Memory, growth and idleness."""
 
 from tests.bench.experiment import Case, Experiment
 from tests.bench.experiments.writes import SHORT_COUNT
@@ -12,7 +12,6 @@ from tests.bench.workloads.limits import (
     LoadBesideSyncs,
     Soak,
 )
-from tests.bench.workloads.restarts import Restarts
 from tests.lab import GIB, KIB, MIB
 
 SMALL_MEMORY = ("memory=32M",)
@@ -124,19 +123,4 @@ SLOW_DISK = Experiment(
     figures=("rate", "sync_slowest_ms", "drain_seconds"),
 )
 
-RESTART = Experiment(
-    "restart",
-    [
-        Case(
-            name,
-            f"{inodes:,} cached inodes, {open_files:,} open files",
-            Restarts(count=10, inodes=inodes, open_files=open_files),
-            contenders=("bass",),
-            runs=1,
-        )
-        for name, inodes, open_files in (("few", 100, 10), ("many", 100_000, 10_000))
-    ],
-    figures=("pause_median_ms", "pause_longest_ms"),
-)
-
-EXPERIMENTS = (SLOW_DISK, MEMORY, GROWTH, STEADY, RESTART)
+EXPERIMENTS = (SLOW_DISK, MEMORY, GROWTH, STEADY)
