@@ -6,6 +6,7 @@ tests/lab/guest.py 6.1 'bassctl --version; uname -r' [FILE...]
 
 import argparse
 import base64
+import re
 import shlex
 import socket
 import subprocess
@@ -84,10 +85,11 @@ class Guest:
         self.run(f"test -d {SHARED} || {{ mkdir {SHARED}; tar -C {SHARED} -xf /dev/vda; }}")
 
     def attempt(self, script: str, timeout: float = 240) -> Result:
-        """Runs a script with bash -e."""
+        """Runs a script with bash -e. Notes that only tell how slow the guest is are left out."""
         self._send(script)
         status, _, output = self._read_line(timeout).partition(b" ")
-        return Result(int(status), base64.b64decode(output).decode(errors="replace"))
+        text = base64.b64decode(output).decode(errors="replace")
+        return Result(int(status), re.sub(r"(?m)^bassctl: still waiting .*\n", "", text))
 
     def run(self, script: str, timeout: float = 240) -> str:
         status, output = self.attempt(script, timeout)
