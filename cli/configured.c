@@ -88,17 +88,17 @@ static bool is_same_lun(const struct source *a, const struct source *b)
 char *configured_find_lun(const struct source *source)
 {
     struct error ignored;
-    g_autofree struct options *other = g_new(struct options, 1);
+    struct options other;
     g_autoptr(GPtrArray) files = list_config_files();
     for (unsigned i = 0; i < files->len; i++)
-        if (options_load(&(struct invocation){.config_path = files->pdata[i]}, other, &ignored) ==
+        if (options_load(&(struct invocation){.config_path = files->pdata[i]}, &other, &ignored) ==
                 0 &&
-            is_same_lun(&other->source, source))
+            is_same_lun(&other.source, source))
             return g_strdup(files->pdata[i]);
     g_autoptr(Fstab) table = open_fstab();
     for (const struct mntent *line; table && (line = getmntent(table));)
-        if (source_parse(line->mnt_fsname, &other->source, &ignored) == 0 &&
-            is_same_lun(&other->source, source))
+        if (source_parse(line->mnt_fsname, &other.source, &ignored) == 0 &&
+            is_same_lun(&other.source, source))
             return g_strdup("fstab");
     return NULL;
 }
