@@ -1,4 +1,4 @@
-.PHONY: demo bench bench-paper bench-publish
+.PHONY: demo bench bench-paper bench-publish bench-stack
 
 BENCH_COMMAND = BASS_BUILD=$(abspath $(BUILD)) $(PYTHON) -m tests.bench
 
@@ -25,3 +25,8 @@ bench-paper: ## run the paper's PostMark, Sysbench and YCSB at full size
 bench-publish: ## put the last measurements into docs/performance.md
 	@packaging/install-deps plots
 	@$(BENCH_COMMAND) publish
+
+bench-stack: ## count the bytes of SQLite on LVM on LUKS, in the QEMU guest
+	$(call prepare-lab,test vm)
+	@$(MAKE) --no-print-directory build/vm/root.img
+	@$(BENCH_COMMAND).stacked
