@@ -9,7 +9,7 @@ from tests.lab.background import PATIENCE, background, still_waits
 from tests.lab.commands import refusal, refused_mount
 from tests.lab.contents import BLOCK, marked, small_image, stored
 from tests.lab.device import attached
-from tests.lab.files import write_synced
+from tests.lab.files import write_synced, write_until_mailbox_is_on
 from tests.lab.rig import DATA_LUN, MAILBOX_LUN
 from tests.lab.scsi_proxy import Refusal, ScsiProxy
 from tests.lab.stack import on_both_targets
@@ -180,9 +180,7 @@ def test_a_mailbox_that_is_added_later_is_found(rig):
     volume = rig.volume(small_image(rig), mailbox=False)
     with rig.mount(volume) as mount:
         volume.target.add_mailbox(MAILBOX_LUN, rig.mailbox(volume.image.path))
-        for name in ("first", "second"):
-            write_synced(mount, name, marked(name.encode()))
-        mount.wait_for_feature("mailbox", "on")
+        write_until_mailbox_is_on(mount)
         assert mount.stats()["reconnects"] == 0
 
 

@@ -10,7 +10,7 @@ from tests.lab.absorbing import KEEP, open_files
 from tests.lab.background import background
 from tests.lab.cold_file import CHANGED, cold_image, held_change
 from tests.lab.commands import credentials_file, refusal, status_of, write_config
-from tests.lab.files import write_synced
+from tests.lab.files import write_synced, write_until_mailbox_is_on
 from tests.lab.paths import another_path, clone_of, portal, unplug, wait_for_paths
 from tests.lab.scope import SCOPE, scoped
 
@@ -50,8 +50,7 @@ def test_options_change_and_last_through_a_later_restart(rig):
     )
 
     mount.restart("mailbox=auto")
-    write_synced(mount, "new", b"through the mailbox")
-    mount.wait_for_feature("mailbox", "on")
+    write_until_mailbox_is_on(mount)
     mount.umount()
     assert volume.image.read_file("cold") == CHANGED
 

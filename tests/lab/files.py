@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.lab import Mount
+from tests.lab import Mount, wait_for
 
 
 @contextlib.contextmanager
@@ -24,6 +24,16 @@ def store(path: Path, content: bytes, mode: int = 0o666) -> Path:
         os.fchmod(descriptor, mode)
         os.fsync(descriptor)
     return path
+
+
+def write_until_mailbox_is_on(mount: Mount) -> None:
+    """The search for it runs beside the writes, and only a later one can prove it."""
+
+    def is_on() -> bool:
+        write_synced(mount, "proof", os.urandom(16))
+        return mount.feature("mailbox") == "on"
+
+    wait_for(is_on, "the mailbox to be on")
 
 
 def write_synced(mount: Mount, name: str, data: bytes, offset: int = 0) -> None:
