@@ -39,6 +39,11 @@ def write_synced(device, offset, data):
     device.sync()
 
 
+def two_paths_and_a_clone(rig):
+    volume = rig.volume(blank(rig), mailbox=False)
+    return volume, another_path(rig, volume), clone_of(rig, volume)
+
+
 def assert_only_the_lun_was_written(volume, clone):
     assert stored(volume.image, AT) == marked(b"ours")
     assert stored(clone.image, AT) == bytes(BLOCK)
@@ -258,8 +263,8 @@ def test_a_clone_that_another_host_holds_does_not_end_the_mount(rig):
 
 def test_a_portal_that_comes_to_lead_to_a_clone_is_not_failed_over_to(rig):
     """It does so between two of its checks, for new connections only."""
-    volume = rig.volume(blank(rig), mailbox=False)
-    clone, proxy = clone_of(rig, volume), ScsiProxy(rig, another_path(rig, volume))
+    volume, second, clone = two_paths_and_a_clone(rig)
+    proxy = ScsiProxy(rig, second)
     with attached(rig, volume.url, portal(proxy.port)) as device:
         wait_for_paths(rig, device.path, "active", "ready")
         proxy.lead_to(clone)
@@ -269,9 +274,8 @@ def test_a_portal_that_comes_to_lead_to_a_clone_is_not_failed_over_to(rig):
 
 
 def test_a_clone_is_found_out_while_there_is_no_connection_too(rig):
-    volume = rig.volume(blank(rig), mailbox=False)
-    second = another_path(rig, volume)
-    clone, first, other = clone_of(rig, volume), ScsiProxy(rig, volume), ScsiProxy(rig, second)
+    volume, second, clone = two_paths_and_a_clone(rig)
+    first, other = ScsiProxy(rig, volume), ScsiProxy(rig, second)
     with attached(rig, first.url, portal(other.port)) as device:
         wait_for_paths(rig, device.path, "active", "ready")
         unplug(second.network)
@@ -285,9 +289,8 @@ def test_a_clone_is_found_out_while_there_is_no_connection_too(rig):
 
 
 def test_a_restart_does_not_connect_by_a_portal_that_is_unproven(rig):
-    volume = rig.volume(blank(rig), mailbox=False)
-    second = another_path(rig, volume)
-    clone, source = clone_of(rig, volume), ScsiProxy(rig, volume)
+    volume, second, clone = two_paths_and_a_clone(rig)
+    source = ScsiProxy(rig, volume)
     unplug(volume.network)
     with attached(rig, source.url, portal(second)) as device:
         unplug(second.network)
@@ -301,9 +304,8 @@ def test_a_restart_does_not_connect_by_a_portal_that_is_unproven(rig):
 
 
 def test_a_slow_portal_with_the_last_reservation_is_waited_for(rig):
-    volume = rig.volume(blank(rig), mailbox=False)
-    second = another_path(rig, volume)
-    clone, source = clone_of(rig, volume), ScsiProxy(rig, volume)
+    volume, second, clone = two_paths_and_a_clone(rig)
+    source = ScsiProxy(rig, volume)
     with attached(rig, source.url, portal(second)) as device:
         wait_for_paths(rig, device.path, "active", "ready")
         unplug(second.network)
@@ -336,8 +338,7 @@ def test_a_mount_starts_only_by_a_portal_that_is_known_to_lead_to_its_lun(rig):
 
 
 def test_a_source_that_has_come_to_lead_to_a_clone_is_not_started_by(rig):
-    volume = rig.volume(blank(rig), mailbox=False)
-    clone, second = clone_of(rig, volume), another_path(rig, volume)
+    volume, second, clone = two_paths_and_a_clone(rig)
     proxy = ScsiProxy(rig, volume)
     with attached(rig, proxy.url, portal(second)) as device:
         wait_for_paths(rig, device.path, "active", "ready")

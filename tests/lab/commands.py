@@ -2,13 +2,13 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from tests.lab import BUILD, Mount, Process, Rig
 from tests.lab.background import PATIENCE
 from tests.lab.bass import Bassctl
+from tests.lab.guest import PROGRESS_NOTE
 from tests.lab.host import mounts_under
 from tests.lab.processes import Argument, wait_for_exit
 
@@ -17,7 +17,7 @@ def refusal(rig: Rig, *arguments: Argument, status: int = 1) -> str:
     """The one line with which bassctl refuses, after any that say it is still waiting."""
     result = rig.bassctl(*arguments, check=False)
     assert (result.returncode, result.stdout) == (status, ""), result.stderr
-    line = re.sub(r"(?m)^bassctl: still waiting .*\n", "", result.stderr)
+    line = PROGRESS_NOTE.sub("", result.stderr)
     assert line.startswith("bassctl: ") and line.count("\n") == 1, result.stderr
     return line
 

@@ -24,6 +24,7 @@ KERNELS = ("6.1", "6.12")
 HOST_ADDRESS = "10.0.2.2"  # the host's loopback, as the guest sees it
 SHARED = "/opt/shared"
 BOOT_SECONDS = 400
+PROGRESS_NOTE = re.compile(r"(?m)^bassctl: still waiting .*\n")
 
 
 class Result(NamedTuple):
@@ -89,7 +90,7 @@ class Guest:
         self._send(script)
         status, _, output = self._read_line(timeout).partition(b" ")
         text = base64.b64decode(output).decode(errors="replace")
-        return Result(int(status), re.sub(r"(?m)^bassctl: still waiting .*\n", "", text))
+        return Result(int(status), PROGRESS_NOTE.sub("", text))
 
     def run(self, script: str, timeout: float = 240) -> str:
         status, output = self.attempt(script, timeout)
