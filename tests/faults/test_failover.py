@@ -135,6 +135,21 @@ def test_another_port_is_not_used_while_the_mailbox_may_still_get_a_batch(rig):
     assert stored(volume.image, AT) == marked(b"lost")
 
 
+def test_another_disk_with_the_mailboxs_number_at_another_port_is_not_reset(rig):
+    volume = rig.volume(blank(rig))
+    first, second = two_ports(rig, volume)
+    with in_use(rig, first.url, portal(second.port)) as device:
+        wait_for_paths(rig, device.path, "active", "ready")
+        volume.target.update_lun(MAILBOX_LUN, product_id="DISK")
+        sync = lose_in_the_network(volume, first, device, "batch")
+        assert_kept_waiting(rig, device, sync, "a batch may still arrive")
+        assert MAILBOX_LUN not in second.reset_luns
+        volume.target.update_lun(MAILBOX_LUN, product_id="BASS-MAILBOX")
+        sync.result(PATIENCE)
+        assert MAILBOX_LUN in second.reset_luns
+    assert stored(volume.image, AT) == marked(b"lost")
+
+
 def test_another_port_is_not_used_without_the_reset_that_ends_old_writes(rig):
     volume = rig.volume(blank(rig), mailbox=False)
     first, second = two_ports(rig, volume)

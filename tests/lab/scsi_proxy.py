@@ -16,7 +16,7 @@ MISSING_LUN = 0xFE
 INQUIRY, READ, WRITE_SAME, SERVICE_ACTION_IN, REPORT_LUNS = 0x12, 0x88, 0x93, 0x9E, 0xA0
 TEST_UNIT_READY, MODE_SENSE, RESERVE_IN, RESERVE_OUT = 0x00, 0x1A, 0x5E, 0x5F
 SERVED_ON_STANDBY = (INQUIRY, MODE_SENSE, SERVICE_ACTION_IN, REPORT_LUNS, RESERVE_IN, RESERVE_OUT)
-TASK_MANAGEMENT_RESPONSE, FUNCTION_NOT_SUPPORTED = 0x22, 5
+TASK_MANAGEMENT, TASK_MANAGEMENT_RESPONSE, FUNCTION_NOT_SUPPORTED = 0x02, 0x22, 5
 IDENTIFICATION_PAGE = 0x83
 KINDS = {0x28: "read", 0x88: "read", 0x2A: "write", 0x8A: "write", 0x35: "flush", 0x91: "flush"}
 
@@ -128,6 +128,7 @@ class ScsiProxy:
         """
         self._window, self.target_port = window, target_port
         self.refuses_resets = False
+        self.reset_luns: list[int] = []
         self.rule: Callable[[Command], Refusal | None] = lambda _: None
         self.commands: list[Command] = []
         self.lead_to(volume)
@@ -185,6 +186,8 @@ class ScsiProxy:
             free = self._window - len(unanswered) + bool(is_status)
             expected = int.from_bytes(header[28:32], "big")
             header[32:36] = ((expected - 1 + free) % 2**32).to_bytes(4, "big")
+        if opcode == TASK_MANAGEMENT:
+            self.reset_luns.append(header[9])
         if opcode == TASK_MANAGEMENT_RESPONSE and self.refuses_resets:
             header[2] = FUNCTION_NOT_SUPPORTED
         is_inquiry = opcode == DATA_IN and unanswered[tag].opcode == INQUIRY
