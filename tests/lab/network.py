@@ -13,7 +13,7 @@ from tests.lab.processes import LabError, Process, tool
 
 @dataclass(frozen=True)
 class Traffic:
-    """iSCSI bytes, headers included, as the initiator sees them."""
+    """The protocol's bytes, headers included, as the initiator sees them."""
 
     sent: int
     received: int
@@ -29,11 +29,14 @@ class Traffic:
 class Network:
     """Each change has taken effect when its method returns."""
 
-    def __init__(self, directory: Path, port: Port, target: Port) -> None:
+    def __init__(
+        self, directory: Path, port: Port, target: Port, namespace: Path | None = None
+    ) -> None:
         self.port = port
         self._lock = threading.Lock()
         self.process = Process(
             *(tool("network"), port.address, port.number, target.number),
+            *([namespace] if namespace else []),
             log=directory / "network.log",
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -122,8 +122,10 @@ class Rig:
         self.defer(mailbox.stop)
         return mailbox
 
-    def network(self, target: Port) -> Network:
-        network = Network(self.directory("network"), self.port(target.address), target)
+    def network(self, target: Port, namespace: Path | None = None) -> Network:
+        """To a target in another network namespace, it leads from the target's own port."""
+        port = target if namespace else self.port(target.address)
+        network = Network(self.directory("network"), port, target, namespace)
         self._networks.append(network)
         self.defer(network.close)
         return network

@@ -1,15 +1,17 @@
 /*
- * A slow, breakable network on loopback: network ADDRESS PORT TARGET_PORT
+ * A slow, breakable network on loopback: network ADDRESS PORT TARGET_PORT [TARGET_NAMESPACE]
  *
  * It obeys one command a line on standard input, answers each with the bytes forwarded to the
  * target and from it, and exits when the input ends. tests/lab/network.py describes the commands.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <glib.h>
 #include <inttypes.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -273,8 +275,8 @@ int main(int argc, char **argv)
 {
     static struct network network;
 
-    if (argc != 4) {
-        fputs("usage: network ADDRESS PORT TARGET_PORT\n", stderr);
+    if (argc != 4 && argc != 5) {
+        fputs("usage: network ADDRESS PORT TARGET_PORT [TARGET_NAMESPACE]\n", stderr);
         return 2;
     }
     prctl(PR_SET_TIMERSLACK, 1);
@@ -288,6 +290,8 @@ int main(int argc, char **argv)
     require(bind(network.listener, address->ai_addr, address->ai_addrlen) == 0, "bind");
     freeaddrinfo(address);
     set_refusing(&network, false);
+    if (argc == 5)
+        require(setns(open(argv[4], O_RDONLY), CLONE_NEWNET) == 0, argv[4]);
 
     while (serve_once(&network))
         continue;
