@@ -35,13 +35,21 @@ class Result(NamedTuple):
 class Guest:
     """Its root disk lasts from one boot to the next. /dev/vdb is a spare, empty disk."""
 
-    def __init__(self, kernel: str, directory: Path, files: Iterable[Path] = ()) -> None:
+    def __init__(
+        self,
+        kernel: str,
+        directory: Path,
+        files: Iterable[Path] = (),
+        root: Path = IMAGES / "root.img",
+        memory_mib: int = 1536,
+    ) -> None:
         self.kernel = kernel
+        self.memory_mib = memory_mib
         self.directory = directory
         self.console = directory / "console.log"
         self._qemu: subprocess.Popen[bytes] | None = None
         subprocess.run(
-            ["qemu-img", "create", "-q", "-fqcow2", "-Fraw", "-b", IMAGES / "root.img", "root"],
+            ["qemu-img", "create", "-q", "-fqcow2", "-Fraw", "-b", root, "root"],
             cwd=directory,
             check=True,
         )
@@ -65,8 +73,8 @@ class Guest:
         with theirs:
             self._qemu = subprocess.Popen(
                 [
-                    *("nice", "qemu-system-x86_64", "-accel", "tcg", "-M", "q35", "-m", "1536"),
-                    *("-nodefaults", "-display", "none", "-no-reboot"),
+                    *("nice", "qemu-system-x86_64", "-accel", "tcg", "-M", "q35"),
+                    *("-m", str(self.memory_mib), "-nodefaults", "-display", "none", "-no-reboot"),
                     *("-kernel", str(IMAGES / f"vmlinuz-{self.kernel}"), "-append", command_line),
                     *("-drive", "file=root,format=qcow2,if=none,id=root,cache=unsafe"),
                     *("-device", "nvme,drive=root,serial=root"),
