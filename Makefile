@@ -31,7 +31,7 @@ LINK = $(CC) $(BASS_CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 SOURCES := $(sort $(shell find agent cli common fuse target -name '*.c' 2>/dev/null))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
-RULES := $(wildcard packaging/*.mk tests/*.mk tests/*/*.mk)
+RULES := $(wildcard csi/*.mk packaging/*.mk tests/*.mk tests/*/*.mk)
 REQUIREMENTS := $(BUILD)/requirements-met
 ARCHIVE := $(BUILD)/libbass.a
 PROGRAMS := $(BUILD)/bassd $(BUILD)/bassctl $(BUILD)/bass-target

@@ -1,0 +1,14 @@
+.PHONY: test-csi
+
+CSI_TOOLS := $(BUILD)/csi-tools
+
+test-csi: ## bass-csi: its unit tests, csi-sanity, and real targets and Ceph; needs Go 1.26
+	@packaging/install-deps build test ceph
+	@$(MAKE) --no-print-directory -j$(JOBS) all lab-tools csi $(CSI_TOOLS)/testclient
+	$(GO) -C csi test $(GO_FLAGS) -vet=off .
+	$(PYTEST) -n 3 tests/csi
+
+# After bass-csi, whose compiled packages it shares.
+$(CSI_TOOLS)/testclient: csi/testclient/main.go csi/go.mod | $(BUILD)/bass-csi
+	$(GO) -C csi build $(GO_FLAGS) -ldflags -s -o $(abspath $@) ./testclient
+	@touch $@
