@@ -8,10 +8,10 @@
 #include "agent/discover.h"
 #include "agent/mount/identify.h"
 #include "agent/transport/iscsi/login.h"
-#include "agent/transport/iscsi/lun_lock.h"
 #include "agent/transport/iscsi/mailbox.h"
 #include "agent/transport/iscsi/reservation.h"
 #include "agent/transport/iscsi/suggest.h"
+#include "agent/transport/lun_lock.h"
 #include "fuse/volume_process.h"
 
 #define PATIENCE_US (10 * US_PER_SECOND)

@@ -4,8 +4,20 @@
 
 #include "agent/config/directories.h"
 
+static void preset_rbd(struct stats *stats)
+{
+    struct feature *of_mailbox[] = {
+        &stats->features.bpf,   &stats->features.compress,     &stats->features.barriers,
+        &stats->features.dedup, &stats->features.fingerprints,
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(of_mailbox); i++)
+        feature_set(of_mailbox[i], FEATURE_OFF, "the source is an RBD image, which has no mailbox");
+}
+
 static void preset_volume(const struct options *options, struct stats *stats)
 {
+    if (options->source.kind == SOURCE_RBD)
+        preset_rbd(stats);
     if (options->source.kind != SOURCE_DIRECTORY) {
         feature_set(&stats->features.volume, FEATURE_ON, VOLUME_RESPONDS);
         return;

@@ -162,6 +162,8 @@ int file_system_mount_device(struct file_system *fs, int run_fd, GPtrArray *warn
     if (xfs && !uuid_taken)
         xfs_uuid_note(run_fd, region->uuid, loop->id);
 
+    /* An RBD image shares it with its snapshots and clones, and cannot be mounted twice. */
+    uuid_taken |= xfs && fs->options->source.kind == SOURCE_RBD;
     g_autofree char *list = g_strconcat(fs->options->fs_options, uuid_taken ? ",nouuid" : "", NULL);
     g_auto(FsOptions) parsed = {0};
     int result =

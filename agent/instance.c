@@ -197,8 +197,8 @@ static int start_attachment(struct instance *instance, struct error *error)
     struct options *options = instance->config.options;
     if (*options->device_name)
         return start_named_attachment(instance, error);
-    if (options->source.kind != SOURCE_ISCSI)
-        return fail(error, -EINVAL, "only an iscsi:// source can be attached");
+    if (options->source.kind == SOURCE_DIRECTORY)
+        return fail(error, -EINVAL, "only an iscsi:// or rbd:// source can be attached");
     int result = open_device(instance, DEVICE_ATTACH, error);
     if (result < 0)
         return result;

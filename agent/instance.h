@@ -5,6 +5,7 @@
  *   serve, commands   the main thread's loop, and the requests that do I/O
  *   restart           handing all of the rest to a new bassd
  *   status            the answers of the control thread
+ *   quiesce           the snapshots that Ceph asks to be ready for
  *   freeze, remount   snapshots, and following `mount -o remount`
  *   visible           the overlay, or with overlay=off the file system at the mount point
  *   file_system       the lower ext4 or XFS

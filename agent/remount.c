@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "agent/files/lock.h"
+#include "common/lock.h"
 #include "common/log.h"
 #include "common/util.h"
 

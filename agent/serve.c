@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "agent/mount/table.h"
+#include "agent/quiesce.h"
 #include "common/log.h"
 #include "common/util.h"
 
@@ -57,6 +58,7 @@ struct ending serve_until_end(const struct service *service)
     enum {
         SIGNAL,
         JOB,
+        QUIESCE,
         OVERLAY,
         MOUNTS,
         COUNT
@@ -65,16 +67,20 @@ struct ending serve_until_end(const struct service *service)
     AUTO_CLOSE int table_fd = parts->attached ? -1 : open(MOUNT_TABLE_PATH, O_RDONLY | O_CLOEXEC);
     struct pollfd watched[COUNT] = {
         [SIGNAL] = {.fd = service->signal_fd, .events = POLLIN},
-        [JOB] = {.fd = server_job_fd(service->server), .events = POLLIN},
+        [JOB] = {.events = POLLIN},
+        [QUIESCE] = {.events = POLLIN},
         [OVERLAY] = {.events = POLLIN},
         [MOUNTS] = {.fd = table_fd, .events = POLLPRI},
     };
+    struct quiescence quiescence = quiescence_new(parts);
     for (;;) {
         uint64_t wake_us = freeze_enforce_limit(parts->freeze);
         struct error logged;
         bool frozen = freeze_state(parts->freeze) == FREEZE_ON;
         remount_follow(parts->remount, frozen, &logged);
         visible_watch(parts->visible);
+        watched[JOB].fd = quiescence_holds(&quiescence) ? -1 : server_job_fd(service->server);
+        watched[QUIESCE].fd = quiescence.fd;
         struct overlay *overlay = visible_overlay(parts->visible);
         /* Ending the overlay alone closes files, which could wait for the thaw that we owe. */
         watched[OVERLAY].fd = overlay && !(scoped && frozen) ? overlay_exit_fd(overlay) : -1;
@@ -92,6 +98,10 @@ struct ending serve_until_end(const struct service *service)
                                    -1};
         /* First, or a request could take a file system for frozen that has been thawed. */
         freeze_enforce_limit(parts->freeze);
+        if (watched[QUIESCE].revents) {
+            quiescence_serve(&quiescence);
+            continue;
+        }
         int caller_fd = watched[JOB].revents ? do_job(service) : -1;
         if (caller_fd >= 0 || (watched[SIGNAL].revents && take_stop_signal(service->signal_fd)))
             return (struct ending){END_ASKED, caller_fd};

@@ -117,6 +117,8 @@ int setup_process_and_paths(const struct instance_config *config, struct error *
     int result = page_size_check(error) ?: options_complete(options, error);
     if (result == 0 && *options->credentials_path)
         result = anchor_in_place(options->credentials_path, error);
+    if (result == 0 && *options->ceph_conf)
+        result = anchor_in_place(options->ceph_conf, error);
     if (result == 0 && *options->mountpoint)
         result = resolve_mountpoint(options, error);
     if (result == 0 && options->source.kind == SOURCE_DIRECTORY)

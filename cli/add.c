@@ -178,7 +178,7 @@ static const char *find_conflict(const struct addition *addition)
     if (strcmp(addition->fs_type, "ext4") != 0 && strcmp(addition->fs_type, "xfs") != 0)
         return "--mkfs takes ext4 or xfs";
     if (options->source.kind == SOURCE_DIRECTORY)
-        return "--mkfs applies to an iscsi:// source, not to a directory";
+        return "--mkfs applies to an iscsi:// or rbd:// source, not to a directory";
     return options->read_only || *options->uuid ? "--mkfs does not go with ro or uuid" : NULL;
 }
 

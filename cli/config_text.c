@@ -40,7 +40,7 @@ static int add_keys(GString *text, const struct options *options, const char *li
             continue;
 
         /* In a file, a relative path would start beside that file. */
-        bool is_path = strcmp(key, "credentials") == 0 ||
+        bool is_path = strcmp(key, "credentials") == 0 || strcmp(key, "ceph-conf") == 0 ||
                        (strcmp(key, "cache") == 0 && *options->cache_directory);
         g_autofree char *path = is_path ? g_canonicalize_filename(value, NULL) : NULL;
         g_autoptr(GString) line = g_string_new(NULL);

@@ -143,6 +143,9 @@ struct stats {
     _Atomic uint64_t thin_warning_us;   /* the target last said that its thin pool is running out */
     _Atomic uint64_t frozen_us;         /* when the present freeze began */
 
+#define GROWN_NOTICE "the image has grown to %" PRIu64 " bytes: 'bassctl grow' puts that to use"
+    _Atomic uint64_t grown_size; /* until then; otherwise 0 */
+
     struct latency fsync_latency; /* as programs see it, in the overlay */
     struct latency flush_latency; /* of the volume's flushes */
     struct latency read_latency;  /* of the volume's reads */

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "agent/transport/iscsi/iscsi.h"
 #include "common/log.h"
 #include "fuse/connection.h"
 
@@ -30,8 +29,9 @@ static int send_state(struct volume_loop *loop, int new_fd, struct error *error)
     parcel_put_fd(state, "fuse", fuse_session_fd(loop->session));
     parcel_put_rows(state, "init", &loop->init, 1, sizeof loop->init);
     volume_save(loop->files.volume, state);
-    iscsi_transport_save(loop->config.transport, state);
-    return parcel_send(new_fd, state, 0, error);
+    struct transport *transport = loop->config.transport;
+    return transport->operations->save(transport, state, error)
+               ?: parcel_send(new_fd, state, 0, error);
 }
 
 /* The loop stands still meanwhile, so that nothing is sent to the target. */

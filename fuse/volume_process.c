@@ -12,7 +12,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "agent/transport/iscsi/iscsi.h"
+#include "agent/transport/open.h"
 #include "agent/volume/health.h"
 #include "common/inherited.h"
 #include "common/log.h"
@@ -22,7 +22,7 @@
 
 struct volume_start {
     struct volume_config config;
-    int link_fd;
+    int link_fd, quiesce_fd;
     int source_fd;        /* of the requests: /dev/fuse, or in a restart the old volume's socket */
     struct parcel *offer; /* NULL unless it is a restart. Its descriptors are the parent's */
 };
@@ -34,9 +34,10 @@ static void isolate(const struct volume_start *start)
     dup2(null, STDIN_FILENO);
     dup2(null, STDOUT_FILENO);
     int state_fd = state_directory_pinned_fd();
-    int last_kept = MAX(MAX(start->link_fd, start->source_fd), state_fd);
+    int last_kept = MAX(MAX(start->link_fd, start->quiesce_fd), MAX(start->source_fd, state_fd));
     for (int fd = STDERR_FILENO + 1; fd < last_kept; fd++)
-        if (fd != start->link_fd && fd != start->source_fd && fd != state_fd)
+        if (fd != start->link_fd && fd != start->quiesce_fd && fd != start->source_fd &&
+            fd != state_fd)
             close(fd);
     close_range(last_kept + 1, UINT_MAX, 0);
 
@@ -104,22 +105,23 @@ static int prepare(struct volume_loop *loop, const struct volume_start *start, s
 }
 
 /* With the `state` of an old volume, the connection is only begun. */
-static int open_volume(struct volume_loop *loop, int fuse_fd, struct parcel *state,
+static int open_volume(struct volume_loop *loop, int fuse_fd, int quiesce_fd, struct parcel *state,
                        struct error *error)
 {
     struct volume_config *config = &loop->config;
     loop->session = connection_session(fuse_fd, &volume_files_operations, &loop->files);
     if (!loop->session)
         return fail_errno(error, "cannot start the volume's FUSE session");
-    struct iscsi_config iscsi = {
+    struct transport_config transport = {
         .options = config->options,
         .reservation = &config->stats->features.reservation,
         .command_deadline_us = health_command_deadline_us(config->options->timeout_us),
         .inspecting = config->inspecting,
+        .quiesce_fd = quiesce_fd,
     };
     struct mailbox_finding mailbox = {.presence = MAILBOX_NOT_SOUGHT};
-    int result = state ? iscsi_transport_inherit(&iscsi, state, &config->transport, error)
-                       : iscsi_transport_open(&iscsi, &config->transport, &mailbox, error);
+    int result = state ? transport_inherit(&transport, state, &config->transport, error)
+                       : transport_open(&transport, &config->transport, &mailbox, error);
     if (result < 0)
         return result;
     loop->files.lun = &config->transport->capabilities;
@@ -139,7 +141,7 @@ static int start_afresh(struct volume_loop *loop, const struct volume_start *sta
 {
     /* An attached LUN never has eBPF, so there is nothing to try out for it. */
     bool tries_bpf = start->config.inspecting && !*start->config.options->device_name;
-    int result = open_volume(loop, start->source_fd, NULL, error);
+    int result = open_volume(loop, start->source_fd, start->quiesce_fd, NULL, error);
     if (result == 0 && describe_features(&loop->files, tries_bpf))
         volume_expect_barriers(loop->files.volume);
     return result;
@@ -158,7 +160,7 @@ static int start_as_successor(struct volume_loop *loop, const struct volume_star
     g_autoptr(Parcel) state = NULL;
     int result = volume_await_state(start->link_fd, old_fd, &state, error);
     if (result == 0)
-        result = open_volume(loop, parcel_take_fd(state, "fuse"), state, error);
+        result = open_volume(loop, parcel_take_fd(state, "fuse"), start->quiesce_fd, state, error);
     if (result < 0)
         return result;
     if (has_barriers)
@@ -198,11 +200,12 @@ static _Noreturn void run(const struct volume_start *start)
 static int fork_volume(struct volume_start start, struct volume_child *child, struct error *error)
 {
     AUTO_CLOSE int source_fd = start.source_fd;
-    int ends[2];
-    int result = parcel_socket_pair(ends, error);
+    int link[2] = {-1, -1}, quiesce[2] = {-1, -1};
+    int result = parcel_socket_pair(link, error) ?: parcel_socket_pair(quiesce, error);
+    AUTO_CLOSE int our_link = link[0], their_link = start.link_fd = link[1];
+    AUTO_CLOSE int our_quiesce = quiesce[0], their_quiesce = start.quiesce_fd = quiesce[1];
     if (result < 0)
         return result;
-    AUTO_CLOSE int ours = ends[0], theirs = start.link_fd = ends[1];
     struct channel *channel = start.config.channel = channel_new();
     if (!channel)
         return fail_errno(error, "cannot map shared memory");
@@ -215,7 +218,7 @@ static int fork_volume(struct volume_start start, struct volume_child *child, st
         channel_free(channel);
         return result;
     }
-    *child = (struct volume_child){channel, pid, take_fd(&ours)};
+    *child = (struct volume_child){channel, pid, take_fd(&our_link), take_fd(&our_quiesce)};
     return 0;
 }
 

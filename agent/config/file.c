@@ -22,8 +22,9 @@ static int check_value(const char *key, const struct options *options, struct er
     else if (strcmp(key, "source") == 0 && options->source.kind == SOURCE_DIRECTORY)
         path = options->source.text;
     if (path && *path != '/')
-        return fail(error, -EINVAL, "the %s must be %san absolute path", key,
-                    path == options->mountpoint ? "" : "iscsi://HOST[:PORT]/IQN/LUN or ");
+        return fail(
+            error, -EINVAL, "the %s must be %san absolute path", key,
+            path == options->mountpoint ? "" : "iscsi://HOST[:PORT]/IQN/LUN, rbd://POOL/IMAGE or ");
 
     g_auto(FsOptions) fs = {0};
     return strcmp(key, "fs-options") == 0 ? fs_options_parse(options->fs_options, 0, &fs, error)

@@ -168,6 +168,17 @@ static bool set_initiator_name(struct options *options, const char *value)
            copy_text(options->initiator_name, sizeof options->initiator_name, value);
 }
 
+static bool set_ceph_conf(struct options *options, const char *value)
+{
+    return copy_text(options->ceph_conf, sizeof options->ceph_conf, value);
+}
+
+static bool set_ceph_user(struct options *options, const char *value)
+{
+    const char *name = g_str_has_prefix(value, "client.") ? value + strlen("client.") : value;
+    return copy_text(options->ceph_user, sizeof options->ceph_user, name);
+}
+
 static bool set_partition(struct options *options, const char *value)
 {
     uint64_t number;
@@ -228,7 +239,7 @@ static const struct key {
     {                                                            \
         name, "on or off", NULL, offsetof(struct options, field) \
     }
-    {"source", "iscsi://HOST[:PORT]/IQN/LUN or a directory", NULL, 0},
+    {"source", SOURCE_FORMS, NULL, 0},
     {"mountpoint", "a directory", set_mountpoint, 0},
     {"device", "the NAME of /dev/bass/NAME: " PLAIN_NAME_RULE, set_device, 0},
     {"portal", "HOST[:PORT], [IPV6-ADDRESS][:PORT] or none, once for each of at most 8 portals",
@@ -244,6 +255,8 @@ static const struct key {
     {"timeout", "a time above zero, such as 120 (seconds), or infinity", set_timeout, 0},
     {"credentials", "a file", set_credentials, 0},
     {"initiator-name", "a name such as iqn.2016-10.com.example:host", set_initiator_name, 0},
+    {"ceph-conf", "a file such as /etc/ceph/ceph.conf", set_ceph_conf, 0},
+    {"ceph-user", "the NAME of client.NAME", set_ceph_user, 0},
     {"partition", "a number from 1 to 256", set_partition, 0},
     {"uuid", "a file system's UUID, as blkid prints it", set_uuid, 0},
     {"fs-options", "mount options such as noatime,discard, 1023 bytes at most", add_fs_options, 0},
@@ -285,8 +298,17 @@ static bool is_secret(const char *key)
     return strstr(key, "password") || strstr(key, "secret") || strstr(key, "username");
 }
 
+static int refuse_ceph_key(struct error *error)
+{
+    return fail(error, -EINVAL,
+                "a Ceph key is no option: put it in a keyring, name that in a ceph.conf, and give "
+                "ceph-conf=FILE and ceph-user=NAME");
+}
+
 static int refuse_key(const char *key, struct error *error)
 {
+    if (g_regex_match_simple("^(ceph-)?key(ring|file)?$", key, 0, 0))
+        return refuse_ceph_key(error);
     if (is_secret(key))
         return fail(error, -EINVAL,
                     "CHAP names and secrets are not options: put them in a file and name it with "
@@ -330,6 +352,8 @@ int options_set(struct options *options, const char *key, const char *value, str
     /* A pasted URL may have a secret in it, which the message below would repeat. */
     if (strcmp(key, "portal") == 0 && strpbrk(value, "/@"))
         return fail(error, -EINVAL, "portal takes only HOST[:PORT]: the source names the LUN");
+    if (g_str_has_prefix(key, "ceph-") && g_str_has_suffix(value, "=="))
+        return refuse_ceph_key(error);
     if (strcmp(key, "overlay") == 0)
         return overlay_option_set(options, value, error);
 

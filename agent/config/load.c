@@ -70,6 +70,8 @@ static int load_config(const char *path, struct options *options, struct error *
     if (result == 0)
         result = anchor_path(path, "credentials", options->credentials_path, options, error);
     if (result == 0)
+        result = anchor_path(path, "ceph-conf", options->ceph_conf, options, error);
+    if (result == 0)
         result = anchor_path(path, "cache", options->cache_directory, options, error);
     return result;
 }
@@ -179,7 +181,7 @@ static void find_initiator_name(struct options *options)
 
 int options_complete(struct options *options, struct error *error)
 {
-    if (!*options->initiator_name)
+    if (options->source.kind == SOURCE_ISCSI && !*options->initiator_name)
         find_initiator_name(options);
     bool lacks_secrets = *options->credentials_path && !*options->credentials.session.username;
     return lacks_secrets ? load_credentials(options, error) : 0;

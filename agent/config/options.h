@@ -9,12 +9,20 @@
 
 #define ISCSI_NAME_SIZE 224
 #define CHAP_FIELD_SIZE 256
+#define CEPH_NAME_SIZE 256
 #define PLAIN_NAME_SIZE 64
 #define PORTAL_SIZE 272
 
 enum source_kind {
     SOURCE_DIRECTORY,
     SOURCE_ISCSI,
+    SOURCE_RBD,
+};
+
+/* The namespace and the snapshot may be empty. */
+struct image_name {
+    char pool[CEPH_NAME_SIZE], namespace[CEPH_NAME_SIZE];
+    char image[CEPH_NAME_SIZE], snapshot[CEPH_NAME_SIZE];
 };
 
 struct source {
@@ -23,6 +31,7 @@ struct source {
     char portal[PORTAL_SIZE]; /* HOST:PORT or [ADDRESS]:PORT */
     char target[ISCSI_NAME_SIZE];
     int lun;
+    struct image_name image;
 };
 
 /* Empty strings where CHAP, or its mutual half, is not used. Never logged. */
@@ -77,7 +86,8 @@ struct options {
 
     char credentials_path[PATH_MAX];
     struct credentials credentials;
-    char initiator_name[ISCSI_NAME_SIZE]; /* never empty once the options are complete */
+    char initiator_name[ISCSI_NAME_SIZE]; /* for iSCSI, never empty once all is complete */
+    char ceph_conf[PATH_MAX], ceph_user[CEPH_NAME_SIZE]; /* empty for Ceph's own defaults */
 
     unsigned partition; /* 0: not given */
     char uuid[40];

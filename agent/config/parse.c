@@ -57,16 +57,36 @@ int options_parse_list(const char *list, struct options *options, struct error *
     return 0;
 }
 
+static const char *option_for_iscsi_only(const struct options *options)
+{
+    if (options->mailbox >= 0)
+        return "mailbox=LUN";
+    if (options->portal_count)
+        return "portal";
+    if (*options->credentials_path)
+        return "credentials";
+    return *options->initiator_name ? "initiator-name" : NULL;
+}
+
+static int validate_kind(const struct options *options, struct error *error)
+{
+    enum source_kind kind = options->source.kind;
+    const char *misplaced = option_for_iscsi_only(options);
+    if (misplaced && kind != SOURCE_ISCSI)
+        return fail(error, -EINVAL, "%s applies to an iscsi:// source, not to %s", misplaced,
+                    kind == SOURCE_RBD ? "an RBD image" : "a directory");
+    if ((*options->ceph_conf || *options->ceph_user) && kind != SOURCE_RBD)
+        return fail(error, -EINVAL, "%s applies only to an rbd:// source",
+                    *options->ceph_conf ? "ceph-conf" : "ceph-user");
+    return 0;
+}
+
 static const char *option_for_lun_only(const struct options *options)
 {
     if (!options->overlay)
         return "overlay=off";
     if (*options->device_name)
         return "device";
-    if (options->mailbox >= 0)
-        return "mailbox=LUN";
-    if (options->portal_count)
-        return "portal";
     if (options->partition)
         return "partition";
     if (*options->uuid)
@@ -75,10 +95,6 @@ static const char *option_for_lun_only(const struct options *options)
         return "cache=DIR";
     if (options->cache_size_bytes)
         return "cache-size";
-    if (*options->credentials_path)
-        return "credentials";
-    if (*options->initiator_name)
-        return "initiator-name";
     return options->takeover ? "takeover" : NULL;
 }
 
@@ -86,13 +102,14 @@ static int validate_directory(const struct options *options, const struct fs_opt
                               struct error *error)
 {
     if (options_have_scope(options))
-        return fail(error, -EINVAL,
-                    "overlay=DIR applies to an iscsi:// source: to overlay only a part of a "
-                    "directory, give that part as both the source and the mount point");
+        return fail(
+            error, -EINVAL,
+            "overlay=DIR applies to an iscsi:// or rbd:// source: to overlay only a part of a "
+            "directory, give that part as both the source and the mount point");
     const char *misplaced = option_for_lun_only(options);
     if (misplaced)
-        return fail(error, -EINVAL, "%s applies to an iscsi:// source, not to a directory",
-                    misplaced);
+        return fail(error, -EINVAL,
+                    "%s applies to an iscsi:// or rbd:// source, not to a directory", misplaced);
     if (fs->words[0])
         return fail(error, -EINVAL,
                     "'%s' in fs-options cannot apply to a directory, whose file system is mounted "
@@ -159,10 +176,15 @@ static void drop_portal_of_source(struct options *options)
 int options_validate(struct options *options, struct error *error)
 {
     g_auto(FsOptions) fs = {0};
-    int result = fs_options_parse(options->fs_options, 0, &fs, error);
+    int result =
+        fs_options_parse(options->fs_options, 0, &fs, error) ?: validate_kind(options, error);
     if (result < 0)
         return result;
     drop_portal_of_source(options);
+    if (options->source.kind == SOURCE_RBD) {
+        options->mailbox = MAILBOX_OFF;
+        options->read_only |= *options->source.image.snapshot;
+    }
     result = options->source.kind == SOURCE_DIRECTORY ? validate_directory(options, &fs, error)
                                                       : validate_lun(options, &fs, error);
     if (result == 0 && fs.attributes & MOUNT_ATTR_RDONLY)

@@ -67,6 +67,8 @@ static void add_for_lun(GStrvBuilder *settings, const struct options *options)
         add_text(settings, "portal", options->portals[i]);
     add_text(settings, "credentials", options->credentials_path);
     add_text(settings, "initiator-name", options->initiator_name);
+    add_text(settings, "ceph-conf", options->ceph_conf);
+    add_text(settings, "ceph-user", options->ceph_user);
     add_switch(settings, "takeover", options->takeover);
     if (options->cache_size_bytes)
         add_number(settings, "cache-size", options->cache_size_bytes);

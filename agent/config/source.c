@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "agent/config/rbd_source.h"
 #include "agent/config/values.h"
 
 #define SCHEME "iscsi://"
@@ -26,8 +27,8 @@ bool iscsi_name_is_valid(const char *name)
 
 bool source_is_url(const char *text)
 {
-    return text[0] != '/' &&
-           (strstr(text, "://") || g_ascii_strncasecmp(text, "iscsi:", strlen("iscsi:")) == 0);
+    return text[0] != '/' && (strstr(text, "://") || rbd_source_is_meant(text) ||
+                              g_ascii_strncasecmp(text, "iscsi:", strlen("iscsi:")) == 0);
 }
 
 static bool is_bracketed_ipv6(const char *host)
@@ -89,7 +90,7 @@ static int split_url(const char *text, char ***parts, struct error *error)
                     "the source URL must hold no user name, password or query: put CHAP secrets "
                     "in a file and name it with credentials=FILE");
     if (g_ascii_strncasecmp(text, SCHEME, strlen(SCHEME)) != 0)
-        return fail(error, -EINVAL, "the source must be " FORM " or a directory");
+        return fail(error, -EINVAL, "the source must be " SOURCE_FORMS);
     text += strlen(SCHEME);
     g_autofree char *rest = g_strndup(text, strlen(text) - g_str_has_suffix(text, "/"));
     *parts = g_strsplit(rest, "/", 4);
@@ -129,6 +130,8 @@ static int parse_url(const char *text, struct source *source, struct error *erro
 
 int source_parse_host(const char *text, struct source *source, struct error *error)
 {
+    if (g_ascii_strncasecmp(text, "rbd://", strlen("rbd://")) == 0)
+        return fail(error, -EINVAL, "only iSCSI hosts can be asked: 'rbd ls POOL' lists images");
     g_autofree char *url = g_strconcat(source_is_url(text) ? "" : SCHEME, text, NULL);
     g_auto(GStrv) parts = NULL;
     int result = split_url(url, &parts, error);
@@ -151,7 +154,9 @@ int source_parse(const char *text, struct source *source, struct error *error)
 {
     struct source parsed = {.kind = SOURCE_DIRECTORY};
     if (!*text)
-        return fail(error, -EINVAL, "the source is empty: give " FORM " or a directory");
+        return fail(error, -EINVAL, "the source is empty: give " SOURCE_FORMS);
+    if (rbd_source_is_meant(text))
+        return rbd_source_parse(text, source, error);
     if (source_is_url(text)) {
         int result = parse_url(text, &parsed, error);
         if (result < 0)

@@ -6,11 +6,13 @@
 /* From 16384 on, a number is how Linux shows a LUN that SAM numbers 16384 lower. */
 #define LUN_MAX 32767
 
+#define SOURCE_FORMS "iscsi://HOST[:PORT]/IQN/LUN, rbd://POOL/IMAGE or a directory"
+
 /* Whether the text is meant as a URL, well formed or not. */
 bool source_is_url(const char *text);
 
 /*
- * Parses iscsi://HOST[:PORT]/IQN/LUN; any other text is a directory and is kept as it is. Does no
+ * Parses an iscsi:// or rbd:// URL; any other text is a directory and is kept as it is. Does no
  * I/O. An error never repeats text that could be a secret.
  */
 int source_parse(const char *text, struct source *source, struct error *error);

@@ -120,6 +120,11 @@ void report_add_warnings(json_object *warnings, const struct stats *stats)
         g_autofree char *text = g_strdup_printf("%" PRIu64 " writes have been lost", lost);
         json_object_array_add(warnings, json_text(text));
     }
+    uint64_t grown_size = stats->grown_size;
+    if (grown_size) {
+        g_autofree char *text = g_strdup_printf(GROWN_NOTICE, grown_size);
+        json_object_array_add(warnings, json_text(text));
+    }
     /* It stays, because a target never says that the shortage is over. */
     if (stats->thin_warning_us)
         json_object_array_add(warnings,
@@ -257,7 +262,7 @@ static bool is_worth_a_note(json_object *feature)
 {
     const char *reason = json_get_text(feature, "reason");
     bool chosen = (strchr(reason, '=') && !strchr(reason, ' ')) ||
-                  g_str_has_prefix(reason, "the source is a directory") ||
+                  g_str_has_prefix(reason, "the source is") ||
                   g_str_has_prefix(reason, "attached as");
     return strcmp(json_get_text(feature, "state"), "on") != 0 && !chosen;
 }

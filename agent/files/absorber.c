@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "agent/files/held_file.h"
-#include "agent/files/lock.h"
 #include "agent/files/lower.h"
 #include "agent/files/reads.h"
+#include "common/lock.h"
 #include "common/log.h"
 #include "common/util.h"
 

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "agent/files/lock.h"
+#include "common/lock.h"
 
 /* Files that are closed in quick succession drain in groups, which share their wake-ups. */
 #define CLOSE_BURST_US (20 * US_PER_MS)

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "agent/files/lease.h"
-#include "agent/files/lock.h"
 #include "agent/files/times.h"
+#include "common/lock.h"
 #include "common/log.h"
 
 enum file_state {

@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <errno.h>
 
-#include "agent/files/lock.h"
+#include "common/lock.h"
 #include "common/log.h"
 
 /* Each takes about 70 bytes. */

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 
-#include "agent/files/lock.h"
 #include "agent/files/lower.h"
+#include "common/lock.h"
 #include "common/sector_io.h"
 #include "common/util.h"
 

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "agent/files/lock.h"
+#include "common/lock.h"
 #include "common/log.h"
 #include "common/util.h"
 

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "agent/files/lock.h"
 #include "common/bytes.h"
+#include "common/lock.h"
 
 #define WAYS 4
 

@@ -74,7 +74,7 @@ void memory_limit_add_warnings(const struct options *options, GPtrArray *warning
     if (options->read_only || !g_file_get_contents("/proc/self/cgroup", &membership, NULL, NULL) ||
         !memory_limit_is_v1(membership, table))
         return;
-    if (options->source.kind == SOURCE_ISCSI && !may_become_io_flusher())
+    if (options->source.kind != SOURCE_DIRECTORY && !may_become_io_flusher())
         g_ptr_array_add(warnings,
                         g_strdup("bassd is under a cgroup v1 memory limit, at which writeback can "
                                  "deadlock: start it outside that limit, under cgroup v2, or with "

@@ -1,6 +1,7 @@
 /*
  * The way to a target. The volume starts commands here and collects them when they have ended, in
- * any order. No call waits, except release(). All are for one thread, except announce_end().
+ * any order. No call waits, except release() and save(). All are for one thread, except
+ * announce_end().
  *
  * A transport never reconnects or repeats a command by itself: the volume's health decides that.
  */
@@ -12,6 +13,7 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
+#include "agent/handover/parcel.h"
 #include "agent/transport/path.h"
 #include "common/error.h"
 #include "common/wire.h"
@@ -26,7 +28,7 @@ enum command_kind {
     COMMAND_RECHECK, /* after news of a change: is it still the same LUN, and still ours? */
     COMMAND_POLL,    /* the quick form of that; unless the answer is yes, the connection ends */
 
-    /* In whole write units. */
+    /* In whole write units, unless the LUN writes any bytes. */
     COMMAND_READ,
     COMMAND_WRITE,
     COMMAND_DISCARD, /* leaves zeros, which are durable after a flush */
@@ -75,6 +77,7 @@ struct capabilities {
     uint32_t max_write;  /* a longer command takes several round trips */
     bool discards;
     bool writes_are_durable; /* when they end, so that they need no flush */
+    bool writes_any_bytes;   /* so that it needs no mailbox */
 };
 
 enum mailbox_presence {
@@ -84,7 +87,7 @@ enum mailbox_presence {
     MAILBOX_FOUND,    /* it may be ours; only a fresh write can prove that */
 };
 
-/* Only a mailbox takes writes smaller than the write unit, and checks hashes. */
+/* A mailbox takes writes smaller than the write unit, and only a mailbox checks hashes. */
 struct mailbox_finding {
     enum mailbox_presence presence;
     struct error reason; /* why there is none */
@@ -108,10 +111,12 @@ struct mailbox_search {
 
 /* What the target has said, or done, beside answering commands. */
 struct transport_news {
-    const char *loss;  /* why there is no connection, for as long as there is none */
-    uint64_t heard_us; /* when the connection last showed a sign of life */
-    bool changed;      /* a LUN came or went, so that ours may be another now */
-    bool low_on_space; /* its thin pool has passed the threshold */
+    const char *loss;      /* why there is no connection, for as long as there is none */
+    const char *ousting;   /* why there will never be one again, or NULL */
+    uint64_t offered_size; /* what COMMAND_RESIZE would find; 0 if that is not known */
+    uint64_t heard_us;     /* when the connection last showed a sign of life */
+    bool changed;          /* a LUN came or went, so that ours may be another now */
+    bool low_on_space;     /* its thin pool has passed the threshold */
 };
 
 #define TRANSPORT_POLL_FDS 3
@@ -120,6 +125,7 @@ struct transport {
     const struct transport_operations *operations;
     struct capabilities capabilities;
     unsigned path_count, first_path; /* the first connection is by that one */
+    const char *advice;              /* for an operator whose target does not answer */
 };
 
 struct transport_operations {
@@ -150,4 +156,7 @@ struct transport_operations {
     /* Gives up the LUN. Everything is durable, and no command but COMMAND_MAILBOX_STATUS is in
      * flight. */
     void (*release)(struct transport *transport);
+
+    /* For transport_inherit(), under the same conditions. It may cost the connection. */
+    int (*save)(struct transport *transport, struct parcel *state, struct error *error);
 };

@@ -78,7 +78,8 @@ void channel_free(struct channel *channel);
 struct volume_child {
     struct channel *channel;
     pid_t pid;
-    int link_fd; /* a socket for the parcels of a restart, when the files do not answer */
+    int link_fd;    /* a socket for the parcels of a restart, when the files do not answer */
+    int quiesce_fd; /* see common/quiesce.h */
 };
 
 /* Takes over the child, also on failure. Waits until it serves the mount. */

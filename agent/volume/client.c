@@ -18,7 +18,7 @@
 struct volume_client {
     struct channel *channel;
     pid_t pid;
-    int pid_fd, link_fd, lun_fd, control_fd;
+    int pid_fd, link_fd, quiesce_fd, lun_fd, control_fd;
     struct binding binding; /* zeros until it is bound */
 };
 
@@ -49,6 +49,7 @@ static int finish(struct volume_client *client, struct error *error)
     close_fd(&client->control_fd);
     close_fd(&client->pid_fd);
     close_fd(&client->link_fd);
+    close_fd(&client->quiesce_fd);
     /* If another thread took the mutex, its list of robust mutexes still points into the page. */
     bool unlocked = pthread_mutex_unlock(&client->channel->client_alive) == 0;
 
@@ -78,6 +79,7 @@ static struct volume_client *client_of(struct volume_child child)
         .pid = child.pid,
         .pid_fd = (int)syscall(SYS_pidfd_open, child.pid, 0),
         .link_fd = child.link_fd,
+        .quiesce_fd = child.quiesce_fd,
         .lun_fd = -1,
         .control_fd = -1,
     };
@@ -205,6 +207,11 @@ pid_t volume_pid(const struct volume_client *client)
 int volume_exit_fd(const struct volume_client *client)
 {
     return client->pid_fd;
+}
+
+int volume_quiesce_fd(const struct volume_client *client)
+{
+    return client->quiesce_fd;
 }
 
 static int ask(const struct volume_client *client, unsigned long command, const void *argument)

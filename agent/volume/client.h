@@ -24,6 +24,9 @@ pid_t volume_pid(const struct volume_client *client);
 /* Polls as readable once the volume process has ended. */
 int volume_exit_fd(const struct volume_client *client);
 
+/* See common/quiesce.h. Still the client's. */
+int volume_quiesce_fd(const struct volume_client *client);
+
 /*
  * Names the file system, before it is mounted: the loop device that eBPF is to watch, where that
  * device starts in the LUN, and where in the LUN its 16-byte UUID is, to be checked after a

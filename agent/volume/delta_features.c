@@ -51,6 +51,8 @@ void delta_features_follow_mailbox(struct delta_features *features)
 {
     const struct options *options = features->options;
     struct stats *stats = features->stats;
+    if (options->source.kind == SOURCE_RBD)
+        return;
     feature_set(&stats->features.compress, options->compress ? FEATURE_ON : FEATURE_OFF, "%s",
                 options->compress ? why_idle(stats) ?: "LZ4" : "compress=off");
     describe_copies(options, stats, why_idle(stats));
@@ -64,6 +66,8 @@ void delta_features_describe(struct delta_features *features, bool inspecting)
                 options->diff ? "against the block cache and zeros" : "diff=off");
     delta_features_follow_mailbox(features);
     describe_classes(features, inspecting);
+    if (options->source.kind == SOURCE_RBD)
+        return;
 
     struct error error;
     if (!options->bpf)

@@ -156,6 +156,8 @@ struct transport_news dispatch_service(struct dispatch *dispatch,
     struct transport *transport = dispatch->transport;
     /* First the news, which may put the answers in doubt. */
     struct transport_news news = transport->operations->service(transport, watched);
+    if (news.ousting && dispatch->health->state != HEALTH_OUSTED)
+        health_note(dispatch->health, EVENT_OUSTED, news.ousting, now);
     if (news.loss)
         health_note(dispatch->health, EVENT_CONNECTION_LOST, news.loss, now);
     if (news.changed)

@@ -10,6 +10,8 @@
 static bool is_wanted(const struct flush_watch *watch)
 {
     const struct options *options = watch->options;
+    if (options->source.kind == SOURCE_RBD)
+        return false;
     if (!options->barriers)
         feature_set(watch->barriers, FEATURE_OFF, "barriers=off");
     else if (!options->bpf)

@@ -52,7 +52,9 @@ static void show(struct volume_mailbox *mailbox)
         show_barriers(mailbox);
     struct feature *feature = mailbox->feature;
     const struct mailbox_finding *found = &mailbox->found;
-    if (mailbox->is_late)
+    if (dispatch_lun(mailbox->dispatch)->writes_any_bytes)
+        feature_set(feature, FEATURE_OFF, "the source is able to write any bytes without one");
+    else if (mailbox->is_late)
         feature_set(feature, FEATURE_FAILED,
                     "bass-target does not answer; check or restart it on the storage host");
     else if (mailbox->state == MAILBOX_READY)

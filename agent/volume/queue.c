@@ -223,7 +223,8 @@ enum turn queue_turn(const struct queue *queue, const struct piece *piece)
         if (piece->lane == LANE_BATCH)
             return older->lane == LANE_BATCH && older->state == PIECE_SENT ? TURN_GO_BEHIND
                                                                            : TURN_WAIT;
-        if (older->lane == LANE_BATCH || share_a_sector(older, piece, queue->sector_size))
+        if (older->lane == LANE_BATCH || older->has_block ||
+            share_a_sector(older, piece, queue->sector_size))
             return TURN_WAIT;
     }
     return TURN_GO;

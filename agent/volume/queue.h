@@ -44,6 +44,7 @@ struct piece {
     bool is_patch : 1;   /* of part of a block, so that the target must read the rest */
     bool is_dropped : 1; /* for queue_remove_dropped() */
     bool wanted : 1;     /* it waits for a read, so new reads wait for it */
+    bool has_block : 1;  /* it went with bytes around it, so it takes turns with all its block */
     bool settled : 1;    /* it and all older pieces of its block are stored */
     _Alignas(8) uint8_t data[];
 };

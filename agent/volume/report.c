@@ -1,6 +1,7 @@
 #include "agent/volume/report.h"
 
 #include <glib.h>
+#include <inttypes.h>
 #include <string.h>
 
 #include "common/log.h"
@@ -29,8 +30,8 @@ static void tell(struct health_report *report, const struct health *health)
     case VERDICT_LATE:
         log_warning("the target has not answered a command for %d s",
                     (int)(HEALTH_LATE_US / US_PER_SECOND));
-        feature_set(target, FEATURE_FAILED,
-                    "the target does not answer a command; check its disks and the network");
+        feature_set(target, FEATURE_FAILED, "the target does not answer a command; %s",
+                    report->advice);
         break;
     case VERDICT_STUCK:
         feature_set(target, FEATURE_FAILED, "writes are stuck");
@@ -71,4 +72,14 @@ void report_low_space(struct health_report *report, uint64_t now)
 {
     log_warning("the target says that its thin pool is running out of space");
     stats_set(&report->stats->thin_warning_us, now);
+}
+
+void report_size(struct health_report *report, uint64_t size, uint64_t offered_size)
+{
+    uint64_t grown_size = offered_size > size ? offered_size : 0;
+    if (grown_size == report->stats->grown_size)
+        return;
+    if (grown_size)
+        log_info(GROWN_NOTICE, grown_size);
+    stats_set(&report->stats->grown_size, grown_size);
 }

@@ -6,6 +6,7 @@
 
 struct health_report {
     struct stats *stats;
+    const char *advice; /* the transport's */
 
     /* As last told. */
     enum health_verdict verdict;
@@ -16,3 +17,4 @@ struct health_report {
 void report_health(struct health_report *report, const struct health *health,
                    const struct health_load *load);
 void report_low_space(struct health_report *report, uint64_t now);
+void report_size(struct health_report *report, uint64_t size, uint64_t offered_size);

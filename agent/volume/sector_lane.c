@@ -16,11 +16,21 @@
 /* How many pieces that must wait may be passed over. */
 #define MAX_SKIPPED 32
 
-/* Neighbouring sectors. For a piece that covers some only partly, the job starts as their read. */
+/* What an operation of RBD carries beside its data, in both directions together. */
+#define COMMAND_OVERHEAD 610
+
+#define TRIM_UNIT 8
+#define MAX_TRIMMED_LENGTH 512
+
+struct span {
+    uint64_t offset, length;
+};
+
+/* Neighbouring bytes. Where the pieces leave some out, the job may start as a read of them all. */
 struct sector_write {
     struct job job;
     uint64_t marks; /* the lane's, when it began */
-    int count;
+    int count, vector_count;
     struct piece *pieces[MAX_PIECES_PER_COMMAND];
     struct iovec vectors[MAX_PIECES_PER_COMMAND];
     uint8_t filled[];
@@ -30,9 +40,9 @@ static void start_job(struct sector_lane *lane, struct sector_write *write, uint
 {
     struct command *command = &write->job.command;
     command->data = write->vectors[0].iov_base;
-    if (write->count > 1) {
+    if (write->vector_count > 1) {
         command->vectors = write->vectors;
-        command->vector_count = write->count;
+        command->vector_count = write->vector_count;
     }
     stats_add(command->kind == COMMAND_READ ? &lane->stats->fetched_bytes
                                             : &lane->stats->sent_bytes,
@@ -42,10 +52,13 @@ static void start_job(struct sector_lane *lane, struct sector_write *write, uint
     dispatch_start(lane->dispatch, &write->job, now);
 }
 
-static void lay_piece_over_fill(struct sector_write *write)
+static void lay_pieces_over_fill(struct sector_write *write)
 {
-    const struct piece *piece = write->pieces[0];
-    memcpy(write->filled + (piece->offset - write->job.command.offset), piece->data, piece->length);
+    for (int i = 0; i < write->count; i++) {
+        const struct piece *piece = write->pieces[i];
+        memcpy(write->filled + (piece->offset - write->job.command.offset), piece->data,
+               piece->length);
+    }
     write->job.command.kind = COMMAND_WRITE;
 }
 
@@ -54,7 +67,7 @@ static void end_job(struct job *job, uint64_t now)
     struct sector_lane *lane = job->owner;
     struct sector_write *write = (struct sector_write *)job;
     if (job_is_done(job) && job->command.kind == COMMAND_READ) {
-        lay_piece_over_fill(write);
+        lay_pieces_over_fill(write);
         start_job(lane, write, now);
         return;
     }
@@ -76,33 +89,42 @@ static struct sector_write *new_write(struct sector_lane *lane, uint64_t offset,
     write->job = job_new((struct command){.kind = COMMAND_WRITE, .offset = offset}, ROLE_WRITE,
                          end_job, lane);
     write->marks = lane->marks;
-    write->count = 0;
+    write->count = write->vector_count = 0;
     lane->writes++;
     return write;
 }
 
-static void append(struct sector_lane *lane, struct sector_write *write, struct piece *piece,
-                   uint8_t *data, uint32_t length)
+static void append(struct sector_lane *lane, struct sector_write *write, uint8_t *data,
+                   uint32_t length)
 {
-    write->pieces[write->count] = piece;
-    write->vectors[write->count++] = (struct iovec){data, length};
+    write->vectors[write->vector_count++] = (struct iovec){data, length};
     write->job.command.length += length;
     lane->bytes += length;
 }
 
-static void send_unaligned(struct sector_lane *lane, struct piece *piece, const uint8_t *cached,
-                           uint64_t now)
+static const uint8_t *base_of(const struct sector_lane *lane, const struct piece *piece)
 {
-    uint32_t unit = dispatch_lun(lane->dispatch)->write_unit;
-    uint64_t offset = round_down(piece->offset, unit);
-    uint32_t length = round_up(piece->offset + piece->length, unit) - offset;
-    struct sector_write *write = new_write(lane, offset, length);
-    append(lane, write, piece, write->filled, length);
+    return piece->send_whole ? NULL : cache_base(lane->cache, piece->offset);
+}
+
+/* Writes `span`, within one block: the next `count` pieces of the lane, and what lies around them.
+ */
+static void send_filled(struct sector_lane *lane, struct piece **place, int count, struct span span,
+                        uint64_t now)
+{
+    struct sector_write *write = new_write(lane, span.offset, span.length);
+    append(lane, write, write->filled, span.length);
     write->job.command.kind = COMMAND_READ;
-    if (cached) {
-        memcpy(write->filled, cached - (piece->offset - offset), length);
-        lay_piece_over_fill(write);
+    const uint8_t *cached = base_of(lane, *place);
+    if (cached)
+        memcpy(write->filled, cached - ((*place)->offset - span.offset), span.length);
+    while (write->count < count) {
+        struct piece *piece = write->pieces[write->count++] = queue_take(lane->queue, place);
+        piece->has_block = count > 1;
+        cache_note_write(lane->cache, piece, NULL, 0);
     }
+    if (cached)
+        lay_pieces_over_fill(write);
     start_job(lane, write, now);
 }
 
@@ -122,30 +144,57 @@ static void gather(struct sector_lane *lane, struct sector_write **open, struct 
         start_job(lane, g_steal_pointer(open), now);
     if (!*open)
         *open = new_write(lane, piece->offset + start, 0);
-    append(lane, *open, piece, piece->data + start, end - start);
+    (*open)->pieces[(*open)->count++] = piece;
+    append(lane, *open, piece->data + start, end - start);
 }
 
 /*
  * Only the ends are left out. In two commands, a crash of this machine could tear the block, and
- * XFS takes a block whose first sector is current to need no recovery. Returns the bytes left out.
+ * XFS takes a block whose first sector is current to need no recovery.
  */
-static uint32_t gather_changed(struct sector_lane *lane, struct sector_write **open,
-                               struct piece *piece, const uint8_t *cached, uint64_t now)
+static struct span changed_part(const struct piece *piece, const uint8_t *cached, uint32_t unit)
 {
-    uint32_t sector = dispatch_lun(lane->dispatch)->write_unit, start = 0, end = piece->length;
-    while (cached && start < end && memcmp(piece->data + start, cached + start, sector) == 0)
-        start += sector;
-    while (cached && start < end &&
-           memcmp(piece->data + end - sector, cached + end - sector, sector) == 0)
-        end -= sector;
+    uint32_t start = 0, end = piece->length;
+    while (start < end && memcmp(piece->data + start, cached + start, unit) == 0)
+        start += unit;
+    while (start < end && memcmp(piece->data + end - unit, cached + end - unit, unit) == 0)
+        end -= unit;
+    return (struct span){start, end - start};
+}
 
-    stats_add(end - start < piece->length ? &lane->stats->diff_hits : &lane->stats->whole_blocks,
-              1);
-    if (start < end)
-        gather(lane, open, piece, start, end, now);
+/* In RBD, a command costs far more than its bytes, and a part of a block more than all of it. */
+static struct span part_worth_sending(const struct sector_lane *lane,
+                                      const struct sector_write *open, const struct piece *piece)
+{
+    const struct capabilities *lun = dispatch_lun(lane->dispatch);
+    const struct span whole = {0, piece->length};
+    const uint8_t *cached = base_of(lane, piece);
+    if (!cached)
+        return whole;
+    if (!lun->writes_any_bytes)
+        return changed_part(piece, cached, lun->write_unit);
+    const struct piece *next = piece->next_in_lane;
+    if ((open && can_join(lane, open, piece->offset, piece->length)) ||
+        (next && next->offset == piece->offset + piece->length) || piece->is_patch)
+        return whole;
+    struct span changed = changed_part(piece, cached, TRIM_UNIT);
+    return changed.length <= MAX_TRIMMED_LENGTH ? changed : whole;
+}
+
+static void gather_changed(struct sector_lane *lane, struct sector_write **open,
+                           struct piece **place, uint64_t now)
+{
+    struct span part = part_worth_sending(lane, *open, *place);
+    struct piece *piece = queue_take(lane->queue, place);
+    if (part.length < piece->length)
+        stats_add(&lane->stats->diff_hits, 1);
+    else if (!piece->is_patch)
+        stats_add(&lane->stats->whole_blocks, 1);
+    if (part.length > 0)
+        gather(lane, open, piece, part.offset, part.offset + part.length, now);
     else
         queue_mark_stored(lane->queue, piece);
-    return piece->length - (end - start);
+    cache_note_write(lane->cache, piece, NULL, piece->length - part.length);
 }
 
 static bool may_go(const struct sector_lane *lane, struct piece *piece)
@@ -153,6 +202,43 @@ static bool may_go(const struct sector_lane *lane, struct piece *piece)
     return !queue_is_behind_barrier(lane->queue, piece->sequence) &&
            queue_turn(lane->queue, piece) != TURN_WAIT &&
            discards_let_pass(lane->discards, piece) && reads_let_pass(lane->reads, piece);
+}
+
+/* How many pieces of a block cost fewer bytes in one command, with the gaps between them. */
+static int count_near_pieces(const struct sector_lane *lane, struct piece *first, struct span *span)
+{
+    if (first->send_whole || (first->older && !first->older->settled))
+        return 1;
+    int count = 1;
+    uint64_t end = first->offset + first->length, saved_bytes = 0;
+    for (struct piece *last = first, *next; (next = last->next_in_lane); last = next, count++) {
+        if (count == MAX_PIECES_PER_COMMAND || next->older != last || next->offset < end ||
+            next->offset - end > COMMAND_OVERHEAD || !may_go(lane, next))
+            break;
+        saved_bytes += COMMAND_OVERHEAD - (next->offset - end);
+        end = next->offset + next->length;
+    }
+    *span = (struct span){first->offset, end - first->offset};
+    bool needs_read = count > 1 && !base_of(lane, first);
+    return needs_read && saved_bytes < COMMAND_OVERHEAD + span->length ? 1 : count;
+}
+
+static void send_next(struct sector_lane *lane, struct sector_write **open, struct piece **place,
+                      uint64_t now)
+{
+    const struct capabilities *lun = dispatch_lun(lane->dispatch);
+    struct piece *piece = *place;
+    struct span span;
+    int count = lun->writes_any_bytes ? count_near_pieces(lane, piece, &span) : 1;
+    if (count > 1) {
+        send_filled(lane, place, count, span, now);
+    } else if (!lun->writes_any_bytes && (piece->offset | piece->length) % lun->write_unit != 0) {
+        span.offset = round_down(piece->offset, lun->write_unit);
+        span.length = round_up(piece->offset + piece->length, lun->write_unit) - span.offset;
+        send_filled(lane, place, 1, span, now);
+    } else {
+        gather_changed(lane, open, place, now);
+    }
 }
 
 void sector_lane_send(struct sector_lane *lane, uint64_t now)
@@ -171,15 +257,7 @@ void sector_lane_send(struct sector_lane *lane, uint64_t now)
             skipped++;
             continue;
         }
-
-        struct piece *piece = queue_take(lane->queue, place);
-        const uint8_t *cached = piece->send_whole ? NULL : cache_base(lane->cache, piece->offset);
-        uint32_t saved_bytes = 0;
-        if ((piece->offset | piece->length) % dispatch_lun(lane->dispatch)->write_unit != 0)
-            send_unaligned(lane, piece, cached, now);
-        else
-            saved_bytes = gather_changed(lane, &open, piece, cached, now);
-        cache_note_write(lane->cache, piece, NULL, saved_bytes);
+        send_next(lane, &open, place, now);
     }
     if (open)
         start_job(lane, open, now);

@@ -165,7 +165,7 @@ struct volume *volume_new(const struct volume_config *config, const struct mailb
     const struct capabilities *lun = &config->transport->capabilities;
     struct volume *volume = g_new0(struct volume, 1);
     volume->config = *config;
-    queue_init(&volume->queue, lun->write_unit);
+    queue_init(&volume->queue, lun->writes_any_bytes ? 1 : lun->write_unit);
     volume->cache = (struct cache){.options = options,
                                    .stats = config->stats,
                                    .classes = config->classes,
@@ -175,7 +175,8 @@ struct volume *volume_new(const struct volume_config *config, const struct mailb
     volume->health = health_new(options->timeout_us);
     health_set_paths(&volume->health, config->transport->path_count, config->transport->first_path,
                      now);
-    volume->report = (struct health_report){.stats = config->stats};
+    volume->report =
+        (struct health_report){.stats = config->stats, .advice = config->transport->advice};
     volume->path_report = path_report_new(options, config->stats, &volume->health.paths, now);
     volume->dispatch = (struct dispatch){.transport = config->transport, .health = &volume->health};
     wire_requests(volume);
@@ -468,6 +469,7 @@ void volume_service(struct volume *volume, const struct pollfd watched[TRANSPORT
         mailbox_note_target_changed(&volume->mailbox, now);
     if (news.low_on_space)
         report_low_space(&volume->report, now);
+    report_size(&volume->report, dispatch_lun(&volume->dispatch)->size, news.offered_size);
     batch_lane_conclude(&volume->batch_lane, now);
     pace(volume, now);
 }

@@ -6,7 +6,7 @@
  */
 #include "fuse/overlay/cookies.h"
 
-#include "agent/files/lock.h"
+#include "common/lock.h"
 
 /* Enough for twelve million names, in about a megabyte. */
 #define MAX_EXACT 65536

@@ -3,8 +3,8 @@
 #include <assert.h>
 #include <inttypes.h>
 
-#include "agent/files/lock.h"
 #include "agent/files/lower.h"
+#include "common/lock.h"
 #include "common/log.h"
 #include "fuse/overlay/learning.h"
 #include "fuse/overlay/outside.h"

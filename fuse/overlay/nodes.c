@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/files/lock.h"
 #include "agent/files/lower.h"
+#include "common/lock.h"
 #include "common/util.h"
 #include "fuse/overlay/workers.h"
 

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "agent/files/lock.h"
+#include "common/lock.h"
 
 struct open_files {
     pthread_mutex_t lock; /* for changing and for walking the table */

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <sys/eventfd.h>
 
-#include "agent/files/lock.h"
+#include "common/lock.h"
 #include "common/util.h"
 
 struct parking {

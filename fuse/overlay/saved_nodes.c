@@ -1,6 +1,6 @@
 #include "fuse/overlay/saved_nodes.h"
 
-#include "agent/files/lock.h"
+#include "common/lock.h"
 
 /* One for each slot of the table. Texts and the handle are places in the parcel. */
 struct node_row {

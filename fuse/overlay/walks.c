@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/files/lock.h"
 #include "agent/files/lower.h"
+#include "common/lock.h"
 #include "common/util.h"
 #include "fuse/overlay/io_priority.h"
 

@@ -8,8 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "agent/files/lock.h"
 #include "common/busy_poll.h"
+#include "common/lock.h"
 #include "common/log.h"
 #include "common/util.h"
 #include "fuse/overlay/io_priority.h"

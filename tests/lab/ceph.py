@@ -5,13 +5,16 @@ address, so that clients there can be delayed, counted and cut off. The lab's ow
 inside, and go on working meanwhile.
 """
 
+import contextlib
 import itertools
 import json
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tests.lab.bass import Bassctl
 from tests.lab.image import GIB, Image
 from tests.lab.network import Network, Traffic
 from tests.lab.processes import Argument, Process, Result, run, wait_for
@@ -52,7 +55,6 @@ paxos_min_wait = 0.001
 [osd]
 osd_data = {directory}/$name
 osd_objectstore = {store}
-osd_mclock_skip_benchmark = true
 memstore_device_bytes = {osd_bytes}
 bluestore_block_size = {osd_bytes}
 osd_memory_target = {GIB}
@@ -86,6 +88,11 @@ class RbdImage:
     def url(self) -> str:
         return f"rbd://{self.spec}"
 
+    @property
+    def conf(self) -> str:
+        """The option with which the administrator mounts it."""
+        return f"ceph-conf={self.cluster.conf}"
+
     def export(self, directory: Path) -> Image:
         """What the cluster holds now, as a file."""
         image = Image(directory / "exported.img", self.fs)
@@ -107,6 +114,7 @@ class Cluster:
         self, rig: Rig, osds: int = 1, store: str = "memstore", osd_bytes: int = 4 * GIB
     ) -> None:
         self.directory = rig.directory("ceph")
+        self._osd_bytes = osd_bytes
         self._numbers = itertools.count(1)
         self._daemon_conf = self.directory / "daemons.conf"
         holder = rig.spawn("unshare", "--net", "sh", "-c", "ip link set lo up; echo up; sleep inf")
@@ -155,7 +163,6 @@ class Cluster:
         osd, identity = self.osds[number], str(uuid.uuid4())
         (self.directory / f"osd.{number}").mkdir()
         self.ceph(
-            "-",
             stdin=f"osd create {identity} {number}\nosd crush add osd.{number} 1 root=default\n",
         )
         program = (*self.inside, "ceph-osd", "-c", self._daemon_conf, "-i", number)
@@ -165,8 +172,7 @@ class Cluster:
 
     def ceph(self, *arguments: Argument, **options: Any) -> Result:
         """The program `ceph`, as the administrator. `options` are those of `run`."""
-        words = () if arguments == ("-",) else arguments
-        return run(*self.inside, "ceph", "-c", self._daemon_conf, *words, **options)
+        return run(*self.inside, "ceph", "-c", self._daemon_conf, *arguments, **options)
 
     def rbd(self, *arguments: Argument, **options: Any) -> Result:
         return run(*self.inside, "rbd", "-c", self._daemon_conf, *arguments, **options)
@@ -199,6 +205,33 @@ class Cluster:
     @property
     def networks(self) -> list[Network]:
         return [daemon.network for daemon in (self.monitor, *self.osds)]
+
+    def resume(self) -> None:
+        for network in self.networks:
+            network.resume()
+
+    def bassctl_inside(self, rig: Rig) -> Bassctl:
+        """For a host whose way to the cluster is none of `networks`."""
+        return Bassctl(rig.env, self.inside)
+
+    @contextlib.contextmanager
+    def room_for(self, byte_count: int) -> Iterator[None]:
+        """Meanwhile, the OSDs are full once they have taken that much more."""
+        used = max(self._used_share(number) for number in range(len(self.osds)))
+        self._set_full_ratio(used + byte_count / self._osd_bytes)
+        try:
+            yield
+        finally:
+            self._set_full_ratio(0.95)
+
+    def _used_share(self, number: int) -> float:
+        counters = json.loads(self.ceph("tell", f"osd.{number}", "perf", "dump").stdout)["osd"]
+        return float(counters["stat_bytes_used"] / counters["stat_bytes"])
+
+    def _set_full_ratio(self, full: float) -> None:
+        """An OSD ignores one that is below the other two."""
+        ratios = {"nearfull": full * 0.9, "backfillfull": full * 0.95, "full": full}
+        self.ceph(stdin="".join(f"osd set-{name}-ratio {r:f}\n" for name, r in ratios.items()))
 
     def traffic(self) -> Traffic:
         each = [network.traffic() for network in self.networks]

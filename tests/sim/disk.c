@@ -54,7 +54,7 @@ int disk_sync(struct disk *disk)
 
 void disk_write_through(struct disk *disk, const struct extent *extent)
 {
-    for (uint64_t at = extent->offset; at < extent_end(extent); at += SECTOR)
+    for (uint64_t at = round_down(extent->offset, SECTOR); at < extent_end(extent); at += SECTOR)
         settle(disk, at / SECTOR, true);
 }
 

@@ -42,6 +42,11 @@ static void land(struct host *host, GList *link)
     g_free(flight);
 }
 
+static uint32_t unit_of(const struct capabilities *lun, enum command_kind kind)
+{
+    return kind == COMMAND_MESSAGE ? SECTOR : lun->writes_any_bytes ? 1 : lun->write_unit;
+}
+
 static void start(struct transport *transport, struct command *command)
 {
     struct host *host = host_of(transport);
@@ -53,9 +58,7 @@ static void start(struct transport *transport, struct command *command)
     uint64_t length = command->length - command->done;
     if (command->kind != COMMAND_MESSAGE)
         length = MIN(length, transport->capabilities.max_write);
-    if ((command->offset | length) %
-                (command->kind == COMMAND_MESSAGE ? SECTOR : transport->capabilities.write_unit) !=
-            0 ||
+    if ((command->offset | length) % unit_of(&transport->capabilities, command->kind) != 0 ||
         command->offset + command->length >
             (command->kind == COMMAND_MESSAGE ? WIRE_MAX_MESSAGE : LUN_SIZE))
         world_fail("a command is not in whole sectors, or is out of bounds");
@@ -473,8 +476,8 @@ void host_init(struct host *host, const uint8_t *content, struct capabilities ca
                unsigned path_count)
 {
     memset(host, 0, sizeof *host);
-    host->transport =
-        (struct transport){&operations, capabilities, path_count, random_below(path_count)};
+    host->transport = (struct transport){&operations, capabilities, path_count,
+                                         random_below(path_count), "ask the simulator"};
     host->portals = (struct portals){.count = path_count, .in_use = host->transport.first_path};
     if (path_count > 1 && one_in(4))
         host->portals.each[(host->portals.in_use + 1) % path_count].has_clone = true;

@@ -65,6 +65,11 @@ void run_begin(struct run *run)
         .writes_are_durable = one_in(3),
     };
     lun.max_write = one_in(4) ? lun.write_unit * (1 + random_below(12)) : 256 * KIB;
+    /* As RBD. */
+    if (!has_mailbox && one_in(2)) {
+        lun.writes_any_bytes = lun.writes_are_durable = true;
+        run->options.mailbox = MAILBOX_OFF;
+    }
     host_init(&run->host, content, lun, options_path_count(&run->options));
     run->host.disk.before_sync = check_crash_states;
     run->host.disk.context = run;

@@ -203,15 +203,27 @@ static void submit_any_write(struct workload *workload)
     workload->hint = NULL;
 }
 
+/* As the held ranges of one page lie. */
+static void place_behind(struct extent *extent, const struct extent *previous)
+{
+    uint64_t offset = extent_end(previous) + random_scale(SECTOR);
+    extent->length = MIN(extent->length, random_scale(SECTOR));
+    if (offset + extent->length <= WORKLOAD_OFFSET + WORKLOAD_SIZE)
+        extent->offset = offset;
+}
+
 static void submit_patches(struct workload *workload)
 {
     static uint8_t message[MAX_PATCHES * (sizeof(struct patch_header) + BLOCK)];
     struct change patches[MAX_PATCHES];
     uint64_t owner = 1 + random_below(FILES);
     unsigned count = random_scale(MAX_PATCHES);
+    bool are_near = one_in(3);
     uint8_t *end = message;
     for (unsigned i = 0; i < count; i++) {
         struct extent extent = random_extent(1, BLOCK, end + sizeof(struct patch_header));
+        if (i > 0 && are_near)
+            place_behind(&extent, &patches[i - 1].extent);
         invent_content(&workload->model, &extent);
         memcpy(end, &(struct patch_header){extent.offset, owner, extent.length},
                sizeof(struct patch_header));

@@ -345,11 +345,12 @@ static int connect_first(struct initiator *initiator, struct mailbox_search *sea
     return result;
 }
 
-int initiator_init(struct initiator *initiator, const struct iscsi_config *config,
+int initiator_init(struct initiator *initiator, const struct transport_config *config,
                    struct error *error)
 {
     *initiator = (struct initiator){.config = *config, .lock = lun_lock_new()};
-    return config->inspecting ? 0 : lun_lock_take(source_of(initiator), &initiator->lock, error);
+    const struct source *source = source_of(initiator);
+    return config->inspecting ? 0 : lun_lock_take(source, source->text, &initiator->lock, error);
 }
 
 int initiator_open(struct initiator *initiator, unsigned path, struct mailbox_finding *mailbox,

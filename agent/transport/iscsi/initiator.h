@@ -5,9 +5,9 @@
 #pragma once
 
 #include "agent/transport/iscsi/iscsi.h"
-#include "agent/transport/iscsi/lun_lock.h"
 #include "agent/transport/iscsi/mailbox_search.h"
 #include "agent/transport/iscsi/portal.h"
+#include "agent/transport/lun_lock.h"
 
 /* What ended sessions had sent, and the target may still carry out. */
 struct stray_commands {
@@ -15,7 +15,7 @@ struct stray_commands {
 };
 
 struct initiator {
-    struct iscsi_config config;
+    struct transport_config config;
     struct lun_lock lock;
     unsigned path;
     struct home homes[PATHS_MOST];
@@ -37,7 +37,7 @@ struct initiator {
 };
 
 /* Takes the local lock. */
-int initiator_init(struct initiator *initiator, const struct iscsi_config *config,
+int initiator_init(struct initiator *initiator, const struct transport_config *config,
                    struct error *error);
 
 /* All the steps of the first connection. */

@@ -8,7 +8,7 @@
 #include <assert.h>
 #include <errno.h>
 
-#include "agent/transport/iscsi/control_thread.h"
+#include "agent/transport/control_thread.h"
 #include "agent/transport/iscsi/findings.h"
 #include "agent/transport/iscsi/opening.h"
 #include "agent/transport/iscsi/reservation.h"
@@ -379,6 +379,14 @@ static void release(struct transport *transport)
     initiator_release(&iscsi->initiator);
 }
 
+static int save(struct transport *transport, struct parcel *state, struct error *error)
+{
+    (void)error;
+    const struct iscsi_transport *iscsi = iscsi_of(transport);
+    saved_initiator_put(&iscsi->initiator, iscsi->strays, is_connected(iscsi), state);
+    return 0;
+}
+
 static const struct transport_operations operations = {
     .start = start,
     .prepare_wait = prepare_wait,
@@ -389,14 +397,16 @@ static const struct transport_operations operations = {
     .disconnect = disconnect,
     .announce_end = announce_end,
     .release = release,
+    .save = save,
 };
 
-static int new_transport(const struct iscsi_config *config, struct transport **transport,
+static int new_transport(const struct transport_config *config, struct transport **transport,
                          struct error *error)
 {
     struct iscsi_transport *iscsi = g_new0(struct iscsi_transport, 1);
     iscsi->transport.operations = &operations;
     iscsi->transport.path_count = options_path_count(config->options);
+    iscsi->transport.advice = "check its disks and the network";
     *transport = &iscsi->transport;
     int result = control_thread_init(&iscsi->control, run_procedure, &iscsi->initiator, error);
     return result ?: path_checks_init(&iscsi->checks, config->options, error);
@@ -409,7 +419,7 @@ static int adopt_first_connection(struct iscsi_transport *iscsi)
     return 0;
 }
 
-int iscsi_transport_open(const struct iscsi_config *config, struct transport **transport,
+int iscsi_transport_open(const struct transport_config *config, struct transport **transport,
                          struct mailbox_finding *mailbox, struct error *error)
 {
     int result = new_transport(config, transport, error);
@@ -421,13 +431,7 @@ int iscsi_transport_open(const struct iscsi_config *config, struct transport **t
     return result ?: adopt_first_connection(iscsi);
 }
 
-void iscsi_transport_save(struct transport *transport, struct parcel *state)
-{
-    const struct iscsi_transport *iscsi = iscsi_of(transport);
-    saved_initiator_put(&iscsi->initiator, iscsi->strays, is_connected(iscsi), state);
-}
-
-int iscsi_transport_inherit(const struct iscsi_config *config, struct parcel *state,
+int iscsi_transport_inherit(const struct transport_config *config, struct parcel *state,
                             struct transport **transport, struct error *error)
 {
     int result = new_transport(config, transport, error);

@@ -18,7 +18,7 @@ void saved_initiator_put(const struct initiator *initiator, struct stray_command
     parcel_put_number(state, "iscsi.stray-port", initiator->stray_port_hash);
 }
 
-struct initiator saved_initiator_take(const struct iscsi_config *config, struct parcel *state,
+struct initiator saved_initiator_take(const struct transport_config *config, struct parcel *state,
                                       const char **portal)
 {
     *portal = parcel_text(state, "iscsi.portal");

@@ -8,5 +8,5 @@ void saved_initiator_put(const struct initiator *initiator, struct stray_command
                          bool is_connected, struct parcel *state);
 
 /* It has been connected before, and has no session. `portal` is that of the old one's, or empty. */
-struct initiator saved_initiator_take(const struct iscsi_config *config, struct parcel *state,
+struct initiator saved_initiator_take(const struct transport_config *config, struct parcel *state,
                                       const char **portal);

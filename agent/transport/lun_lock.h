@@ -26,8 +26,12 @@ struct lun_lock {
 /* Has a fresh key, and holds nothing yet. */
 struct lun_lock lun_lock_new(void);
 
-/* Refuses at once if a live mount has this URL, and waits for one that is on its way out. */
-int lun_lock_take(const struct source *source, struct lun_lock *lock, struct error *error);
+/*
+ * Refuses at once if a live mount has this `name`, and waits for one that is on its way out. The
+ * name is the URL. An RBD image has an identity that is unique, and needs no second part.
+ */
+int lun_lock_take(const struct source *source, const char *name, struct lun_lock *lock,
+                  struct error *error);
 
 /* Call it before reading the reservation. `name_hash` is that of the LUN's designators. */
 int lun_lock_take_identity(struct lun_lock *lock, const struct source *source, uint64_t name_hash,

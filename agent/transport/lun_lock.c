@@ -1,4 +1,4 @@
-#include "agent/transport/iscsi/lun_lock.h"
+#include "agent/transport/lun_lock.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -92,9 +92,10 @@ struct lun_lock lun_lock_new(void)
     return (struct lun_lock){.fd = -1, .identity_fd = -1, .key = random_id()};
 }
 
-int lun_lock_take(const struct source *source, struct lun_lock *lock, struct error *error)
+int lun_lock_take(const struct source *source, const char *name, struct lun_lock *lock,
+                  struct error *error)
 {
-    AUTO_CLOSE int fd = open_state_file(source->text, KEY_FILE_SUFFIX, error);
+    AUTO_CLOSE int fd = open_state_file(name, KEY_FILE_SUFFIX, error);
     int result = fd < 0 ? fd : outlast_mount(take_lock, fd, source, error);
     if (result < 0)
         return result;

@@ -1,4 +1,4 @@
-#include "agent/transport/iscsi/control_thread.h"
+#include "agent/transport/control_thread.h"
 
 #include <errno.h>
 #include <pthread.h>
