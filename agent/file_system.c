@@ -180,6 +180,12 @@ int file_system_mount_device(struct file_system *fs, int run_fd, GPtrArray *warn
     result = lower_mount(loop->path, region->type, &parsed, &fs->lower, error);
     if (result == 0)
         note_mounted(fs, region->type);
+    /* XFS leaves its log dirty when it freezes, so it cannot tell whether it was frozen. */
+    if (result == -EROFS && *fs->options->source.image.snapshot)
+        return fail(error, result,
+                    "the journal of %s cannot be replayed in a snapshot: mount a clone, or if BASS "
+                    "had the image mounted when it was taken, add fs-options=norecovery",
+                    fs->options->source.text);
     return result;
 }
 

@@ -17,7 +17,7 @@ from tests.lab.image import loop_device, mounted
 @dataclass(frozen=True)
 class Contender:
     title: str
-    disk: str | None = None  # "plain" or "local", unless BASS is the initiator
+    disk: str | None = None  # "plain", "local" or one of ceph.py, unless BASS is the initiator
     bass: bool = False
     mailbox: bool = False
     fs: str = "ext4"
@@ -50,6 +50,9 @@ STACKS = {
     "bass-xfs": Contender("BASS on XFS", bass=True, mailbox=True, fs="xfs"),
     "bass-stock": Contender("BASS, stock target", bass=True),
     "bass-directory": Contender("BASS over a directory", disk="plain", bass=True),
+    "librbd": Contender("Lean librbd", disk="librbd"),
+    "librbd-uncached": Contender("Lean librbd, `rbd_cache=false`", disk="librbd-uncached"),
+    "rbd-fuse": Contender("`rbd-fuse`", disk="rbd-fuse"),
 }
 
 

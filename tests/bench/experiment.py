@@ -34,6 +34,7 @@ class Case:
     fs_options: tuple[str, ...] = ()  # for every contender's ext4 or XFS
     memory_bytes: int = 0  # for the program and its page cache; see `Site.wrapper`
     agent_bytes: int = 0  # BASS's `memory`. Without BASS, the program gets as much more
+    rbd_images: int = 0  # in place of a LUN; the workload runs on all of them at once
     lun_bytes: int = 2 * GIB
     time_limit_seconds: int = 180  # for one sample
 

@@ -15,6 +15,7 @@ TITLES = {
     "sent_share": "Sent against the first",
     "round_trips": "Round trips each",
     "cpu_us": "CPU each, µs",
+    "osd_cpu_us": "The OSD's CPU each, µs",
     "mean_us": "Mean call, µs",
     "p99_us": "p99, µs",
     "seconds": "Seconds",
@@ -44,6 +45,7 @@ DERIVED: dict[str, Callable[[Sample], float]] = {
     "sent": lambda sample: sample["sent_bytes"] / sample["operations"],
     "round_trips": lambda sample: in_round_trips(sample) / sample["operations"],
     "cpu_us": lambda sample: max(sample["cpu_seconds"], 0) * 1e6 / sample["operations"],
+    "osd_cpu_us": lambda sample: sample["osd_cpu_seconds"] * 1e6 / sample["operations"],
 }
 # These are another figure, as a percentage of the baseline's.
 SHARES = {"bytes_share": "bytes", "sent_share": "sent"}

@@ -66,8 +66,7 @@ class Bench:
         self, case: Case, contender: Contender, observer: Observer = contextlib.nullcontext
     ) -> Sample:
         workload = self._workload
-        shortened = contender.waits_on_partial_writes and workload.short_count
-        count = math.ceil((shortened or workload.count) * case.share * self._scale)
+        count = self._count_for(case, contender)
         with Rig(huge_pages=True) as rig, watchdog(rig, case.time_limit_seconds):
             image = self._image_for(case, contender).copy(rig.directory("image") / "lun.img")
             store = SlowStore(rig, image, device=True) if case.disk_read_us else None
@@ -119,6 +118,10 @@ class Bench:
                 stored = Site(rig, root / WORK_DIRECTORY)
                 self._verifier.verify(stored, [*mounts, [*rounds, work]])
         return {name: round(value, 6) for name, value in (sample | site.notes).items()}
+
+    def _count_for(self, case: Case, contender: Contender) -> int:
+        shortened = contender.waits_on_partial_writes and self._workload.short_count
+        return math.ceil((shortened or self._workload.count) * case.share * self._scale)
 
     def _unmeasured_round(self, site: Site) -> Work:
         self._workload.stage(site)

@@ -15,7 +15,7 @@ demo: ## compare BASS with plain iSCSI on a private target, in under two minutes
 	@$(BENCH_COMMAND) demo
 
 bench: ## run every experiment but the paper's, or those in BENCH="NAME..."
-	$(call prepare-lab,demo bench)
+	$(call prepare-lab,demo bench ceph)
 	@$(BENCH_COMMAND) run $(BENCH)
 
 bench-paper: ## run the paper's PostMark, Sysbench and YCSB at full size

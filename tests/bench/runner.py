@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from tests.bench.ceph import CephBench
 from tests.bench.contenders import ADVISED, contender_named, is_advised
 from tests.bench.experiment import Case, Experiment
 from tests.bench.figures import figure
@@ -54,8 +55,9 @@ class Runner:
                 for key in keys:
                     case = self._cases[key]
                     done_after = self._done + len(schedule(case))
+                    kind = CephBench if case.rbd_images else Bench
                     try:
-                        bench = bench or Bench(rig, case.workload, self._scale)
+                        bench = bench or kind(rig, case.workload, self._scale)
                         results.cases[key] = self._run_case(bench, key, case)
                     except Exception as error:
                         print(f"FAILED\n{key}: {type(error).__name__}: {error}", file=sys.stderr)

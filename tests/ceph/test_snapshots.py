@@ -10,6 +10,7 @@ from tests.lab.absorbing import KEEP
 from tests.lab.background import PATIENCE, background, still_waits
 from tests.lab.ceph import POOL, RbdImage
 from tests.lab.cold_file import CHANGE, CHANGE_AT, CHANGED, COLD, cold_image, held_change
+from tests.lab.commands import refused_mount
 from tests.lab.contents import marked, small_image, stored
 from tests.lab.device import AT, attached
 from tests.lab.files import write_synced
@@ -107,7 +108,11 @@ def test_a_snapshot_and_its_clone_mount_beside_their_image(cluster, rig, fs):
         snapshot = image.snapshot("now")
         write_synced(mount, "new", b"after!")
         cluster.rbd("clone", "--rbd-default-clone-format=2", snapshot.spec, clone.spec)
-        with rig.mount(snapshot.url, image.conf) as old, rig.mount(clone.url, image.conf) as copy:
+        options = [image.conf]
+        if fs == "xfs":
+            assert "mount a clone" in refused_mount(rig, snapshot.url, *options)
+            options.append("fs-options=norecovery")
+        with rig.mount(snapshot.url, *options) as old, rig.mount(clone.url, image.conf) as copy:
             assert old.status()["read_only"]
             with pytest.raises(OSError) as refused:
                 write_synced(old, "new", b"never")

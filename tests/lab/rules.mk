@@ -6,3 +6,5 @@ lab-tools: $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/lab/tools/*.c))
 $(BUILD)/lab/tools/%: $(BUILD)/tests/lab/tools/%.o $(ARCHIVE)
 	@mkdir -p $(@D)
 	@$(LINK)
+
+$(BUILD)/lab/tools/rbd_disk: private LDLIBS += -lrbd -lrados

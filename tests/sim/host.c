@@ -268,7 +268,8 @@ static void arrive(struct host *host, GList *link)
     }
     flight->result = is_turned_down(host, flight) ? RESULT_BUSY : carry_out(host, flight);
     if (flight->kind == COMMAND_WRITE && flight->result == RESULT_FAILED &&
-        host->transport.capabilities.writes_are_durable && !host->receiver)
+        host->transport.capabilities.writes_are_durable &&
+        !host->transport.capabilities.writes_any_bytes && !host->receiver)
         pass_error_on(host, flight);
     flight->is_answer = true;
     flight->due_us = after_delay(host);

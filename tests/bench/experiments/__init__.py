@@ -2,6 +2,7 @@
 
 from tests.bench.experiments import (
     cache,
+    ceph,
     files,
     large_data,
     limits,
@@ -18,6 +19,7 @@ EXPERIMENTS = (
     *writes.EXPERIMENTS,
     cache.EXPERIMENT,
     large_data.EXPERIMENT,
+    *ceph.EXPERIMENTS,
     *limits.EXPERIMENTS,
     *pauses.EXPERIMENTS,
     *tracing.EXPERIMENTS,

@@ -6,33 +6,23 @@
  * compared is what the two do and not how well they are plumbed.
  */
 #include <errno.h>
-#include <fcntl.h>
 #include <glib.h>
 #include <iscsi/iscsi.h>
 #include <iscsi/scsi-lowlevel.h>
-#include <malloc.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mount.h>
 
-#include "common/busy_poll.h"
-#include "common/util.h"
-#include "fuse/connection.h"
-
-#define REQUESTS_PER_TURN 16
-#define STAY_AWAKE_US 60
+#include "tests/lab/disk_file.h"
 
 struct initiator {
+    struct disk_file file; /* first: see disk_file.h */
     struct iscsi_context *iscsi;
     int lun;
     uint32_t block_size;
-    uint64_t size;
     unsigned queued_sends; /* headers and payloads since the socket was last served */
-    struct busy_poll busy_poll;
 };
 
 struct command {
@@ -40,14 +30,6 @@ struct command {
     struct scsi_iovec data; /* libiscsi moves it straight to or from the socket */
     char bytes[];
 };
-
-static void require(bool condition, const char *what, const char *cause)
-{
-    if (!condition) {
-        fprintf(stderr, "initiator: %s: %s\n", what, cause);
-        exit(EXIT_FAILURE);
-    }
-}
 
 static void require_iscsi(struct initiator *initiator, bool condition, const char *what)
 {
@@ -83,7 +65,7 @@ static void on_answer(struct iscsi_context *iscsi, int status, void *answered, v
 static bool accept_range(fuse_req_t request, size_t size, off_t offset)
 {
     const struct initiator *initiator = fuse_req_userdata(request);
-    if ((size | offset) % initiator->block_size == 0 && offset + size <= initiator->size)
+    if ((size | offset) % initiator->block_size == 0 && offset + size <= initiator->file.size)
         return true;
     fuse_reply_err(request, EINVAL);
     return false;
@@ -132,22 +114,6 @@ static void on_fsync(fuse_req_t request, fuse_ino_t inode, int data_only,
     initiator->queued_sends++;
 }
 
-static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
-{
-    (void)info;
-    const struct initiator *initiator = fuse_req_userdata(request);
-    struct stat status = {
-        .st_ino = inode, .st_mode = S_IFREG | 0600, .st_nlink = 1, .st_size = initiator->size};
-    fuse_reply_attr(request, &status, CONNECTION_FOREVER_SECONDS);
-}
-
-static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
-{
-    (void)inode;
-    info->direct_io = 1;
-    fuse_reply_open(request, info);
-}
-
 static void log_in(struct initiator *initiator, const char *location)
 {
     struct iscsi_context *iscsi = iscsi_create_context("iqn.2016-10.example.bass:plain");
@@ -166,29 +132,8 @@ static void log_in(struct initiator *initiator, const char *location)
     const struct scsi_readcapacity16 *capacity = scsi_datain_unmarshall(task);
     require(capacity, "READ CAPACITY", "the answer is too short");
     initiator->block_size = capacity->block_length;
-    initiator->size = (capacity->returned_lba + 1) * capacity->block_length;
+    initiator->file.size = (capacity->returned_lba + 1) * capacity->block_length;
     scsi_free_scsi_task(task);
-}
-
-static struct fuse_session *mount_file(struct initiator *initiator, const char *path)
-{
-    static const struct fuse_lowlevel_ops operations = {
-        .init = connection_tune,
-        .getattr = on_getattr,
-        .open = on_open,
-        .read = on_read,
-        .write = on_write,
-        .fsync = on_fsync,
-    };
-    struct error error;
-    int fuse_fd = connection_open(&error);
-    require(fuse_fd >= 0, "/dev/fuse", strerror(-fuse_fd));
-    AUTO_CLOSE int mount_fd = connection_mount(fuse_fd, "bass-lab-initiator", S_IFREG, &error);
-    require(mount_fd >= 0, "fsmount", strerror(-mount_fd));
-    struct fuse_session *session = connection_session(fuse_fd, &operations, initiator);
-    bool moved = session && move_mount(mount_fd, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH) == 0;
-    require(moved, path, strerror(errno));
-    return session;
 }
 
 static void service(struct initiator *initiator, int events)
@@ -210,45 +155,30 @@ static void send_queued(struct initiator *initiator)
     initiator->queued_sends = 0;
 }
 
-static void await_event(struct initiator *initiator, struct pollfd *watched, size_t count)
-{
-    uint64_t awake_until_us = now_us() + STAY_AWAKE_US;
-    while (poll_until(watched, count, 0) == 0)
-        if (!busy_poll_yield(&initiator->busy_poll, awake_until_us)) {
-            poll_until(watched, count, UINT64_MAX);
-            return;
-        }
-}
-
 int main(int argc, char **argv)
 {
     static struct initiator initiator;
-    static struct fuse_buf buffer;
     static struct fuse_session *session;
 
     if (argc != 3) {
         fputs("usage: initiator URL FILE\n", stderr);
         return 2;
     }
-    signal(SIGPIPE, SIG_IGN);
-    /* Freed buffers are used again, where new ones would fault on every page. */
-    mallopt(M_MMAP_THRESHOLD, 4 * MIB);
-    mallopt(M_TRIM_THRESHOLD, 256 * MIB);
     log_in(&initiator, argv[1]);
-    session = mount_file(&initiator, argv[2]);
+    session = disk_file_mount(
+        &initiator.file,
+        (struct fuse_lowlevel_ops){.read = on_read, .write = on_write, .fsync = on_fsync}, argv[2]);
 
     while (!fuse_session_exited(session)) {
         struct pollfd watched[] = {
             {iscsi_get_fd(initiator.iscsi), iscsi_which_events(initiator.iscsi), 0},
             {fuse_session_fd(session), POLLIN, 0},
         };
-        await_event(&initiator, watched, G_N_ELEMENTS(watched));
+        disk_file_await(&initiator.file, watched, G_N_ELEMENTS(watched));
         if (watched[0].revents)
             service(&initiator, watched[0].revents);
-        int served = watched[1].revents != 0;
-        for (int i = 0; served > 0 && i < REQUESTS_PER_TURN; i++)
-            served = connection_serve_one(session, &buffer);
-        require(served >= 0, "/dev/fuse", strerror(-served));
+        if (watched[1].revents)
+            disk_file_serve(session);
         send_queued(&initiator);
     }
     return EXIT_SUCCESS;
