@@ -41,7 +41,7 @@ func (h host) report(into any, arguments ...string) error {
 type mountStatus struct {
 	State    string
 	Reason   string
-	Features map[string]struct{ State string }
+	Features map[string]struct{ State, Reason string }
 }
 
 // status is nil if BASS has nothing at the path, not even a stale mount.
@@ -67,7 +67,8 @@ func (s *mountStatus) isHealthy() bool {
 
 // isLost says that the mount will never write again, so that nothing is lost by forcing it off.
 func (s *mountStatus) isLost() bool {
-	return s.State == "dead" || s.State == "failed" || s.Features["reservation"].State == "failed"
+	return s.State == "dead" || s.Features["reservation"].State == "failed" ||
+		strings.HasPrefix(s.Features["target"].Reason, "another host has taken over")
 }
 
 func (s *mountStatus) isServing() bool {

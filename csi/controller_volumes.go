@@ -42,7 +42,7 @@ func (controller) CreateVolume(
 	if len(c.options) > 0 {
 		attributes[optionsAttribute] = strings.Join(c.options, ",")
 	}
-	if l.Grown {
+	if c.snapshotID != "" {
 		attributes[growAttribute] = "true"
 	}
 	return &csi.CreateVolumeResponse{Volume: &csi.Volume{
@@ -83,8 +83,7 @@ func create(r rbd, c claim) (label, error) {
 	if err != nil {
 		return l, err
 	}
-	l.Grown = size > original
-	return l, r.restore(c.image, snapshot, size, l)
+	return l, r.restore(c.image, snapshot, size, original, l)
 }
 
 func (controller) ControllerExpandVolume(

@@ -2,7 +2,7 @@
 //
 // Kubernetes publishes a volume to a node only once it has given up on every other. So whatever
 // mount holds the volume at that moment is to go, and the controller names it in the publish
-// context. The node takes over from that mount and from no other. No two mounts have one name, so
+// context. The node takes over from that mount and from no other. No two mounts have one key, so
 // an old context is useless against any later mount, and nothing has to be stored.
 
 package main
@@ -16,18 +16,18 @@ import (
 
 const evictKey = "evict" // in the publish context
 
-// findHolder names the mount that has the volume's lock or reservation, or returns "" for none.
+// findHolder returns the key of the mount that has claimed or reserved the volume, or "" for none.
 // The secrets must be in the workspace, and `login` names them.
 func findHolder(h host, w *workspace, v volume, login []string) (string, error) {
 	if v.Source.isRBD() {
-		return newRBD(w, login).lockHolder(v.Source.rbdSpec())
+		return newRBD(w, login).claimKey(v.Source.rbdSpec())
 	}
 	portal, target, lun := v.Source.iscsiParts()
 	var failures []error
 	for _, portal := range append([]string{portal}, v.furtherPortals()...) {
 		holder, err := discoverHolder(h, iscsiScheme+portal+"/"+target, lun, login)
 		if err == nil {
-			return holder.name(v.Source)
+			return holder.key(v.Source)
 		}
 		failures = append(failures, err)
 	}
@@ -36,7 +36,7 @@ func findHolder(h host, w *workspace, v volume, login []string) (string, error) 
 
 type lunHolder struct{ State, Key string }
 
-func (holder lunHolder) name(source source) (string, error) {
+func (holder lunHolder) key(source source) (string, error) {
 	if holder.State == "unknown" {
 		return "", refused("the target of %s shows no persistent reservations, so nothing would "+
 			"stop two nodes from writing at once: use a target that has them", source)

@@ -26,7 +26,6 @@ type label struct {
 	Image   string    `json:"image"` // since clones and copies get their original's metadata
 	Name    string    `json:"name"`  // as Kubernetes gave it
 	Origin  string    `json:"origin,omitempty"`
-	Grown   bool      `json:"grown,omitempty"` // it began larger than its origin
 	Created time.Time `json:"created"`
 }
 
@@ -84,9 +83,9 @@ func (r rbd) createBlank(i image, bytes int64, l label) error {
 	return r.complete(i, l)
 }
 
-func (r rbd) restore(i, snapshot image, bytes int64, l label) error {
+func (r rbd) restore(i, snapshot image, bytes, originalBytes int64, l label) error {
 	err := r.startDraft(i, "clone", snapshot.spec()+"@"+contentSnapshot)
-	if err == nil && l.Grown {
+	if err == nil && bytes > originalBytes {
 		err = r.resize(i.draft(), bytes)
 	}
 	if err != nil {

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"log/slog"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 )
@@ -30,10 +31,16 @@ func (n node) NodeStageVolume(
 	if err == nil && !staged {
 		err = stage(h, w, wanted, request.Secrets, request.PublishContext[evictKey])
 	}
-	if err == nil && request.VolumeContext[growAttribute] != "" && !v.ReadOnly {
-		err = h.bassctl("grow", path)
+	if err != nil {
+		return nil, err
 	}
-	return &csi.NodeStageVolumeResponse{}, err
+	// ext4 does not grow while it has errors, which must not keep anybody from their data.
+	if request.VolumeContext[growAttribute] != "" && !v.ReadOnly {
+		if err := h.bassctl("grow", path); err != nil {
+			slog.Warn("the file system may not fill its volume", "source", v.Source, "error", err)
+		}
+	}
+	return &csi.NodeStageVolumeResponse{}, nil
 }
 
 // isStaged also clears a mount of the volume that is lost.
@@ -102,8 +109,17 @@ func (n node) NodeUnstageVolume(
 	defer w.close()
 
 	s, err := loadStaging(request.VolumeId)
-	if err == nil && s != nil && s.Path == path {
-		err = unstage(h, w, s.ID, path)
+	if err != nil {
+		return nil, err
+	}
+	if s != nil && s.Path == path {
+		return &csi.NodeUnstageVolumeResponse{}, unstage(h, w, s.ID, path)
+	}
+	// Success would tell Kubernetes that the volume is free to move.
+	other, err := mountAt(path)
+	if other != nil {
+		return nil, refused("the plugin has no record of the mount at %s: give its pod the host's "+
+			"/run/bass, and run 'bassctl umount' on the node", path)
 	}
 	return &csi.NodeUnstageVolumeResponse{}, err
 }

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // A file system that has lost its superblock has other metadata within this much.
@@ -32,10 +33,9 @@ func prepare(h host, w *workspace, s staging, evict string) error {
 		options = append(options, "takeover")
 	}
 	err = h.bassctlWith([]string{"attach", string(s.Source)}, s.deviceOptions(), s.Login, options)
-	if err != nil && holder != "" && holder != evict {
-		return refused("%s is held by a mount (%s) that came after Kubernetes gave the volume to "+
-			"this node; if the pod should run here, delete it, so that it is attached anew: %v",
-			s.Source, holder, err)
+	if err != nil && holder != "" && strings.HasSuffix(err.Error(), "use the option takeover") {
+		return refused("%s is held by a mount (key %s) that this node's attachment does not name; "+
+			"if the pod should run here, stop it until the volume is detached", s.Source, holder)
 	}
 	if err != nil {
 		return err

@@ -1,4 +1,4 @@
-// Ceph's rbd program. It exits with the errno of its failure.
+// Ceph's programs. rbd exits with the errno of its failure.
 
 package main
 
@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"syscall"
@@ -27,8 +28,10 @@ func newRBD(w *workspace, login []string) rbd {
 	return r
 }
 
+const connectTimeout = "--client-mount-timeout=20"
+
 var rbdSettings = []string{
-	"--client-mount-timeout=20",
+	connectTimeout,
 	// With these two, Ceph keeps what clones need in its trash, and removes it with the last one.
 	"--rbd-default-clone-format=2",
 	"--rbd-move-parent-to-trash-on-remove=true",
@@ -86,11 +89,30 @@ func (r rbd) snapshotNames(spec string) ([]string, error) {
 	return names, err
 }
 
-// lockHolder is "" if the image is free. A cluster never gives a client's number out again.
-func (r rbd) lockHolder(spec string) (string, error) {
-	var locks []struct{ Locker string }
-	if err := r.report(&locks, "lock", "ls", spec); err != nil || len(locks) == 0 {
+// claimKey is the key of the BASS mount that has claimed the image, or "". RBD's own lock would
+// not do: a snapshot breaks that of a dead mount, and the claim stays.
+func (r rbd) claimKey(spec string) (string, error) {
+	var info struct{ ID string }
+	if err := r.report(&info, "info", spec); err != nil {
 		return "", err
 	}
-	return locks[0].Locker, nil
+	pool, namespace, _ := strings.Cut(path.Dir(spec), "/")
+	output, err := runProgram(r.locks, slices.Concat([]string{"rados"}, r.login, []string{
+		connectTimeout, "--pool", pool, "--namespace", namespace, "--format=json",
+		"lock", "info", "rbd_header." + info.ID, "bass",
+	})...)
+	var claim struct {
+		Tag     string
+		Lockers []struct{}
+	}
+	if err == nil {
+		err = json.Unmarshal(output, &claim)
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot find out who holds %s: %w", spec, err)
+	}
+	if len(claim.Lockers) == 0 {
+		return "", nil
+	}
+	return claim.Tag, nil
 }

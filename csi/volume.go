@@ -14,7 +14,7 @@ import (
 const (
 	sourceAttribute  = "source"
 	optionsAttribute = "options"
-	growAttribute    = "grow" // the image is larger than the snapshot that it was made from
+	growAttribute    = "grow" // restored, and so perhaps larger than its file system
 )
 
 type access struct {
