@@ -132,6 +132,16 @@ def test_a_dead_mount_is_unstaged(plugin: Plugin, volume: Volume) -> None:
     assert (plugin.mounts(), plugin.kept_files(), mounts_under(plugin.directory)) == ([], [], [])
 
 
+def test_a_mount_without_a_record_is_left_alone(plugin: Plugin, volume: Volume) -> None:
+    data = static(volume.url)
+    plugin.bassctl("mount", volume.url, plugin.staging_path(data))
+    with pytest.raises(CallError, match="^AlreadyExists: something else is mounted"):
+        plugin.stage(data)
+    with pytest.raises(CallError, match="^FailedPrecondition: .* no record"):
+        plugin.unstage(data)
+    assert len(plugin.mounts()) == 1
+
+
 def test_unstaging_drops_no_write_while_the_target_is_away(plugin: Plugin, volume: Volume) -> None:
     volume.image.write_files({"file": b"old"})
     data = static(volume.url, "timeout=1")

@@ -3,13 +3,14 @@
 import json
 import os
 import socket
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tests.lab.bass import Bassctl, kill_all
-from tests.lab.ceph import POOL, Cluster
+from tests.lab.ceph import POOL, Cluster, RbdImage
 from tests.lab.host import abort_mounts_under
 from tests.lab.image import MIB
 from tests.lab.processes import BUILD, Argument, LabError, Process, run, wait_for, wait_for_exit
@@ -18,6 +19,7 @@ from tests.lab.rig import Rig
 TOOLS = BUILD / "csi-tools"
 
 Message = dict[str, Any]
+T = TypeVar("T")
 
 
 class CallError(LabError):
@@ -53,8 +55,34 @@ def static(url: str, options: str = "", **fields: Any) -> CsiVolume:
     return CsiVolume("data", {"source": url, "options": options}, **fields)
 
 
+@dataclass(frozen=True)
+class Pause:
+    directory: Path
+
+    def wait_until_reached(self) -> None:
+        wait_for((self.directory / "reached").exists, "the program to be run")
+
+    def end(self) -> None:
+        (self.directory / "go").touch()
+
+
+def repeat_while_aborted(call: Callable[[], T]) -> T:
+    """As Kubernetes does."""
+
+    def attempt() -> tuple[T] | None:
+        try:
+            return (call(),)
+        except CallError as error:
+            if not str(error).startswith("Aborted"):
+                raise
+            return None
+
+    return wait_for(attempt, "the earlier call to end", timeout=60)[0]
+
+
 class Plugin:
-    def __init__(self, rig: Rig, *flags: str) -> None:
+    def __init__(self, rig: Rig, *flags: str, wrapper: Sequence[Argument] = ()) -> None:
+        """`wrapper` comes before the program on its command line, and `flags` after it."""
         self.directory = rig.directory("node")
         self.socket = self.directory / "csi.sock"
         self.run_directory = self.directory / "run"
@@ -68,15 +96,14 @@ class Plugin:
             "PATH": f"{self._programs}:{BUILD}:{os.environ['PATH']}",
         }
         self.bassctl = Bassctl(self.env)
-        self._flags = flags
+        self._command: tuple[Argument, ...] = (*wrapper, BUILD / "bass-csi", *flags)
         self._log = rig.path / f"{self.directory.name}.log"
         self.start()
         rig.defer(self.die)
 
     def start(self) -> None:
         flags = ("--endpoint", f"unix://{self.socket}", "--node-id", self.directory.name)
-        command = (BUILD / "bass-csi", *flags, *self._flags)
-        self.process = Process(*command, log=self._log, env=self.env)
+        self.process = Process(*self._command, *flags, log=self._log, env=self.env)
         self.process.wait_until(self._is_listening, "the socket of bass-csi")
 
     def _is_listening(self) -> bool:
@@ -101,12 +128,20 @@ class Plugin:
     def intercept(self, program: str, script: str) -> None:
         """From now on the shell script runs in the program's place. `real` runs the program."""
         path = self._programs / program
+        path.unlink(missing_ok=True)  # it may be running
         real = f'real() {{ PATH=${{PATH#*:}} {program} "$@"; }}'
         path.write_text(f"#!/bin/sh\n{real}\n{script}\n")
         path.chmod(0o755)
 
-    def stop_intercepting(self, program: str) -> None:
-        (self._programs / program).unlink()
+    def pause_in(self, program: str, pattern: str = "*") -> "Pause":
+        """The next run whose arguments match the shell pattern waits before it starts."""
+        pause = Pause(Path(tempfile.mkdtemp(dir=self.directory)))
+        wait = (
+            f"until [ -e {pause.directory}/go ] || [ ! -e {pause.directory} ]; do sleep .02; done"
+        )
+        once = f"mkdir {pause.directory}/reached 2>/dev/null && {wait}"
+        self.intercept(program, f'case "$*" in {pattern}) {once};; esac; real "$@"')
+        return pause
 
     def kept_files(self) -> list[Path]:
         """The records and secrets that the plugin has now."""
@@ -125,6 +160,7 @@ class Plugin:
 
     def staging_path(self, volume: CsiVolume) -> Path:
         path = self.directory / f"staged {volume.id.rpartition('/')[2]}"
+        # Without a stat, which a dead mount would fail.
         if not any(each.name == path.name for each in self.directory.iterdir()):
             path.mkdir()
         return path
@@ -219,6 +255,9 @@ class StorageClass:
 
     def delete_snapshot(self, snapshot_id: str) -> None:
         self.plugin.call("DeleteSnapshot", snapshot_id=snapshot_id, secrets=self.secrets)
+
+    def image(self, volume: CsiVolume) -> RbdImage:
+        return RbdImage(self.cluster, volume.id.removeprefix("rbd://"), volume.fs)
 
     def images(self) -> list[str]:
         """Also those in the trash."""
