@@ -44,7 +44,7 @@ spec:
   containers:
     - name: application
       image: docker.io/library/debian:bookworm-slim
-      command: [sh, -ec, "while date >>/mnt/bass/data/log; do sleep 1; done"]
+      command: [sh, -ec, "trap exit TERM; while date >>/mnt/bass/data/log; do sleep 1; done"]
       # Start again if the mount dies, rather than write to the directory beneath it.
       livenessProbe:
         exec:

@@ -4,22 +4,10 @@ import signal
 
 import pytest
 
-from tests.lab import Target, run
+from tests.lab import run
+from tests.lab.example_storage import export_example_lun
 from tests.lab.fresh_machine import FreshMachine
-from tests.lab.host import Port
-from tests.lab.manual import STORAGE_HOST, as_storage_host, readme_blocks
-
-
-def export_example_lun(rig, image):
-    """Only in a network of our own, where the usual port is free."""
-    port = Port(STORAGE_HOST)
-    port.release()
-    port.number = 3260
-    target = Target(rig.directory("target"), port)
-    rig.defer(target.kill)
-    target.iqn = "iqn.2026-01.com.example:data"
-    target.add_lun(1, image.path)
-    target.restart()
+from tests.lab.manual import as_storage_host, readme_blocks
 
 
 @pytest.mark.timeout(1200)

@@ -28,7 +28,9 @@ def as_storage_host() -> Iterator[None]:
 
 def recipe(page: str, heading: str) -> str:
     """The commands that the manual gives under a heading."""
-    section = (CHECKOUT / "docs" / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    text = (CHECKOUT / "docs" / page).read_text()
+    level = "##" if f"\n## {heading}\n" in text else "###"
+    section = re.split(f"\n(?:##|{level}) ", text.split(f"\n{level} {heading}\n")[1])[0]
     blocks = re.findall(r"^```sh\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
     assert blocks
     return "".join(blocks)
