@@ -44,6 +44,10 @@ static int refuse_clash(const struct addition *addition, struct error *error)
         return fail(error, -EBUSY, "%s is a mount point already, and its files would be hidden",
                     place);
     g_autofree char *other = configured_find_lun(&options->source);
+    if (other && options->source.kind == SOURCE_RBD)
+        return fail(error, -EEXIST,
+                    "%s already has %s. If this is another cluster's, write %s yourself", other,
+                    options->source.text, addition->path);
     if (other)
         return fail(
             error, -EEXIST,

@@ -78,9 +78,11 @@ GPtrArray *configured_mountpoints(bool with_all_of_fstab)
     return paths;
 }
 
-/* Not by its portal, since a target has many names. */
+/* Not by its portal, since a target has many names, nor by its ceph.conf. */
 static bool is_same_lun(const struct source *a, const struct source *b)
 {
+    if (a->kind == SOURCE_RBD)
+        return !*a->image.snapshot && strcmp(a->text, b->text) == 0;
     return a->kind == SOURCE_ISCSI && b->kind == SOURCE_ISCSI && a->lun == b->lun &&
            g_ascii_strcasecmp(a->target, b->target) == 0;
 }

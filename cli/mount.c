@@ -31,11 +31,12 @@ static int run(int argc, char **argv)
 const struct command mount_command = {
     .name = "mount",
     .arguments = "{SOURCE MOUNTPOINT | CONFIG} [-o OPTION,...]",
-    .summary = "Mount a LUN or a directory, and return once it is usable",
+    .summary = "Mount a LUN, an RBD image or a directory, and return once it is usable",
     .details =
-        "SOURCE is iscsi://HOST[:PORT]/IQN/LUN, or a directory on ext4 or XFS, which may be its\n"
-        "own MOUNTPOINT. CONFIG is a file that names both, as bassd takes it. A stale mount at\n"
-        "MOUNTPOINT, which a killed bassd leaves, is cleared first.\n"
+        "SOURCE is iscsi://HOST[:PORT]/IQN/LUN, rbd://POOL/[NAMESPACE/]IMAGE[@SNAPSHOT], or a\n"
+        "directory on ext4 or XFS, which may be its own MOUNTPOINT. CONFIG is a file that names\n"
+        "both, as bassd takes it. A stale mount at MOUNTPOINT, which a killed bassd leaves, is\n"
+        "cleared first.\n"
         "\n"
         "Options, the default first:\n"
         "  portal=HOST[:PORT]        another way to the target, to fail over to; repeatable\n"
@@ -61,6 +62,8 @@ const struct command mount_command = {
         "  credentials=FILE          CHAP: lines of username=, password=, and for mutual\n"
         "                              CHAP target-username= and target-password=\n"
         "  initiator-name=IQN        instead of this host's\n"
+        "  ceph-conf=FILE            for rbd://: instead of /etc/ceph/ceph.conf\n"
+        "  ceph-user=NAME            for rbd://: instead of admin; its key is in a keyring\n"
         "  partition=N, uuid=UUID    which file system on the LUN\n"
         "  device=NAME               in CONFIG, in place of a mount point: attach the LUN\n"
         "                              as /dev/bass/NAME, for LUKS and LVM\n"
@@ -74,6 +77,7 @@ const struct command mount_command = {
         "\n"
         "Examples:\n"
         "  bassctl mount iscsi://192.0.2.7/iqn.2016-10.com.example:data/1 /srv/data\n"
+        "  bassctl mount rbd://volumes/data /srv/data -o ceph-user=db1\n"
         "  bassctl mount /etc/bass/data.conf\n"
         "  bassctl mount /var/lib/graphite /var/lib/graphite -o 'absorb=*.wsp,memory=1G'\n",
     .run = run,

@@ -20,8 +20,9 @@ a unit, as in *500ms* or *2min*.
 
 # KEYS
 
-*source*=*iscsi://*_HOST_[*:*_PORT_]*/*_IQN_*/*_LUN_ | _DIRECTORY_
-	What to mount. Required.
+*source*=*iscsi://*_HOST_[*:*_PORT_]*/*_IQN_*/*_LUN_ | _RBD-URL_ | _DIRECTORY_
+	What to mount. Required. An image of Ceph RBD is written
+	*rbd://*_POOL_*/*[_NAMESPACE_*/*]_IMAGE_[*@*_SNAPSHOT_].
 
 *mountpoint*=_DIRECTORY_
 	Where. Either this or *device* is required.
@@ -110,6 +111,13 @@ a unit, as in *500ms* or *2min*.
 *initiator-name*=_IQN_
 	The name to log in with, instead of the host's.
 
+*ceph-conf*=_FILE_
+	For an RBD image, the file that names the monitors and the keyring. The
+	default is _/etc/ceph/ceph.conf_.
+
+*ceph-user*=_NAME_
+	For an RBD image, the cephx user. The default is admin.
+
 *partition*=_N_
 	Mount this partition of the LUN.
 
@@ -126,7 +134,8 @@ a unit, as in *500ms* or *2min*.
 	On a target with persistent reservations, take the LUN from another host,
 	which can then no longer write to it. Give it once, and never in a file.
 	On a target without them, mount although nothing keeps a second host out.
-	It is then needed at every mount.
+	It is then needed at every mount. On Ceph, blocklist whoever holds the
+	image's lock, and take it.
 
 *log-level*=*info*|*debug*
 	*debug* also logs each step of each request, which slows the mount. It logs

@@ -15,7 +15,8 @@ uncached page does not wait for that page to be read, and only what changed is
 sent. The ext4 or XFS file system on the disk stays as it is, and can be mounted
 without BASS whenever BASS does not have it mounted.
 
-_SOURCE_ is *iscsi://*_HOST_[*:*_PORT_]*/*_IQN_*/*_LUN_, or a directory on ext4 or
+_SOURCE_ is *iscsi://*_HOST_[*:*_PORT_]*/*_IQN_*/*_LUN_,
+*rbd://*_POOL_*/*[_NAMESPACE_*/*]_IMAGE_[*@*_SNAPSHOT_], or a directory on ext4 or
 XFS, which may be its own mount point. *bass.conf*(5) describes _CONFIG_ and each
 _OPTION_. All commands but *help* need root.
 

@@ -15,7 +15,7 @@ bassd - serve one BASS mount
 in the foreground until it is unmounted. It suits service managers and
 containers; *bassctl mount* runs it in the background. The mount point must exist.
 
-For an iSCSI source there are two processes: the overlay, and its child, which
+For a LUN or an image there are two processes: the overlay, and its child, which
 serves the volume. Signal only the first. When either dies, the other exits.
 While the child is stopped or stuck, the mount is degraded and its I/O waits.
 With *cache=*_DIR_ a third process, *bassd-cache*, reads and writes the cache's

@@ -81,8 +81,9 @@ def test_an_old_library_is_named(host, name, module, old, least):
             "linux-libc-dev 5.15 is too old: BASS needs 6.1 or later",
         ),
         ("libaio.h", "#error not here\n", "libaio is missing"),
+        ("rbd/librbd.h", "#error not here\n", "librbd is missing"),
     ],
-    ids=["glibc", "linux", "libaio"],
+    ids=["glibc", "linux", "libaio", "librbd"],
 )
 def test_what_pkg_config_does_not_know_is_named(host, header, text, reason):
     (host.headers / header).parent.mkdir(exist_ok=True)

@@ -13,6 +13,7 @@ from tests.lab.contents import BLOCK, changed, noise, small_image, stored
 from tests.lab.device import AT, attached
 from tests.lab.files import write_synced
 from tests.lab.load import assert_every_path_was_taken, mount_for_workload
+from tests.lab.mount_helper import mount_with_helper
 from tests.lab.workload import Workload
 
 
@@ -120,8 +121,8 @@ def test_add_makes_a_file_system_and_writes_a_configuration(cluster, rig):
     rig.bassctl("add", "data", image.url, path, "--mkfs", "ext4", "-o", relative)
     config = rig.path / "etc" / "data.conf"
     assert f"ceph-conf = {cluster.conf}\n" in config.read_text()
-    if not os.path.ismount(path):
-        rig.bassctl("mount", config)
+    again = ("add", "again", image.url, rig.path / "again", "-o", image.conf)
+    assert f"data.conf already has {image.url}" in refusal(rig, *again)
     (path / "new").write_text("stored")
     rig.bassctl("umount", path)
     assert image.export(rig.directory()).read_file("new") == b"stored"
@@ -134,6 +135,19 @@ def test_bassd_takes_an_image_from_its_configuration(cluster, rig, image):
     assert daemon.stop(60) == 0
     assert image.export(rig.directory()).read_file("cold") == CHANGED
     assert image.lockers() == []
+
+
+def test_a_line_of_fstab(rig, image):
+    path, fstab, mount = rig.directory("mount"), rig.path / "fstab", mount_with_helper(rig)
+    fstab.write_text(f"{image.url} {path} bass noatime,{image.conf} 0 0\n")
+    for _ in range(2):
+        mount("--all", "--fstab", fstab)
+    assert run("findmnt", "-no", "SOURCE", path).stdout == f"{image.url}\n"
+    with held_change(path):
+        pass
+    run("umount", path)
+    assert image.lockers() == []
+    assert image.export(rig.directory()).read_file("cold") == CHANGED
 
 
 def test_check_reports_and_takes_nothing(rig, image):

@@ -15,7 +15,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_assert(again.kind == source.kind && again.lun == source.lun);
     g_assert(g_str_equal(again.text, source.text) && g_str_equal(again.portal, source.portal) &&
              g_str_equal(again.target, source.target));
-    g_assert(source.kind == SOURCE_DIRECTORY ||
+    g_assert(memcmp(&again.image, &source.image, sizeof source.image) == 0);
+    g_assert(source.kind != SOURCE_RBD || !strpbrk(source.text, "=?"));
+    g_assert(source.kind != SOURCE_ISCSI ||
              (!strpbrk(source.text, "@?") && source.lun >= 0 && source.lun <= LUN_MAX));
     return 0;
 }

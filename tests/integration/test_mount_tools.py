@@ -16,11 +16,10 @@ from tests.lab.contents import marked, small_image, snapshot
 from tests.lab.files import write_synced
 from tests.lab.host import mounts_under
 from tests.lab.image import loop_device
+from tests.lab.mount_helper import mount_with_helper
 from tests.lab.processes import wait_for_exit
 from tests.lab.store import StorageHost
 from tests.lab.system import libc
-
-HELPER = Path(__file__).parents[2] / "packaging/mount.bass"
 
 with_and_without_overlay = pytest.mark.parametrize("overlay", ["overlay=on", "overlay=off"])
 
@@ -34,14 +33,7 @@ def needs_recovery(image):
 
 @pytest.fixture
 def mount8(rig):
-    """mount(8), with our helper where it looks for one, in this mount namespace only."""
-    helpers, sbin = rig.directory("helpers"), Path("/sbin").resolve()
-    for name in ("mount.bass", "mount.fuseblk.bass"):
-        (helpers / name).write_text(HELPER.read_text().replace("/usr/sbin/", f"{BUILD}/"))
-        (helpers / name).chmod(0o755)
-    run("mount", "-t", "overlay", "-o", f"lowerdir={helpers}:{sbin}", "helpers", sbin)
-    rig.defer(lambda: run("umount", "--lazy", sbin))
-    return lambda *words, **options: run("mount", *words, env=rig.env, **options)
+    return mount_with_helper(rig)
 
 
 @with_and_without_overlay

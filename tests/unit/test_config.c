@@ -59,6 +59,9 @@ static void urls_get_one_canonical_form(void **state)
         {"iscsi://host:3260,1/iqn.2016-10.com.example%3Adata/1", URL},
         {"iscsi://host,1/iqn.2016-10.com.example%3adata/1", URL},
         {"iscsi://[::1]:3260,257/t/16641", "iscsi://[::1]:3260/t/16641"},
+        {"RBD://Pool/image/", "rbd://Pool/image"},
+        {"rbd://pool/space/image@monday", NULL},
+        {"rbd://pool/a b%3d%41", "rbd://pool/a%20b%3DA"},
         {"/srv/odd://name", NULL},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(pairs); i++) {
@@ -94,6 +97,17 @@ static void bad_urls_are_explained_without_their_secrets(void **state)
         {"iscsi://host/t%2F1/1", "target name"},
         {"iscsi://host/t%00/1", "target name"},
         {"iscsi://host/t%3/1", "target name"},
+        {"rbd:pool/image", "write an RBD image as rbd://"},
+        {"rbd:pool/image:key=hunter2==", "no key"},
+        {"rbd://admin:hunter2@pool/image", "each name"},
+        {"rbd://image", "needs a pool and an image"},
+        {"rbd://monitor/pool/space/image", "no host"},
+        {"rbd://pool//image", "each name"},
+        {"rbd://pool/image@", "each name"},
+        {"rbd://pool/image@a@b", "each name"},
+        {"rbd://pool/space%2Fimage", "each name"},
+        {"rbd://pool/image%40monday", "each name"},
+        {"rbd://pool/two%0Alines", "each name"},
     };
     for (const struct refusal *refusal = refusals; refusal < END(refusals); refusal++) {
         struct source source;
@@ -467,6 +481,29 @@ static void bad_portals_are_explained(void **state)
                    &(struct refusal){"portal=a", "not to a directory"});
 }
 
+static void cephs_options_are_read_as_meant_and_keep_to_their_source(void **state)
+{
+    (void)state;
+    static const struct refusal refusals[] = {
+        {"key=hunter2==", "keyring"},         {"keyring=/etc/ceph/keyring", "ceph-conf=FILE"},
+        {"ceph-user=hunter2==", "keyring"},   {"ceph-user=client.", "NAME"},
+        {"portal=a", "not to an RBD image"},  {"credentials=/etc/c", "not to an RBD image"},
+        {"mailbox=2", "not to an RBD image"},
+    };
+    struct options options;
+    struct error error;
+    for (const struct refusal *refusal = refusals; refusal < END(refusals); refusal++)
+        assert_refused(parse_list("rbd://p/i", refusal->text, &options, &error), &error, refusal);
+    assert_refused(parse_list(URL, "ceph-user=a", &options, &error), &error,
+                   &(struct refusal){"ceph-user=a", "only to an rbd:// source"});
+
+    assert_int_equal(parse_list("rbd://p/n/i@s", "Ceph_User=client.db1", &options, &error), 0);
+    assert_string_equal(options.ceph_user, "db1");
+    assert_string_equal(options.source.image.namespace, "n");
+    assert_string_equal(options.source.image.image, "i");
+    assert_true(options.read_only);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -481,6 +518,7 @@ int main(void)
         cmocka_unit_test(bad_lists_are_explained),
         cmocka_unit_test(portals_add_up_however_they_were_pasted),
         cmocka_unit_test(bad_portals_are_explained),
+        cmocka_unit_test(cephs_options_are_read_as_meant_and_keep_to_their_source),
         cmocka_unit_test(files_are_read_however_they_were_typed),
         cmocka_unit_test(bad_files_are_explained_by_line),
         cmocka_unit_test(credentials_are_kept_whole_and_never_quoted),

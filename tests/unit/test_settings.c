@@ -35,6 +35,7 @@ static void every_option_comes_back(void **state)
 {
     (void)state;
     assert_comes_back(LUN, "");
+    assert_comes_back("rbd://pool/space/a%20b@now", "ceph-conf=/etc/my ceph.conf,ceph-user=db1");
     assert_comes_back("/srv/a b", "absorb=never");
     assert_comes_back(LUN, "device=data,overlay=off,mailbox=off,cache=off,timeout=infinity");
     assert_comes_back(
