@@ -9,6 +9,7 @@
 #define WORKLOAD_SIZE (LUN_SIZE - WORKLOAD_OFFSET)
 #define FILES 3
 #define MAX_PATCHES 24
+#define NEAR_SLOT 64
 
 struct pending {
     struct workload *workload;
@@ -203,13 +204,16 @@ static void submit_any_write(struct workload *workload)
     workload->hint = NULL;
 }
 
-/* As the held ranges of one page lie. */
-static void place_behind(struct extent *extent, const struct extent *previous)
+/*
+ * As the held ranges of one page lie: in a row, with gaps. One of them is out of turn, as if from
+ * an earlier or a later drain.
+ */
+static struct extent place_near(uint64_t block, unsigned index, unsigned count, bool stray_is_first)
 {
-    uint64_t offset = extent_end(previous) + random_scale(SECTOR);
-    extent->length = MIN(extent->length, random_scale(SECTOR));
-    if (offset + extent->length <= WORKLOAD_OFFSET + WORKLOAD_SIZE)
-        extent->offset = offset;
+    unsigned stray = stray_is_first ? 0 : count - 1, turn = index - stray_is_first;
+    unsigned slot = index == stray ? count / 2 : turn + (turn >= count / 2);
+    return (struct extent){.offset = block + (uint64_t)slot * NEAR_SLOT,
+                           .length = random_scale(NEAR_SLOT)};
 }
 
 static void submit_patches(struct workload *workload)
@@ -218,12 +222,13 @@ static void submit_patches(struct workload *workload)
     struct change patches[MAX_PATCHES];
     uint64_t owner = 1 + random_below(FILES);
     unsigned count = random_scale(MAX_PATCHES);
-    bool are_near = one_in(3);
+    bool are_near = one_in(4), stray_is_first = one_in(2);
+    uint64_t block = random_extent(BLOCK, BLOCK, NULL).offset;
     uint8_t *end = message;
     for (unsigned i = 0; i < count; i++) {
-        struct extent extent = random_extent(1, BLOCK, end + sizeof(struct patch_header));
-        if (i > 0 && are_near)
-            place_behind(&extent, &patches[i - 1].extent);
+        struct extent extent =
+            are_near ? place_near(block, i, count, stray_is_first) : random_extent(1, BLOCK, NULL);
+        extent.data = end + sizeof(struct patch_header);
         invent_content(&workload->model, &extent);
         memcpy(end, &(struct patch_header){extent.offset, owner, extent.length},
                sizeof(struct patch_header));
