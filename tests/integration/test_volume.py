@@ -4,13 +4,14 @@ import contextlib
 import mmap
 import os
 import random
+import time
 
 import pytest
 
 from tests.lab import MIB, run
 from tests.lab.contents import noise
 from tests.lab.image import loop_device
-from tests.lab.scsi_proxy import DATA_IN, Refusal, ScsiProxy
+from tests.lab.scsi_proxy import DATA_IN, RESERVE_IN, Refusal, ScsiProxy
 
 PAGE = 4096
 INVALID_FIELD = Refusal(0x02, 0x05, 0x2400)
@@ -125,13 +126,17 @@ def test_data_and_flush_share_one_command(rig):
     with rig.mount(proxy.url, "overlay=off", "fs-options=lazytime") as mount:
         (mount.path / "f").read_bytes()
         mount.flush()
-        counts = []
+        counts, polls, started = [], 0, time.monotonic()
         with (mount.path / "f").open("r+b", buffering=0) as file:
             for number in range(50):
                 before = len(proxy.commands)
                 file.write(noise(100, number + 1))
                 os.fdatasync(file.fileno())
-                counts.append([command.kind for command in proxy.commands[before:]])
+                sent = proxy.commands[before:]
+                counts.append([command.kind for command in sent if command.opcode != RESERVE_IN])
+                polls += len(sent) - len(counts[-1])
+        # Polls go by the clock, every 10 ms. One may have been on its way at the start.
+        assert polls <= 2 + (time.monotonic() - started) / 0.01
     # A journal commit, or a pause of the machine between data and flush, adds one now and then.
     assert counts.count(["batch"]) >= 30
 
