@@ -1,9 +1,11 @@
 """Fixtures for every test that uses real mounts."""
 
+import collections
 import functools
 import os
 import signal
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +21,15 @@ def pytest_configure():
     # A script's background job has SIGINT ignored, and so would the programs that tests interrupt.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Files whose tests ask for more time go first, or one worker would end them alone."""
+    limits: dict[Path, float] = collections.defaultdict(float)
+    for item in items:
+        if mark := item.get_closest_marker("timeout"):
+            limits[item.path] = max(limits[item.path], mark.args[0])
+    items.sort(key=lambda item: -limits[item.path])
 
 
 def open_rig() -> Iterator[Rig]:

@@ -12,6 +12,7 @@ test-sanitize: ## the integration tests under ASan and UBSan, and the threaded o
 	G_SLICE=always-malloc build/address/simulate --crash-states 100000
 	@$(MAKE) --no-print-directory SANITIZE=thread test-threads
 
+# So many workers, because ThreadSanitizer makes a program sleep for a second as it exits.
 test-threads:
 	@$(MAKE) --no-print-directory -j$(JOBS) all lab-tools
-	G_SLICE=always-malloc $(PYTEST) -n 3 $(THREADED_TESTS)
+	G_SLICE=always-malloc $(PYTEST) -n 10 $(THREADED_TESTS)

@@ -2,7 +2,7 @@
 
 Each entry of the .toml files here is a guard. With `old` replaced by `new` in `file`, and any edits
 under `also` made too, `test` must fail. `make test-guards` tries that. With `simulated`, the
-simulator must fail too, which `make test` tries.
+simulator must fail too, which `make test-simulator` tries.
 """
 
 from dataclasses import dataclass

@@ -222,6 +222,7 @@ def test_whole_pages_go_straight_down_and_replace_what_is_held(rig):
     assert volume.image.read_file("file") == file.content
 
 
+@pytest.mark.slow
 def test_writers_wait_at_the_memory_limit_and_readers_go_on(rig):
     big = noise(16 * MIB)
     volume = rig.volume()

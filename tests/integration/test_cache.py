@@ -64,6 +64,7 @@ def test_streams_pass_by_even_side_by_side(rig):
         assert fetched_by(device, lambda: device.read(31 * MIB)) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fs", ["ext4", "xfs"])
 @pytest.mark.parametrize("option", ["overlay=on", "overlay=off", "bpf=off"])
 def test_small_files_outlast_a_scan_unless_only_recency_is_known(rig, fs, option):

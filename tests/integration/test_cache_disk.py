@@ -36,6 +36,7 @@ def resident_bytes(pid):
     return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * KIB
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fs", "cache_fs", "option"),
     [
@@ -62,6 +63,7 @@ def test_data_far_larger_than_memory_is_read_again_without_fetching(rig, fs, cac
     cached.finish()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fs", ["ext4", "xfs"])
 @pytest.mark.parametrize("overlay", ["on", "off"])
 def test_writes_and_patches_keep_it_current(rig, fs, overlay):
@@ -97,6 +99,7 @@ def test_discards_and_single_sectors_keep_it_current(rig, mailbox):
     assert stored(image, 0, len(content)) == content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overtaken", [False, True], ids=["undisturbed", "overtaken"])
 def test_the_second_hit_in_a_cluster_brings_the_rest_into_memory(rig, overtaken):
     image, content, cluster = rig.image(None, len(DATA)), bytearray(DATA), 128 * KIB
@@ -157,6 +160,7 @@ def test_only_root_can_read_the_file(rig):
     assert os.listdir(directory) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", ["umount", "kill", "kill_volume"])
 def test_the_file_and_its_space_go_with_the_mount(rig, end):
     directory = rig.disk()

@@ -56,6 +56,7 @@ def scan(path):
             read_aligned(descriptor, 64 * KIB, offset)
 
 
+@pytest.mark.slow
 @on_every_layout
 def test_a_kept_file_outlasts_scans_and_rewrites_until_it_is_dropped(rig, fs, overlay):
     files = {"db/table": TABLE, "db/other": TABLE[::-1], "big": noise(SCAN_BYTES)}

@@ -144,6 +144,7 @@ def test_data_that_the_journal_thread_writes_is_not_journal(rig):
         assert of_files(written) == {"small": HEAD, "data": LARGE - HEAD}
 
 
+@pytest.mark.slow
 @either_file_system
 @either_way
 @pytest.mark.parametrize("buffer", ["anonymous", "a small file", "another file system"])
@@ -167,6 +168,7 @@ def test_direct_io_is_data_whatever_its_buffer(rig, fs, overlay, buffer):
             assert of_files(read_bytes(mount) - before) == {"data": HEAD}
 
 
+@pytest.mark.slow
 @either_file_system
 @either_way
 def test_an_idle_backup_leaves_the_cache_as_it_was(rig, fs, overlay):
@@ -202,6 +204,7 @@ def test_a_file_is_written_in_the_class_of_its_last_writer(rig, fs, overlay, fla
         assert "idle" not in written and sum(written.values()) == LARGE
 
 
+@pytest.mark.slow
 def test_the_overlay_is_idle_only_for_idle_callers(rig):
     with rig.mount(volume_with_tree(rig, "ext4", 4 * KIB), "noatime") as mount:
         for idle, normal in zip(DIRECTORIES[::2], DIRECTORIES[1::2], strict=True):

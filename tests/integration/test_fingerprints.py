@@ -43,6 +43,7 @@ def update_pages(path, content, pages):
             os.pwrite(file.fileno(), content[start : start + PAGE], start)
 
 
+@pytest.mark.slow
 @everywhere
 @pytest.mark.parametrize("order", ["scattered", "in a row"])
 def test_pages_that_were_read_long_ago_travel_as_their_changes(rig, fs, overlay, order):
@@ -94,6 +95,7 @@ def test_a_copy_goes_whole_where_it_must(rig, hindrance):
     assert volume.image.read_file("copy") == content
 
 
+@pytest.mark.slow
 def test_a_program_whose_data_never_repeats_stops_searching_and_cp_does_not(rig):
     files = {f"file-{number}": noise(40 * KIB, number) for number in range(100)}
     volume = volume_with(rig, "ext4", files)

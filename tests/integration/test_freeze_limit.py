@@ -45,6 +45,7 @@ def test_a_forgotten_freeze_ends_and_the_late_thaw_fails(rig, volume, overlay):
     volume.image.fsck()
 
 
+@pytest.mark.slow
 def test_a_freeze_shows_its_age_and_passes_no_limit_on_to_the_next(rig, disk):
     with rig.mount(disk) as mount:
         rig.bassctl("freeze", mount.path, LIMIT)
@@ -73,6 +74,7 @@ def test_the_limit_needs_only_one_of_the_two_processes(rig, disk, accident):
         assert thaw.wait() == 1 and "cannot be trusted" in thaw.output()
 
 
+@pytest.mark.slow
 def test_a_freeze_that_is_late_already_fails_and_leaves_nothing_frozen(rig, volume):
     with rig.mount(volume) as mount:
         (mount.path / "file").write_text("to be written out")

@@ -175,6 +175,7 @@ def test_the_first_write_after_a_reflink_has_no_hint(rig):
         assert file.hints(5) == [bits(0, 10)]
 
 
+@pytest.mark.slow
 def test_no_hint_misses_a_changed_byte_under_random_operations(file):
     pages, chance = 12, random.Random(1)
     os.ftruncate(file.fd, pages * PAGE)

@@ -211,6 +211,7 @@ def test_only_places_that_repeat_are_prefetched(rig, option, stride, prefetches)
         assert mount.stats()["prefetches"] == prefetches
 
 
+@pytest.mark.slow
 def test_prefetched_pages_and_held_writes_agree(rig):
     """Rule 6: each open prefetches the very pages that the one before has patched."""
     volume = volume_with(rig, METRICS)

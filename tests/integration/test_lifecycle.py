@@ -298,6 +298,7 @@ def test_force_flushes_a_live_busy_mount(rig):
     assert image.read_file("cold") == CHANGED
 
 
+@pytest.mark.slow
 def test_force_ends_a_mount_that_waits_for_a_lost_target_and_admits_the_loss(rig):
     volume = rig.volume(cold_image(rig))
     mount = rig.mount(volume, "timeout=infinity", HOLD)

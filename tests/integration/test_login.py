@@ -66,6 +66,7 @@ def test_a_reconnect_follows_a_name_that_has_moved(rig):
     assert image.read_file("file") == marked(b"file")
 
 
+@pytest.mark.slow
 def test_each_address_of_a_name_is_tried(rig):
     """Whichever way the resolver sorts them, one that fails comes first."""
     target = rig.target("127.0.0.3")
@@ -132,6 +133,7 @@ def test_a_refusal_names_the_initiator_and_what_there_is(rig):
     assert ME in refusal(rig, "discover", volume.target.port, "-o", f"initiator-name={ME}")
 
 
+@pytest.mark.slow
 def test_discover_describes_each_lun_and_changes_none(rig, volume):
     target, blank, parted = volume.target, rig.image(None, 2 * MIB), rig.image(None, 8 * MIB)
     run("sfdisk", "-q", "--no-tell-kernel", parted.path, stdin="1MiB,2MiB\n,\n")

@@ -155,6 +155,7 @@ def test_a_flush_may_be_the_last_user_of_a_detached_mount(rig):
         assert (lower / "file").read_bytes() == stored
 
 
+@pytest.mark.slow
 def test_more_seekers_than_threads_do_not_hang_the_mount(rig, stack):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -61,6 +61,7 @@ def assert_explains(command, words):
     assert command.output().startswith("bassctl: still waiting after ")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hold", "words", "overlay"),
     [(stopped, "is stopped", "overlay=on"), (stuck, "does not answer", "overlay=off")],
@@ -86,6 +87,7 @@ def test_a_volume_that_stands_still_is_named_until_it_goes_on(rig, volume, hold,
     assert volume.image.read_file("file") == b"kept"
 
 
+@pytest.mark.slow
 def test_a_pause_of_the_whole_machine_is_no_fault(rig, volume):
     with rig.mount(volume) as mount:
         with stopped(mount.pids[1]):
@@ -97,6 +99,7 @@ def test_a_pause_of_the_whole_machine_is_no_fault(rig, volume):
         assert "waits" not in rig.logs()
 
 
+@pytest.mark.slow
 def test_no_command_is_silent_about_a_stopped_bassd(rig):
     with rig.mount(rig.volume(rig.image("xfs"))) as mount:
         named = f"unresponsive: bassd is stopped: 'kill -CONT {mount.pids[0]}'"
@@ -129,6 +132,7 @@ def test_silent_daemons_are_awaited_together(rig):
     }
 
 
+@pytest.mark.slow
 def test_a_mount_that_is_slow_to_start_says_so_and_a_watch_does_not(rig, volume):
     watch = waiting(rig, "stats", rig.mount(rig.disk()).path, "--watch")
     path = rig.directory("mount")

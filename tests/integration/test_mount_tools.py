@@ -36,6 +36,7 @@ def mount8(rig):
     return mount_with_helper(rig)
 
 
+@pytest.mark.slow
 @with_and_without_overlay
 @pytest.mark.parametrize("fs", ["ext4", "xfs"])
 def test_umount_returns_when_the_journal_is_closed_at_the_target(rig, fs, overlay):
@@ -94,6 +95,7 @@ def test_umount_waits_for_a_target_that_is_away(rig, volume):
     assert not needs_recovery(volume.image)
 
 
+@pytest.mark.slow
 def test_a_bassd_that_is_killed_in_its_own_unmount_ends(rig):
     volume = rig.volume(cold_image(rig))
 
@@ -166,6 +168,7 @@ def test_a_remount_without_the_helper_is_followed_too(rig, volume):
         wait_for(lambda: not needs_recovery(volume.image), "the journal to close")
 
 
+@pytest.mark.slow
 def test_a_removed_directory_does_not_keep_a_bare_remount_busy(rig, volume):
     """The kernel sends a close without waiting, and keeps the inode until it is answered."""
     remount, read_only = 0x20, 0x1

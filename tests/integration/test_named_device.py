@@ -120,6 +120,7 @@ def test_a_directory_is_no_device(rig):
     assert "device applies to an iscsi:// source" in refusal(rig, "check", config, status=2)
 
 
+@pytest.mark.slow
 def test_a_stop_stores_what_the_layers_above_hold(rig):
     """The overlay holds one write, and the page cache another. Both files stay open."""
     image = small_image(rig)
@@ -164,6 +165,7 @@ def test_a_stop_leaves_other_disks_alone(rig):
     assert (other / "data/file").read_bytes() == b"still works"
 
 
+@pytest.mark.slow
 def test_a_stop_stores_what_lies_in_an_image_on_the_device(rig):
     image, inner = rig.image(size=96 * MIB), rig.directory("inner")
     config, name = configure(rig, rig.volume(image).url)
@@ -189,6 +191,7 @@ def test_a_stop_finds_an_overlay_whose_source_was_unmounted_lazily(rig):
     assert image.read_file("cold") == CHANGED
 
 
+@pytest.mark.slow
 def test_busy_mounts_do_not_make_a_forced_detach_take_bassd_for_stuck(rig):
     config, name = configure(rig, rig.volume(small_image(rig)).url)
     rig.bassctl("attach", config)

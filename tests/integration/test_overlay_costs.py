@@ -95,6 +95,7 @@ def cached_below(mount, name):
         return int(run("fincore", "--bytes", "--noheadings", "--output=RES", path).stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fs", ["ext4", "xfs"])
 def test_a_large_file_that_is_read_is_cached_once(rig, fs):
     content = bytearray(noise(LARGE))
@@ -115,6 +116,7 @@ def test_a_large_file_that_is_read_is_cached_once(rig, fs):
     assert image.read_file("file") == content
 
 
+@pytest.mark.slow
 def test_a_stream_is_cached_once(rig):
     content = noise(LARGE)
     volume = rig.volume()
@@ -142,6 +144,7 @@ def mib_fetched_by_scan(mount, descriptor):
     return (mount.stats()["fetched_bytes"] - before) // MIB
 
 
+@pytest.mark.slow
 def test_the_one_copy_serves_the_next_writer(rig):
     with rig.mount(large_cold_volume(rig)) as mount:
         fetched = []
@@ -152,6 +155,7 @@ def test_the_one_copy_serves_the_next_writer(rig):
     assert fetched == [LARGE // MIB, 0]
 
 
+@pytest.mark.slow
 def test_the_one_copy_serves_further_opens(rig):
     with rig.mount(large_cold_volume(rig)) as mount:
         path = mount.path / "file"
@@ -163,6 +167,7 @@ def test_the_one_copy_serves_further_opens(rig):
                 assert mib_fetched_by_scan(mount, second) == 0
 
 
+@pytest.mark.slow
 def test_a_file_that_is_resized_keeps_its_copy_below(rig):
     with rig.mount(large_cold_volume(rig)) as mount, opened(mount.path / "file") as descriptor:
         fetched = []

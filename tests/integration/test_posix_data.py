@@ -42,6 +42,7 @@ def test_appends_from_several_processes_stay_whole(stack, file):
     assert sorted(records) == [letter * 700 for letter in letters for _ in range(200)]
 
 
+@pytest.mark.slow
 def test_emptying_a_log_leaves_no_gap_before_the_next_line(stack, file):
     """As with `: > log` beside a running server."""
     stop = file.with_name("stop")

@@ -46,6 +46,7 @@ def fill(path: Path, length: int, stride: int) -> int:
         return count
 
 
+@pytest.mark.slow
 @every_setup
 @pytest.mark.parametrize(("length", "stride"), [(5000, 5000), (10, 2 * PAGE)], ids=["end", "holes"])
 def test_a_full_disk_fails_the_write_and_loses_none_before_it(rig, setup, length, stride):
@@ -176,6 +177,7 @@ def test_a_file_takes_no_more_links_than_below(rig):
     stack.unmount()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setup", BOTH_MODES[1:3], ids=str)
 def test_a_tree_may_have_far_more_files_than_bass_has_descriptors(rig, setup):
     rig.bassctl = Bassctl(rig.env, ("prlimit", "--nofile=256"))

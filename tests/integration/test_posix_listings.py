@@ -52,6 +52,7 @@ def test_every_position_fits_in_32_bits_and_can_be_returned_to(stack, count):
     check_seeking(directory, listing, list(range(len(listing))))
 
 
+@pytest.mark.slow
 def test_names_whose_hashes_begin_alike_are_each_listed_once(rig):
     """Of 200,000 hashes, about nine pairs agree in the 31 bits that ext4 gives such a program."""
     stack = Stack(rig, Setup("ext4", "directory"))
@@ -80,6 +81,7 @@ def test_names_whose_hashes_begin_alike_are_each_listed_once(rig):
         check_seeking(directory, listing, [index for index in close if index + 1 not in close])
 
 
+@pytest.mark.slow
 def test_a_listing_that_resumes_at_a_deleted_name_repeats_no_other(rig):
     stack = Stack(rig, Setup("ext4", "directory"))
     with stack.image.mounted() as root:

@@ -287,6 +287,7 @@ def privileges_left(stack: Stack) -> dict[str, tuple]:
         }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setup", BOTH_MODES, ids=str)
 def test_changes_clear_setuid_setgid_and_capabilities_as_below(rig, setup):
     with Stack(rig, Setup(setup.fs, "plain")) as plain:

@@ -85,6 +85,7 @@ def test_bytes_that_found_no_space_cannot_be_read(rig, setup, access, cached):
         check_stored(stack, expected)
 
 
+@pytest.mark.slow
 @every_setup
 @pytest.mark.parametrize("tail", [5, PAGE, PAGE + 5])
 def test_the_tail_of_a_short_write_cannot_be_read(rig, setup, tail):

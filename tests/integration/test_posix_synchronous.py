@@ -43,6 +43,7 @@ def test_writes_to_a_synchronous_file(rig, setup, marked):
         check_that_writes_are_durable(stack, path, descriptor)
 
 
+@pytest.mark.slow
 @every_setup
 def test_a_file_may_become_synchronous_while_it_is_open(rig, setup):
     stack = Stack(rig, setup)
@@ -69,6 +70,7 @@ def test_a_synchronous_write_outlives_bassd(rig):
     assert volume.image.read_file("file") == b"synced" + OLD[6:]
 
 
+@pytest.mark.slow
 @every_setup
 def test_writes_to_a_file_system_that_is_mounted_with_sync(rig, setup):
     stack = Stack(rig, setup, fs_option="sync")
@@ -93,6 +95,7 @@ def test_the_disk_below_may_be_remounted_with_sync(rig, setup):
         check_that_writes_are_durable(stack, path, descriptor)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setup", "way"),
     [

@@ -257,6 +257,7 @@ def test_cold_reads_are_counted_and_timed_for_calls_and_page_faults(rig):
     assert report["verdict"]["round_trip_seconds"] >= 0.004  # the link's delay, rounded down
 
 
+@pytest.mark.slow
 def test_full_tables_are_reported_and_totals_stay_exact(rig):
     root = rig.disk(rig.image(size=1024 * MIB))
     with probing(rig, root) as report:

@@ -12,6 +12,8 @@ import whisper
 from tests.lab import KIB, run
 from tests.lab.probe import probing, probing_to_file
 
+pytestmark = pytest.mark.slow
+
 FILES = 40
 NOW = 1_700_000_400
 GIT = ("git", "-c", "user.name=a", "-c", "user.email=a@example.com", "-c", "gc.auto=0")

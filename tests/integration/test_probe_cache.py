@@ -47,6 +47,7 @@ def asked(report):
     return entry
 
 
+@pytest.mark.slow
 def test_rereading_saves_only_with_a_cache_that_holds_the_set(rig, root):
     path = make(root / "table", 16 * MIB)
     with (
@@ -106,6 +107,7 @@ def test_an_idle_backup_leaves_the_cache_alone(rig):
     assert asked(report)["saved_bytes"] == 2 * MIB
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size_mib", [6, 12])
 def test_the_real_cache_hits_as_estimated(rig, size_mib):
     """The one in memory: a disk is passed over whenever load makes it slower than the target."""

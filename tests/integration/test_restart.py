@@ -44,6 +44,7 @@ def names_from(descriptor, size=4000):
         yield from (name for name, _ in entries)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setup", "options"),
     [
@@ -212,6 +213,7 @@ def test_commands_that_come_meanwhile_are_answered(rig):
     flush.result(PATIENCE)
 
 
+@pytest.mark.slow
 def test_whoever_runs_bassd_in_the_foreground_keeps_a_process_to_watch_and_to_stop(rig):
     volume = rig.volume(cold_image(rig))
     daemon, path = start_daemon(rig, volume.url, KEEP)
@@ -227,6 +229,7 @@ def test_whoever_runs_bassd_in_the_foreground_keeps_a_process_to_watch_and_to_st
     assert volume.image.read_file("cold") == CHANGED
 
 
+@pytest.mark.slow
 def test_that_process_fails_when_its_successor_dies(rig, volume):
     daemon, path = start_daemon(rig, volume.url)
     rig.bassctl("restart", path)

@@ -133,6 +133,7 @@ def test_a_mount_that_is_taken_from_its_users_loses_nothing(rig, how):
     assert_changed(volume.image)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", [0, 1], ids=["overlay", "volume"])
 @on_both
 def test_a_dead_mount_covers_its_directories_until_it_is_cleared(rig, fs, victim):
@@ -153,6 +154,7 @@ def test_a_dead_mount_covers_its_directories_until_it_is_cleared(rig, fs, victim
     assert_changed(volume.image)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", [0, 1], ids=["overlay", "volume"])
 @on_both
 def test_a_mount_that_dies_under_fsfreeze_can_be_cleared(rig, fs, victim):

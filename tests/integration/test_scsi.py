@@ -58,6 +58,7 @@ def test_a_lun_that_the_target_does_not_list_is_refused_with_those_it_does(rig, 
         assert mount.feature("mailbox") == "failed"
 
 
+@pytest.mark.slow
 def test_a_lun_is_found_among_hundreds(rig):
     image, filler, target = small_image(rig), rig.image(None, MIB), rig.target()
     for number in range(1, 260):

@@ -125,6 +125,7 @@ def test_secrets_that_came_through_a_pipe_are_passed_on(rig, guarded):
     assert "cannot open" in refusal(rig, "set", mount.path, f"credentials={pipe}")
 
 
+@pytest.mark.slow
 def test_portals_come_and_go_and_a_clone_is_never_taken_for_the_lun(rig):
     volume = rig.volume(cold_image(rig), mailbox=False)
     mount, second = rig.mount(volume), another_path(rig, volume)
@@ -149,6 +150,7 @@ def test_portals_come_and_go_and_a_clone_is_never_taken_for_the_lun(rig):
     assert clone.image.path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_reload_applies_the_file_as_it_is_now(rig):
     volume, path = rig.volume(cold_image(rig)), rig.directory("mount")
     config = write_config(rig, volume.url, path, "compress = off", "diff = off")

@@ -62,6 +62,7 @@ def make_luks(path):
     run("cryptsetup", "luksFormat", "-q", *cheap, path, "-", stdin="key")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("label", "block_size"), [("gpt", 512), ("gpt", 4096), ("dos", 512)])
 def test_partition_and_uuid_choose_the_file_system(rig, label, block_size):
     image = partitioned(rig, label, block_size)
@@ -252,6 +253,7 @@ def test_unusable_directories_are_refused(rig):
         assert status_of(rig, mount.path)["state"] == "ok"
 
 
+@pytest.mark.slow
 def test_a_partition_can_be_attached_and_grown(rig):
     image = rig.image(None, size=700 * MIB)
     run("sfdisk", "-q", "--no-tell-kernel", image.path, stdin="1MiB,320MiB\n")

@@ -53,6 +53,7 @@ class Disk:
         return digest(self.store.image.path.read_bytes()) == digest(self.model)
 
 
+@pytest.mark.slow
 @every_kind
 @both_forms
 def test_the_reads_of_a_batch_are_made_many_at_a_time(rig, kind, form):
@@ -110,6 +111,7 @@ def test_an_unreadable_block_is_repaired_by_a_write_with_patches_beside_it(rig, 
     assert disk.matches_model()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fs", ["ext4", "xfs"])
 def test_reading_up_to_a_bad_block_leaves_its_neighbours_readable(rig, fs):
     """Read-ahead would take them into one large folio, which fails as a whole."""

@@ -40,6 +40,7 @@ def rewrite_pages(path, content, count):
         os.fdatasync(file.fileno())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mailbox", "diff", "least", "most"),
     [(True, "on", 0, 60), (False, "on", 1024, 1250), (True, "off", PAGE, 4300)],
@@ -112,6 +113,7 @@ def test_text_is_compressed(rig, volume, compress, least, most):
     assert_stored(volume, content)
 
 
+@pytest.mark.slow
 def test_an_incompressible_stream_goes_straight_to_the_data_lun(rig, volume):
     proxy, content = ScsiProxy(rig, volume), noise(24 * MIB)
     with rig.mount(proxy.url, "overlay=off", "memory=16M") as mount:
@@ -141,6 +143,7 @@ def test_data_and_flush_share_one_command(rig):
     assert counts.count(["batch"]) >= 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("thin", [1, 0], ids=["thin", "thick"])
 def test_discards_free_a_thin_lun_and_are_declined_by_others(rig, thin):
     volume = volume_with(rig, noise(32 * MIB), thin_provisioning=thin)
@@ -212,6 +215,7 @@ class LimitedTarget(ScsiProxy):
         return super()._meddle(header, data, unanswered)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sectors", "mailbox"), [(32, True), (3, False)])
 def test_a_maximum_transfer_length_is_kept(rig, sectors, mailbox):
     content = bytearray(noise(2 * MIB))
@@ -224,6 +228,7 @@ def test_a_maximum_transfer_length_is_kept(rig, sectors, mailbox):
     assert_stored(volume, content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fs", "block_size"), [("ext4", 512), ("xfs", 4096)])
 def test_a_block_device_as_the_backing_store(rig, fs, block_size):
     content, image = bytearray(noise(8 * MIB)), rig.image(fs, block_size=block_size)

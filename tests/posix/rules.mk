@@ -6,4 +6,4 @@ test-posix: ## pjdfstest, fsx, random operations and real programs, against the 
 	@packaging/install-deps build test
 	@tests/posix/install-tools $(POSIX_TOOLS)
 	@$(MAKE) --no-print-directory -j$(JOBS) all lab-tools
-	PATH=$(abspath $(POSIX_TOOLS))/bin:$$PATH $(PYTEST) -n 3 tests/posix
+	PATH=$(abspath $(POSIX_TOOLS))/bin:$$PATH $(PYTEST) -n $(LAB_WORKERS) tests/posix

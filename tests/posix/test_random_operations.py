@@ -12,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, Phase
 from hypothesis.stateful import run_state_machine_as_test
 
+from tests.lab.marks import long
 from tests.lab.random_operations import Files
 from tests.lab.stack import Setup, Stack
 from tests.lab.system import KERNEL
@@ -29,6 +30,8 @@ SETUPS = [
     Setup("ext4", "directory", mkfs=("-b1024",)),
     Setup("xfs", "directory"),
 ]
+# The others have each source once, and XFS once.
+REPEATS = [Setup("xfs", "mailbox"), Setup("xfs", "directory")]
 
 
 def run_machine(rig, setup: Setup, seed: int, examples: int) -> collections.Counter:
@@ -49,7 +52,7 @@ def run_machine(rig, setup: Setup, seed: int, examples: int) -> collections.Coun
 
 
 @pytest.mark.timeout(0 if SHRINK else 20 * EXAMPLES)
-@pytest.mark.parametrize("setup", SETUPS, ids=str)
+@pytest.mark.parametrize("setup", [long(it) if it in REPEATS else it for it in SETUPS], ids=str)
 def test_the_mount_agrees_with_its_twin(rig, setup):
     seen = run_machine(rig, setup, 100 * SEED + SETUPS.index(setup), EXAMPLES)
     assert seen["absorbed_writes"] > 100

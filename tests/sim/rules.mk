@@ -5,7 +5,7 @@ SEED ?= 1
 
 test-simulator: ## check crash states of the simulated volume, and that breaks show; needs no root
 	@$(MAKE) --no-print-directory -j$(JOBS) simulator
-	$(PYTEST) tests/sim
+	$(PYTEST) -n $(JOBS) tests/sim
 
 test-simulator-long: ## a million crash states; SEED=N for others
 	@$(MAKE) --no-print-directory -j$(JOBS) simulator

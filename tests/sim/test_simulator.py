@@ -37,6 +37,7 @@ def test_each_of_the_volumes_rules_has_a_simulated_break():
     assert {guard.rule for guard in SIMULATED} >= {1, 2, 3, 4, 9, 11, 12, 13}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("guard", SIMULATED, ids=lambda guard: f"{guard.rule}-{guard.name}")
 def test_a_deliberate_break_is_caught(guard, tmp_path):
     [source] = guard.mutated_sources().values()
