@@ -1,5 +1,7 @@
 """Volumes come up at boot, go down in order, and keep what was synced when the power goes."""
 
+import pytest
+
 from tests.lab import Rig, Volume, run
 from tests.lab.guest import HOST_ADDRESS, Guest
 from tests.lab.guest_volumes import (
@@ -13,6 +15,7 @@ from tests.lab.guest_volumes import (
     volume_with_file,
 )
 from tests.lab.manual import recipe
+from tests.lab.marks import long
 from tests.lab.scribble import expected
 
 
@@ -37,6 +40,7 @@ def was_unmounted(volume: Volume) -> bool:
     return "needs_recovery" not in run("dumpe2fs", "-h", volume.image.path).stdout
 
 
+@pytest.mark.parametrize("guest", ["6.12", long("6.1")], indirect=True)
 def test_shutdown_and_power_loss(rig: Rig, guest: Guest) -> None:
     volumes = {name: volume_with_file(rig) for name in ("data", "fstab", "native")}
     volumes["disk"] = volume_with_file(rig, mailbox=False)

@@ -14,6 +14,7 @@ from tests.lab.guest_volumes import (
     url,
     volume_with_file,
 )
+from tests.lab.marks import long
 from tests.lab.scribble import PAGE_SIZE, WRITE_SIZE, WRITES, expected
 
 MISSING = {"6.1": {"passthrough", "patch", "prefetch", "syncfs"}, "6.12": {"syncfs"}}
@@ -91,7 +92,7 @@ def test_the_probe_advises_alike_with_the_overlay_and_without(guest: Guest, fs: 
         assert (report["fuse_requests"] > 0) == (overlay and guest.kernel != "6.1")
 
 
-@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+@pytest.mark.parametrize("fs", ["ext4", long("xfs")])
 def test_the_probe_tries_caches(guest: Guest, fs: str) -> None:
     output = guest.run(f"""
         mkfs.{fs} -q /dev/vdb; mkdir -p /srv/data; mount /dev/vdb /srv/data; cd /srv/data

@@ -2,8 +2,11 @@
 
 import json
 
+import pytest
+
 from tests.lab.guest import Guest
 from tests.lab.guest_volumes import assert_scribbled, status
+from tests.lab.marks import long
 
 TARGET = "iqn.2026-01.com.example:data"
 EXPORT = f"""
@@ -48,6 +51,7 @@ def test_crashes_and_takeovers(guest: Guest) -> None:
     assert_scribbled(guest, "/mnt/f", 1, 2, 4)
 
 
+@pytest.mark.parametrize("guest", ["6.12", long("6.1")], indirect=True)
 def test_a_high_lun_is_discovered_with_its_holder(guest: Guest) -> None:
     """LIO reports LUN 257 as 0x0101, where SAM and tgt have 0x4101."""
     export = EXPORT.replace("lun_1", "lun_257")

@@ -8,6 +8,7 @@ from tests.lab.checkout import CHECKOUT
 from tests.lab.guest import Guest
 from tests.lab.guest_volumes import assert_scribbled, await_mailbox, stats, status, unit_state
 from tests.lab.manual import recipe
+from tests.lab.marks import long
 
 TARGET = "iqn.2026-01.com.example:data"
 LIO_GROUP = f"/sys/kernel/config/target/iscsi/{TARGET}/tpgt_1"
@@ -103,6 +104,7 @@ def test_new_volume_on_tgt(guest: Guest) -> None:
     assert guest.run("cat /srv/data/greeting") == "hello\n"
 
 
+@pytest.mark.parametrize("guest", ["6.1", long("6.12")], indirect=True)
 def test_migration_on_lio(guest: Guest) -> None:
     become_storage_host(guest)
     guest.run("mkfs.ext4 -q -L data /dev/vg0/data")

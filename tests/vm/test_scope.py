@@ -1,8 +1,11 @@
 """overlay=DIR on kernels that cannot join detached mounts, and under systemd."""
 
+import pytest
+
 from tests.lab import Rig, Volume
 from tests.lab.guest import Guest
 from tests.lab.guest_volumes import configure, stats, status, url
+from tests.lab.marks import long
 from tests.lab.scribble import ORIGINAL, expected
 from tests.vm.test_boot import add_to_fstab, was_unmounted
 
@@ -16,6 +19,7 @@ def filled_volume(rig: Rig) -> Volume:
     return rig.volume(image)
 
 
+@pytest.mark.parametrize("guest", ["6.1", long("6.12")], indirect=True)
 def test_units_stop_and_shut_down_cleanly(rig: Rig, guest: Guest) -> None:
     volumes = {name: filled_volume(rig) for name in ("data", "fstab")}
     configure(guest, "data", url(volumes["data"]), "max-age = 3600", SCOPE)
