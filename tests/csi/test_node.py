@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.lab import MIB, Rig, Volume, run
+from tests.lab import MIB, Rig, Volume, run, wait_for
 from tests.lab.csi import CallError, Plugin, static
 from tests.lab.host import mounts_under
 
@@ -152,6 +152,18 @@ def test_unstaging_drops_no_write_while_the_target_is_away(plugin: Plugin, volum
         volume.network.cut()
         file.write(b"new")
     plugin.unpublish(data)
-    with pytest.raises(CallError):
-        plugin.unstage(data)
+
+    def is_unstaged() -> bool:
+        try:
+            plugin.unstage(data)
+        except CallError as error:
+            print(error)
+            return False
+        return True
+
+    assert not is_unstaged()
     assert len(plugin.mounts()) == 1
+
+    volume.network.resume()
+    wait_for(is_unstaged, "a repeat to succeed, once the errors have been told")
+    assert volume.image.read_file("file") == b"new"
