@@ -39,7 +39,8 @@ var rbdSettings = []string{
 
 func (r rbd) output(arguments ...string) ([]byte, error) {
 	output, err := runProgram(r.locks, slices.Concat([]string{"rbd"}, r.login, rbdSettings, arguments)...)
-	if exitedWith(err, int(syscall.ENOENT)) {
+	// A failure to connect may have that errno too, and says nothing of the image.
+	if exitedWith(err, int(syscall.ENOENT)) && !strings.Contains(err.Error(), "couldn't connect") {
 		return nil, notFound("'rbd %s' found no such pool, image or snapshot: %v",
 			strings.Join(arguments, " "), err)
 	}

@@ -1,5 +1,6 @@
 """Volumes and snapshots that the driver creates."""
 
+import errno
 import json
 import os
 
@@ -94,6 +95,15 @@ def test_an_administrators_snapshot_keeps_its_volume(storage: StorageClass) -> N
         "snap", "ls", "--format=json", storage.image(volume).spec
     ).stdout
     assert [each["name"] for each in json.loads(snapshots)] == ["backup"]
+
+
+def test_an_image_is_not_called_deleted_if_ceph_was_never_asked(
+    plugin: Plugin, storage: StorageClass
+) -> None:
+    volume = storage.create("claim")
+    plugin.intercept("rbd", f"""echo "rbd: couldn't connect" >&2; exit {errno.ENOENT}""")
+    with pytest.raises(CallError, match="^Internal: .*couldn't connect"):
+        storage.delete(volume.id)
 
 
 def test_a_name_stands_for_one_volume(storage: StorageClass) -> None:

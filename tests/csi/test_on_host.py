@@ -1,6 +1,6 @@
 """With --on-host, between a host and a container that are both namespaces of the test's own.
 
-A script stands in for systemd-run. tests/kubernetes has the real one.
+A script stands in for systemd-run.
 """
 
 from pathlib import Path
@@ -25,18 +25,14 @@ CONTAINER = ("unshare", "--mount", "--propagation=unchanged", "--net", "sh", "-e
 WITHOUT_PROGRAMS = 'umount /usr/local/sbin; PATH=/usr/bin exec "$@"'
 
 
-def child_of(pid: int) -> int:
-    return int(run("ps", "-o", "pid=", "--ppid", pid).stdout)
-
-
 def test_a_mount_is_the_hosts_and_outlives_the_container(rig: Rig, volume: Volume) -> None:
     (rig.path / "systemd-run").write_text(SYSTEMD_RUN)
     (rig.path / "systemd-run").chmod(0o755)
     namespaces = ("unshare", "--pid", "--kill-child", "--mount-proc")
     host = rig.spawn(*namespaces, "sh", "-ec", HOST, "host", rig.path, BUILD)
     host.wait_until(lambda: "ready" in host.output(), "the host")
-    init = child_of(host.pid)
-    enter = ("nsenter", f"--target={init}", "--pid", "--mount")
+    of_host = f"/proc/{host.pid}/ns"
+    enter = ("nsenter", f"--pid={of_host}/pid_for_children", f"--mount={of_host}/mnt")
     plugin = Plugin(rig, "--on-host", wrapper=(*enter, *CONTAINER, WITHOUT_PROGRAMS, "container"))
 
     data = static(volume.url)
