@@ -45,11 +45,13 @@ static bool is_told_to_retire(struct volume_loop *loop, int pause_fd)
 }
 
 /* The locks and the reservation are the new volume's now, so nothing is released. */
-static _Noreturn void retire(int pause_fd)
+static _Noreturn void retire(struct transport *transport, int pause_fd)
 {
     /* Until the client has heard that, it would take our exit for a crash. */
     parcel_say(pause_fd, "retired");
     parcel_receive(pause_fd, NULL, UINT64_MAX, NULL, &(struct error){0});
+    if (transport->operations->retire)
+        transport->operations->retire(transport);
     _exit(EXIT_SUCCESS);
 }
 
@@ -65,7 +67,7 @@ static void pause_for(struct volume_loop *loop, int pause_fd, int new_fd)
     parcel_say(pause_fd, "paused");
     log_debug("volume: paused for a restart");
     if (is_told_to_retire(loop, pause_fd) && parcel_say(new_fd, "go"))
-        retire(pause_fd);
+        retire(loop->config.transport, pause_fd);
     parcel_refuse(pause_fd, &(struct error){"the new volume process has ended"});
 
     /* Otherwise the session is kept: after a change of secrets, there may not be another. */

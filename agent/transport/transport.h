@@ -1,6 +1,6 @@
 /*
  * The way to a target. The volume starts commands here and collects them when they have ended, in
- * any order. No call waits, except release() and save(). All are for one thread, except
+ * any order. No call waits, except the last three. All are for one thread, except
  * announce_end().
  *
  * A transport never reconnects or repeats a command by itself: the volume's health decides that.
@@ -159,4 +159,7 @@ struct transport_operations {
 
     /* For transport_inherit(), under the same conditions. It may cost the connection. */
     int (*save)(struct transport *transport, struct parcel *state, struct error *error);
+
+    /* The last call, once the new transport has the LUN. May be NULL. */
+    void (*retire)(struct transport *transport);
 };

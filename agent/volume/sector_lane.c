@@ -204,10 +204,21 @@ static bool may_go(const struct sector_lane *lane, struct piece *piece)
            discards_let_pass(lane->discards, piece) && reads_let_pass(lane->reads, piece);
 }
 
+/* Whether no piece of its block could land between a read of the gaps and their write. */
+static bool is_block_quiet(const struct piece *piece)
+{
+    if (piece->older && !piece->older->settled)
+        return false;
+    while ((piece = piece->newer))
+        if (piece->state == PIECE_SENT)
+            return false;
+    return true;
+}
+
 /* How many pieces of a block cost fewer bytes in one command, with the gaps between them. */
 static int count_near_pieces(const struct sector_lane *lane, struct piece *first, struct span *span)
 {
-    if (first->send_whole || (first->older && !first->older->settled))
+    if (first->send_whole || !is_block_quiet(first))
         return 1;
     int count = 1;
     uint64_t end = first->offset + first->length, saved_bytes = 0;

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -26,8 +27,9 @@ def wait_until_ousted(mount):
 
 
 def blocklisted_until(cluster, address):
-    listing = cluster.ceph("osd", "dump", "-f", "json").stdout
-    return datetime.fromisoformat(json.loads(listing)["blocklist"][address])
+    blocklist = json.loads(cluster.ceph("osd", "dump", "-f", "json").stdout)["blocklist"]
+    assert address in blocklist
+    return datetime.fromisoformat(blocklist[address])
 
 
 def test_a_second_mount_is_refused_here_and_elsewhere(rig, other_host, image):
@@ -126,6 +128,17 @@ def test_a_lock_that_was_removed_is_not_taken_again(cluster, rig, image):
     wait_until_ousted(mount)
     with pytest.raises(OSError):
         write_synced(mount, "new", b"refused")
+
+
+def test_a_dead_watcher_does_not_keep_the_image_locked(cluster, rig, other_host, image):
+    mount = rig.mount(image.url, image.conf)
+    watcher = rig.spawn("rbd", "-c", cluster.conf, "watch", image.spec, stdin=subprocess.PIPE)
+    wait_for(lambda: cluster.rbd("status", image.spec).stdout.count("watcher=") == 2, "the watch")
+    watcher.kill()
+    watcher.child.stdin.close()
+    mount.restart()
+    mount.umount()
+    assert "the image is free" in other_host.bassctl("check", image.url, "-o", image.conf).stdout
 
 
 def test_readers_share_an_image_until_somebody_writes(rig, other_host, image):

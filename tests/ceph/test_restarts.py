@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 
 import pytest
 
@@ -14,6 +15,18 @@ from tests.lab.cold_file import CHANGED, held_change
 from tests.lab.commands import refusal, refused_mount
 from tests.lab.files import write_synced
 from tests.lab.installation import Installation
+
+
+# Writing takes the lock in the way that hands it on. ext4 does not use the first sector.
+PASSING_HOLDER = """
+import rados, rbd, sys, time
+cluster = rados.Rados(conffile=sys.argv[1])
+cluster.connect()
+pool, name = sys.argv[2].split("/")
+image = rbd.Image(cluster.open_ioctx(pool), name)
+image.write(bytes(512), 0)
+time.sleep(600)
+"""
 
 
 def is_blocklisted(cluster, locker):
@@ -56,12 +69,11 @@ def test_a_user_that_does_not_work_is_refused_and_the_mount_carries_on(cluster, 
 def test_the_old_one_carries_on_if_the_new_one_is_killed(rig, image, step):
     """At the last step, the new one has the lock."""
     installation = Installation(rig)
-    mount = rig.mount(image.url, image.conf, KEEP, build=installation.path)
+    mount = rig.mount(image.url, image.conf, KEEP, "timeout=30", build=installation.path)
     installation.hold_at(step)
     with held_change(mount.path) as file, Rig() as other_host:
         restart = background(refusal, rig, "restart", mount.path)
         os.kill(installation.wait_until_held(), signal.SIGKILL)
-        installation.release()
         assert "carries on as it was" in restart.result(PATIENCE)
         os.fsync(file)
         write_synced(mount, "new", b"afterwards")
@@ -75,12 +87,45 @@ def test_the_old_one_carries_on_if_the_new_one_is_killed(rig, image, step):
     assert (exported.read_file("cold"), exported.read_file("new")) == (CHANGED, b"afterwards")
 
 
-def test_no_other_host_gets_in_while_the_lock_is_released(cluster, rig, image):
-    """The old volume has given it up, and the new one cannot reach the monitor."""
-    mount = rig.mount(image.url, image.conf)
+def restart_up_to_the_release(cluster, rig, mount, image):
+    """The old volume gives the lock up, and the new one cannot reach the monitor."""
     cluster.monitor.network.refuse()
     restart = background(refusal, rig, "restart", mount.path)
     wait_for(lambda: not image.lockers(), "the release")
+    return restart
+
+
+def test_a_setting_that_the_new_one_refuses_does_not_stop_the_old_one(cluster, rig, image):
+    with rig.mount(image.url, image.conf, KEEP) as mount, held_change(mount.path):
+        cluster.rbd("config", "image", "set", image.spec, "rbd_cache", "true")
+        assert "would not be durable" in refusal(rig, "restart", mount.path)
+        write_synced(mount, "new", b"afterwards")
+    assert image.export(rig.directory()).read_file("cold") == CHANGED
+
+
+def test_a_snapshot_fails_while_the_lock_is_released(cluster, rig, image):
+    with rig.mount(image.url, image.conf) as mount:
+        restart = restart_up_to_the_release(cluster, rig, mount, image)
+        assert "busy" in cluster.rbd("snap", "create", f"{image.spec}@now", check=False).stderr
+        restart.result(PATIENCE)
+        write_synced(mount, "new", b"afterwards")
+
+
+def test_the_lock_is_taken_back_from_a_program_that_passes_it_on(cluster, rig, image):
+    """As `rbd flatten` does, which takes it when a restart has cancelled its request."""
+    with rig.mount(image.url, image.conf) as mount:
+        restart = restart_up_to_the_release(cluster, rig, mount, image)
+        holder = rig.spawn(
+            *cluster.inside, sys.executable, "-c", PASSING_HOLDER, cluster.conf, image.spec
+        )
+        holder.wait_until(image.lockers, "its lock")
+        restart.result(PATIENCE)
+        write_synced(mount, "new", b"afterwards")
+
+
+def test_no_other_host_gets_in_while_the_lock_is_released(cluster, rig, image):
+    mount = rig.mount(image.url, image.conf)
+    restart = restart_up_to_the_release(cluster, rig, mount, image)
     with Rig() as other_host:
         command = ("mount", image.url, other_host.directory(), "-o", image.conf)
         result = cluster.bassctl_inside(other_host)(*command, check=False)

@@ -124,3 +124,13 @@ def test_a_snapshot_and_its_clone_mount_beside_their_image(cluster, rig, fs):
     assert exported.read_file("cold") == CHANGED
     exported.fsck()
     assert snapshot.export(rig.directory()).read_file("cold") == COLD
+
+
+def test_a_mounted_snapshot_that_is_removed_fails(cluster, rig, image):
+    snapshot = image.snapshot("now")
+    mount = rig.mount(snapshot.url, image.conf)
+    cluster.rbd("snap", "rm", "--no-progress", snapshot.spec)
+    image.snapshot("now")
+    wait_for(lambda: "has been removed" in mount.status()["reason"], "the mount to fail")
+    with pytest.raises(OSError):
+        (mount.path / "cold").read_bytes()

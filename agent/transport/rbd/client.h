@@ -23,13 +23,14 @@ void client_init(struct client *client, const struct transport_config *config, i
 /* Each fails with OUSTED if the mount must fail for good. */
 typedef int client_procedure(struct client *client, struct error *error);
 
-client_procedure client_begin;     /* a new mount */
-client_procedure client_reconnect; /* COMMAND_CONNECT, and the start of an inherited mount */
+client_procedure client_begin;           /* a new mount */
+client_procedure client_begin_inherited; /* after client_inherit() */
 client_procedure client_reserve;
 client_procedure client_check;
 client_procedure client_resize;
 client_procedure client_hand_over; /* releases the exclusive lock, for a restart */
 client_procedure client_release;
+client_procedure client_close; /* a watch that outlives its process holds up snapshots for 30 s */
 
 /* Says why the mount has failed for good, when Ceph has refused a command of its own accord. */
 void client_explain_ousting(const struct client *client, struct error *error);

@@ -108,7 +108,7 @@ int image_connect(struct image *image, struct error *error)
     return 0;
 }
 
-static int open_handle(struct image *image, struct error *error)
+int image_open(struct image *image, struct error *error)
 {
     const struct source *source = &image->options->source;
     const char *snapshot = *source->image.snapshot ? source->image.snapshot : NULL;
@@ -126,35 +126,46 @@ static int open_handle(struct image *image, struct error *error)
     if (result < 0)
         return image_fail(image, result, "open", error);
     image->handle = handle;
-    return 0;
+    result = ceph.rbd_set_image_notification(handle, image->completion_fd, EVENT_TYPE_EVENTFD);
+    return result < 0 ? image_fail(image, result, "watch", error) : 0;
 }
 
-static int identify(struct image *image, struct error *error)
+int image_identify(struct image *image, struct error *error)
 {
+    const char *snapshot = image->options->source.image.snapshot;
     char cluster[64], identity[IMAGE_IDENTITY_SIZE];
     if (ceph.rbd_get_id(image->handle, image->id, sizeof image->id) < 0)
         return fail(error, -EINVAL, "%s is of RBD's old format 1: convert it with 'rbd migration'",
                     image->options->source.text);
     int result = ceph.rados_cluster_fsid(image->cluster, cluster, sizeof cluster);
+    if (result >= 0 && *snapshot)
+        result = ceph.rbd_snap_get_id(image->handle, snapshot, &image->snapshot_id);
     if (result < 0)
         return image_fail(image, result, "identify", error);
-    snprintf(identity, sizeof identity, "rbd %s %" PRId64 " %s", cluster,
-             ceph.rados_ioctx_get_id(image->pool), image->id);
+    snprintf(identity, sizeof identity, "rbd %s %" PRId64 " %s %" PRIu64, cluster,
+             ceph.rados_ioctx_get_id(image->pool), image->id, image->snapshot_id);
     if (*image->identity && strcmp(identity, image->identity) != 0)
-        return fail(error, -ESTALE, "a different image answers at %s: ceph.conf leads elsewhere",
+        return fail(error, -ESTALE, "a different image or snapshot answers at %s now",
                     image->options->source.text);
     memcpy(image->identity, identity, sizeof identity);
     return 0;
 }
 
-int image_open(struct image *image, struct error *error)
+char *image_header(const struct image *image)
 {
-    int result = open_handle(image, error) ?: identify(image, error);
-    if (result < 0)
-        return result;
-    result =
-        ceph.rbd_set_image_notification(image->handle, image->completion_fd, EVENT_TYPE_EVENTFD);
-    return result < 0 ? image_fail(image, result, "watch", error) : 0;
+    return g_strconcat("rbd_header.", image->id, NULL);
+}
+
+int image_check_snapshot(const struct image *image, struct error *error)
+{
+    if (!*image->options->source.image.snapshot)
+        return 0;
+    g_autofree char *header = image_header(image);
+    uint64_t id = GUINT64_TO_LE(image->snapshot_id);
+    char name[2 * CEPH_NAME_SIZE];
+    int result = ceph.rados_exec(image->pool, header, "rbd", "get_snapshot_name", (char *)&id,
+                                 sizeof id, name, sizeof name);
+    return result < 0 && result != -ERANGE ? image_fail(image, result, "find", error) : 0;
 }
 
 int image_close(struct image *image, struct error *error)

@@ -23,13 +23,21 @@ struct image {
     rbd_image_t handle;                 /* NULL while it is closed */
     char id[IMAGE_ID_SIZE];             /* once known, it is opened by this: it may be renamed */
     char identity[IMAGE_IDENTITY_SIZE]; /* the same, among all clusters */
+    uint64_t snapshot_id;
 };
 
 /* Once. librados keeps the client connected from then on, and repeats what had no answer. */
 int image_connect(struct image *image, struct error *error);
 
-/* If `identity` is set, it must be that image. */
+/* Call them in this order. If `identity` is set, it must be that image. */
 int image_open(struct image *image, struct error *error);
+int image_identify(struct image *image, struct error *error);
+
+/* The object that has its locks and its list of snapshots. For g_free(). */
+char *image_header(const struct image *image);
+
+/* Fails with -ENOENT if the snapshot has been removed, which librbd does not tell a reader. */
+int image_check_snapshot(const struct image *image, struct error *error);
 
 /* Also releases the exclusive lock. No I/O may be in flight. */
 int image_close(struct image *image, struct error *error);

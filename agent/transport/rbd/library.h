@@ -13,6 +13,7 @@
     X(rados_conf_set)                \
     X(rados_connect)                 \
     X(rados_create)                  \
+    X(rados_exec)                    \
     X(rados_get_instance_id)         \
     X(rados_ioctx_create)            \
     X(rados_ioctx_get_id)            \
@@ -35,6 +36,7 @@
     X(rbd_get_id)                    \
     X(rbd_get_size)                  \
     X(rbd_lock_acquire)              \
+    X(rbd_lock_release)              \
     X(rbd_open)                      \
     X(rbd_open_by_id)                \
     X(rbd_open_by_id_read_only)      \
@@ -43,7 +45,8 @@
     X(rbd_quiesce_complete)          \
     X(rbd_quiesce_unwatch)           \
     X(rbd_quiesce_watch)             \
-    X(rbd_set_image_notification)
+    X(rbd_set_image_notification)    \
+    X(rbd_snap_get_id)
 
 extern struct ceph_functions {
 #define X(name) __typeof__(name) *name; // NOLINT(bugprone-macro-parentheses)

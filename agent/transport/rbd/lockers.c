@@ -7,11 +7,6 @@
 
 #define LIST_SIZE (LOCKERS_MOST * sizeof(struct locker))
 
-static char *header_of(const struct image *image)
-{
-    return g_strconcat("rbd_header.", image->id, NULL);
-}
-
 /* Takes the first of a list of strings, each of which ends in a zero. */
 static void take_next(const char **list, char *field, size_t size)
 {
@@ -21,7 +16,7 @@ static void take_next(const char **list, char *field, size_t size)
 int lockers_read(const struct image *image, const char *lock, struct lockers *lockers,
                  struct error *error)
 {
-    g_autofree char *header = header_of(image);
+    g_autofree char *header = image_header(image);
     char tag[256] = "", clients[LIST_SIZE], cookies[LIST_SIZE], addresses[LIST_SIZE];
     int is_exclusive;
     ssize_t count = ceph.rados_list_lockers(
@@ -51,7 +46,7 @@ bool lockers_include(const struct lockers *lockers, const char *client)
 
 int lockers_join_claim(const struct image *image, uint64_t key, struct error *error)
 {
-    g_autofree char *header = header_of(image);
+    g_autofree char *header = image_header(image);
     g_autofree char *tag = g_strdup_printf("%016" PRIx64, key);
     int result = ceph.rados_lock_shared(image->pool, header, LOCK_CLAIM, "mount", tag,
                                         g_get_host_name(), NULL, 0);
@@ -63,7 +58,7 @@ int lockers_join_claim(const struct image *image, uint64_t key, struct error *er
 int locker_remove(const struct image *image, const char *lock, const struct locker *locker,
                   struct error *error)
 {
-    g_autofree char *header = header_of(image);
+    g_autofree char *header = image_header(image);
     int result = ceph.rados_break_lock(image->pool, header, lock, locker->client, locker->cookie);
     return result < 0 && result != -ENOENT ? image_fail(image, result, "unlock", error) : 0;
 }

@@ -199,6 +199,15 @@ int ownership_check(const struct ownership *ownership, struct error *error)
     return result;
 }
 
+int ownership_hand_over(struct ownership *ownership, struct error *error)
+{
+    if (ownership->state != OWNERSHIP_HELD)
+        return 0;
+    ownership->state = OWNERSHIP_HANDED_OVER;
+    int result = ceph.rbd_lock_release(ownership->image->handle);
+    return result < 0 ? image_fail(ownership->image, result, "unlock", error) : 0;
+}
+
 int ownership_resume(struct ownership *ownership, struct error *error)
 {
     if (ownership->state != OWNERSHIP_INHERITED && ownership->state != OWNERSHIP_HANDED_OVER)
@@ -210,17 +219,21 @@ int ownership_resume(struct ownership *ownership, struct error *error)
     if (result != 0)
         return result;
     const struct locker *stranger = stranger_of(&holders);
-    if (stranger)
-        return fail(error, -EBUSY, "%s at %s has locked %s during a restart", stranger->client,
-                    stranger->address, source_of(ownership)->text);
 
     /* The new volume of a restart that was called off has written nothing, and is being killed. */
-    if (ownership->state == OWNERSHIP_HANDED_OVER && !lockers_include(&holders.lock, image->client))
+    if (ownership->state == OWNERSHIP_HANDED_OVER && !stranger &&
+        !lockers_include(&holders.lock, image->client))
         result = evict(ownership, &holders.lock, BLOCKLIST_DEAD_SECONDS, error);
     if (result == 0)
         result =
             remove_lockers(ownership, &holders.claim, image->client, ownership->predecessor, error);
-    return result ?: take_lock(ownership, error);
+    if (result == 0)
+        result = take_lock(ownership, error);
+    /* `rbd flatten` and the like give the lock back when asked. A program that does not, writes. */
+    if (result == -EBUSY && stranger)
+        return fail(error, OUSTED, "%s at %s has taken over %s during a restart; unmount it here",
+                    stranger->client, stranger->address, source_of(ownership)->text);
+    return result;
 }
 
 int ownership_end(struct ownership *ownership, struct error *error)
@@ -228,7 +241,8 @@ int ownership_end(struct ownership *ownership, struct error *error)
     if (ownership->image->is_for_reading)
         return 0;
     struct lockers claim;
-    int result = lockers_read(ownership->image, LOCK_CLAIM, &claim, error);
+    int result = ownership_hand_over(ownership, error)
+                     ?: lockers_read(ownership->image, LOCK_CLAIM, &claim, error);
     if (result == 0 && claim.key == ownership->local.key)
         result = remove_lockers(ownership, &claim, "", "", error);
     if (result == 0)

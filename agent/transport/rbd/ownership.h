@@ -41,10 +41,11 @@ int ownership_begin(struct ownership *ownership, struct error *error);
 /* Fails with OUSTED if the image is no longer this mount's. */
 int ownership_check(const struct ownership *ownership, struct error *error);
 
-/* Takes the exclusive lock again, if a restart has released it. */
+/* Releases the exclusive lock, if it is held, and takes it again. */
+int ownership_hand_over(struct ownership *ownership, struct error *error);
 int ownership_resume(struct ownership *ownership, struct error *error);
 
-/* Call it once the image is closed. */
+/* Gives up the claim too. */
 int ownership_end(struct ownership *ownership, struct error *error);
 
 void ownership_save(const struct ownership *ownership, struct parcel *state);

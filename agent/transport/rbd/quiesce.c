@@ -20,10 +20,10 @@ static void on_quiesce(void *context)
     LOCKED(&quiesce->mutex);
     quiesce->snapshots++;
     quiesce->is_awaited = true;
-    if (!quiesce->is_closing && parcel_say(quiesce->fd, QUIESCE_BEGIN))
+    if (quiesce->answer == QUIESCE_ASK && parcel_say(quiesce->fd, QUIESCE_BEGIN))
         quiesce->unanswered++;
     else
-        complete(quiesce, -EAGAIN);
+        complete(quiesce, quiesce->answer == QUIESCE_AGREE ? 0 : -EBUSY);
 }
 
 /* librbd calls it once for each request, whatever the answer was. */
@@ -43,19 +43,21 @@ int quiesce_watch(struct quiesce *quiesce, const struct image *image, struct err
     if (result < 0)
         return image_fail(image, result, "watch for snapshots of", error);
     quiesce->handle = image->handle;
-    quiesce->is_closing = false;
     return 0;
+}
+
+void quiesce_set_answer(struct quiesce *quiesce, enum quiesce_answer answer)
+{
+    LOCKED(&quiesce->mutex);
+    quiesce->answer = answer;
+    if (answer == QUIESCE_REFUSE)
+        complete(quiesce, -EBUSY);
 }
 
 void quiesce_unwatch(struct quiesce *quiesce)
 {
     if (!quiesce->handle)
         return;
-    pthread_mutex_lock(&quiesce->mutex);
-    quiesce->is_closing = true;
-    complete(quiesce, -EAGAIN);
-    pthread_mutex_unlock(&quiesce->mutex);
-
     /* This waits for calls that are under way, and so for the mutex. */
     ceph.rbd_quiesce_unwatch(quiesce->handle, quiesce->watch);
 

@@ -25,6 +25,9 @@
 #define FIRST_PATIENCE_US (30 * US_PER_SECOND)
 #define LAST_PATIENCE_US (3 * US_PER_SECOND)
 
+/* A close waits 5 s for each dead client that Ceph still has as a watcher. */
+#define CLOSE_PATIENCE_US (6 * US_PER_SECOND)
+
 struct rbd_transport {
     struct transport transport;
     struct client client;
@@ -135,10 +138,9 @@ static void collect_io(struct rbd_transport *rbd)
 static client_procedure *procedure_for(enum command_kind kind)
 {
     switch (kind) {
-    case COMMAND_CONNECT:
-        return client_reconnect;
     case COMMAND_RESERVE:
         return client_reserve;
+    case COMMAND_CONNECT:
     case COMMAND_RECHECK:
     case COMMAND_POLL:
         return client_check;
@@ -259,10 +261,19 @@ static void announce_end(const struct transport *transport)
     lun_lock_announce_end(&((const struct rbd_transport *)transport)->client.ownership.local);
 }
 
+static void retire(struct transport *transport)
+{
+    struct rbd_transport *rbd = rbd_of(transport);
+    close_fd(&rbd->client.ownership.local.fd); /* no other mount here should wait for the close */
+    run_errand(rbd, client_close, CLOSE_PATIENCE_US, &(struct error){0});
+}
+
 static void release(struct transport *transport)
 {
     struct error error;
-    if (run_errand(rbd_of(transport), client_release, LAST_PATIENCE_US, &error) < 0)
+    if (run_errand(rbd_of(transport), client_release, LAST_PATIENCE_US, &error) == 0)
+        run_errand(rbd_of(transport), client_close, CLOSE_PATIENCE_US, &error);
+    else
         log_warning("everything is durable, but the image may stay locked, so that another host "
                     "will need the option takeover: %s",
                     error.text);
@@ -287,6 +298,7 @@ static const struct transport_operations operations = {
     .announce_end = announce_end,
     .release = release,
     .save = save,
+    .retire = retire,
 };
 
 static int new_transport(const struct transport_config *config, struct transport **transport,
@@ -327,5 +339,5 @@ int rbd_transport_inherit(const struct transport_config *config, struct parcel *
         return result;
     client_inherit(&rbd_of(*transport)->client, state);
     return parcel_check(state, error)
-               ?: run_errand(rbd_of(*transport), client_reconnect, FIRST_PATIENCE_US, error);
+               ?: run_errand(rbd_of(*transport), client_begin_inherited, FIRST_PATIENCE_US, error);
 }
