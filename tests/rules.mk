@@ -17,6 +17,7 @@ test: ## install what is needed, then run the unit tests, the simulator and the 
 
 test-long: ## the soaks and repeats that .ci/run leaves out, with the rest of their suites
 	@$(MAKE) --no-print-directory LONG=1 test
+	@$(MAKE) --no-print-directory LONG=1 test-sanitize
 	@$(MAKE) --no-print-directory LONG=1 test-posix
 	@$(MAKE) --no-print-directory LONG=1 test-vm
 
