@@ -48,8 +48,10 @@ class Guest:
         self.directory = directory
         self.console = directory / "console.log"
         self._qemu: subprocess.Popen[bytes] | None = None
+        self.disk = directory / "root.qcow2"  # once it is off, another guest's `root`
+        root_format = "qcow2" if root.suffix == ".qcow2" else "raw"
         subprocess.run(
-            ["qemu-img", "create", "-q", "-fqcow2", "-Fraw", "-b", root, "root"],
+            ["qemu-img", "create", "-q", "-fqcow2", "-F", root_format, "-b", root, self.disk.name],
             cwd=directory,
             check=True,
         )
@@ -64,6 +66,8 @@ class Guest:
         command_line = "root=/dev/nvme0n1 rw console=ttyS0 net.ifnames=0 mitigations=off panic=-1"
         # Emulated timers are too uneven for the kernel's checks on them.
         command_line += " no_timer_check tsc=reliable cryptomgr.notests loglevel=5"
+        # A program that is always at the same address is translated only once.
+        command_line += " norandmaps"
         if systemd:
             command_line += " systemd.journald.forward_to_console=1 systemd.show_status=0"
             command_line += f" systemd.default_timeout_start_sec={BOOT_SECONDS}"
@@ -76,7 +80,7 @@ class Guest:
                     *("nice", "qemu-system-x86_64", "-accel", "tcg", "-M", "q35"),
                     *("-m", str(self.memory_mib), "-nodefaults", "-display", "none", "-no-reboot"),
                     *("-kernel", str(IMAGES / f"vmlinuz-{self.kernel}"), "-append", command_line),
-                    *("-drive", "file=root,format=qcow2,if=none,id=root,cache=unsafe"),
+                    *("-drive", f"file={self.disk.name},format=qcow2,if=none,id=root,cache=unsafe"),
                     *("-device", "nvme,drive=root,serial=root"),
                     *("-drive", "file=files,format=raw,if=virtio,readonly=on"),
                     *("-drive", "file=spare,format=raw,if=virtio,cache=unsafe"),
@@ -110,9 +114,13 @@ class Guest:
         self.run(f"echo {shlex.quote(textwrap.dedent(text))} >{path}")
 
     def restart_with_systemd(self) -> None:
+        self.freeze_and_kill()
+        self.boot()
+
+    def freeze_and_kill(self) -> None:
+        """Leaves a clean root disk, sooner than a shutdown would."""
         self.run("fsfreeze --freeze /")
         self.kill()
-        self.boot()
 
     def shut_down(self) -> None:
         assert self._qemu
