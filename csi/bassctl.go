@@ -67,8 +67,7 @@ func (s *mountStatus) isHealthy() bool {
 
 // isLost says that the mount will never write again, so that nothing is lost by forcing it off.
 func (s *mountStatus) isLost() bool {
-	return s.State == "dead" || s.Features["reservation"].State == "failed" ||
-		strings.HasPrefix(s.Features["target"].Reason, "another host has taken over")
+	return s.State == "dead" || s.Features["reservation"].State == "failed"
 }
 
 func (s *mountStatus) isServing() bool {

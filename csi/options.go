@@ -52,7 +52,7 @@ func parseList(list string, allowed *regexp.Regexp, kind string) ([]string, erro
 		if !allowed.MatchString(word) {
 			// The value is left out, since it may be a secret in the wrong place.
 			return nil, invalid("the %s %q is not allowed, or not with that value: "+
-				"bass-csi(8) lists what is", kind, leadingName.FindString(word))
+				"docs/kubernetes.md lists what is", kind, leadingName.FindString(word))
 		}
 		words = append(words, word)
 	}

@@ -1,27 +1,28 @@
-.PHONY: lint lint-go format tidy
+.PHONY: lint lint-go format format-go tidy
 
 C_FILES = $(shell find agent bpf cli common fuse target tests -name '*.[ch]' 2>/dev/null)
 LINTERS := build/linters/bin
 # That of the toolchain which go.mod chooses.
 GOFMT = "$$(go -C csi env GOROOT)/bin/gofmt"
 
-lint: ## clang-format, clang-tidy, ruff, mypy, gofmt and go vet
+lint: ## clang-format, clang-tidy, ruff and mypy
 	@packaging/install-deps build test lint
 	@$(MAKE) --no-print-directory $(LINTERS)/ruff
 	@clang-format --dry-run --Werror $(C_FILES)
 	$(LINTERS)/ruff check .
 	$(LINTERS)/ruff format --check .
 	$(LINTERS)/mypy
-	@$(MAKE) --no-print-directory lint-go
 	@$(MAKE) --no-print-directory -k -j$(JOBS) tidy
 
-lint-go: go-toolchain
+lint-go: go-toolchain ## gofmt and go vet
 	@! $(GOFMT) -d csi | grep .
 	$(GO) -C csi vet $(GO_FLAGS) ./...
 
-format: $(LINTERS)/ruff go-toolchain ## rewrite the sources in the project's format
+format: $(LINTERS)/ruff ## rewrite the sources in the project's format
 	@clang-format -i $(C_FILES)
 	$(LINTERS)/ruff format .
+
+format-go: go-toolchain ## the same for Go
 	@$(GOFMT) -w csi
 
 tidy: $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.c,$(C_FILES)))

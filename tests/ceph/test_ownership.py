@@ -24,6 +24,7 @@ def other_host():
 
 def wait_until_ousted(mount):
     wait_for(lambda: "taken over" in mount.status()["reason"], "the mount to fail")
+    assert mount.feature("reservation") == "failed"
 
 
 def blocklisted_until(cluster, address):

@@ -62,6 +62,7 @@ static void note_ousted(struct rbd_transport *rbd, const struct error *reason)
 {
     if (!*rbd->ousting.text)
         rbd->ousting = *reason;
+    feature_set(rbd->client.config.reservation, FEATURE_FAILED, "lost for good");
     disconnect(&rbd->transport, reason->text);
 }
 
