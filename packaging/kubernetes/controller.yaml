@@ -58,7 +58,11 @@ spec:
           volumeMounts: [*socket]
         - name: snapshotter
           image: registry.k8s.io/sig-storage/csi-snapshotter:v8.7.1
-          args: [--csi-address=/csi/csi.sock, --leader-election, --timeout=2m]
+          args:
+            - --csi-address=/csi/csi.sock
+            - --leader-election
+            - --timeout=2m
+            - --feature-gates=CSIVolumeGroupSnapshot=false
           resources: *small
           securityContext: *confined
           volumeMounts: [*socket]

@@ -40,6 +40,7 @@ spec:
           image: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.18.0
           args:
             - --csi-address=/csi/csi.sock
+            - --timeout=1m
             - --kubelet-registration-path=/var/lib/kubelet/plugins/bass-csi/csi.sock
           resources:
             requests: { cpu: 10m, memory: 16Mi }

@@ -1,4 +1,4 @@
-.PHONY: test-kubernetes
+.PHONY: test-kubernetes test-kubelet
 
 # A directory with etcd, kubectl and Kubernetes' servers. By default micromamba fetches them.
 KUBERNETES_BIN ?= $(abspath build/kubernetes/bin)
@@ -22,3 +22,17 @@ build/snapshot-definitions: | go-toolchain
 	$(GO) -C / mod download $(SNAPSHOT_CLIENT)
 	install -D -m 644 -t $@ \
 		"$$($(GO) -C / list -m -f '{{.Dir}}' $(SNAPSHOT_CLIENT))"/config/crd/snapshot.*.yaml
+
+test-kubelet: $(KUBERNETES_PARTS) deb csi build/node/root.img build/sidecars/built ## pods on BASS volumes, under a kubelet in a QEMU guest
+	@packaging/install-deps build test ceph kubernetes vm
+	@$(MAKE) --no-print-directory -j$(JOBS) all lab-tools
+	$(KUBERNETES_PYTEST) -v tests/kubernetes/long_kubelet.py
+
+build/node/root.img: tests/vm/build-image $(shell find tests/vm/rootfs -type f 2>/dev/null)
+	@packaging/install-deps vm
+	tests/vm/build-image $(@D) containerd containernetworking-plugins iptables librbd1 runc
+
+# From source, so that the guest needs no container registry.
+build/sidecars/built: tests/kubernetes/sidecars/go.mod | go-toolchain
+	$(GO) -C $(<D) build $(GO_FLAGS) -ldflags -s -o $(abspath $(@D))/ tool
+	@touch $@

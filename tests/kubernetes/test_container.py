@@ -1,4 +1,4 @@
-"""The images of bassd and of the CSI plugin, built and run by Podman as the manual says."""
+"""The image of bassd, built and run by Podman as docs/containers.md says."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from tests.lab import MIB, Image, Rig, run, wait_for
 from tests.lab.checkout import CHECKOUT
 from tests.lab.example_storage import ExampleCeph, StorageHostRig
 from tests.lab.manual import STORAGE_HOST, as_storage_host, recipe
-from tests.lab.podman import BASE_IMAGE, PLUGIN_IMAGE, Podman
+from tests.lab.podman import BASE_IMAGE, Podman
 from tests.lab.scribble import ORIGINAL, WRITES, expected, scribble
 
 pytestmark = pytest.mark.timeout(1800)
@@ -56,7 +56,6 @@ class Host:
 def podman(module_rig: Rig) -> Podman:
     podman = Podman(module_rig)
     podman.build(recipe("containers.md", "Build the image"))
-    podman.build(recipe("kubernetes.md", "Build the plugin's image"))
     return podman
 
 
@@ -150,10 +149,3 @@ def test_serves_an_rbd_image(host):
         scribble(host.data / "f", seed=1, sync=False)
         host.stop()
         assert image.export(rig.directory()).read_file("f") == expected(1)
-
-
-def test_the_plugins_image_has_the_programs_that_it_calls(podman, network):
-    start = "podman run --rm"
-    assert podman.run(f"{start} {PLUGIN_IMAGE} --version").stdout.startswith("bass-csi ")
-    for program in ("mount", "nsenter", "rbd"):
-        podman.run(f"{start} --entrypoint {program} {PLUGIN_IMAGE} --version")

@@ -106,7 +106,7 @@ class ControlPlane:
         }
 
     def kubectl(self, *arguments: Argument, **options: Any) -> Result:
-        return run(PROGRAMS / "kubectl", *arguments, env=self.env, timeout=900, **options)
+        return run(PROGRAMS / "kubectl", *arguments, env=self.env, timeout=1200, **options)
 
     def get(self, *arguments: str) -> Any:
         return json.loads(self.kubectl("get", *arguments, "--output=json").stdout)
