@@ -16,7 +16,6 @@ from tests.lab.commands import refusal, refused_mount
 from tests.lab.files import write_synced
 from tests.lab.installation import Installation
 
-
 # Writing takes the lock in the way that hands it on. ext4 does not use the first sector.
 PASSING_HOLDER = """
 import rados, rbd, sys, time
