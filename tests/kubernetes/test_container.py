@@ -127,6 +127,8 @@ def test_serves_programs_outside_and_drains_when_stopped(host, lun, privileged):
 def test_a_new_container_takes_over_from_a_killed_one(host, lun):
     host.start()
     scribble(host.data / "f", seed=1)
+    # If the first process died first, the others would have just time to release the reservation.
+    host.podman.run("podman kill --signal STOP bass; podman exec bass bash -c 'kill -KILL -1'")
     host.podman.run("podman kill bass; podman wait bass; podman rm bass")
 
     host.start()
