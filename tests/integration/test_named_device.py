@@ -117,7 +117,7 @@ def test_a_bad_configuration_is_refused(rig, name, line, complaint):
 
 def test_a_directory_is_no_device(rig):
     config, _ = configure(rig, rig.directory())
-    assert "device applies to an iscsi:// source" in refusal(rig, "check", config, status=2)
+    assert "device applies to an iscsi:// or rbd://" in refusal(rig, "check", config, status=2)
 
 
 @pytest.mark.slow
