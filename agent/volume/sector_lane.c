@@ -7,10 +7,15 @@
 
 /* With the reads, this stays under the 128 commands that tgt takes from a session. */
 #define MAX_COMMANDS 64
-#define MAX_PIECES_PER_COMMAND 64
+
+/* Long writes cost an OSD a fifth less, and more must be in flight to keep several objects busy. */
+#define MAX_PIECES_PER_COMMAND 256
+static const struct limits {
+    int pieces_per_command;
+    uint64_t bytes_in_flight;
+} for_sectors = {64, 4 * MIB}, for_any_bytes = {MAX_PIECES_PER_COMMAND, 16 * MIB};
 
 /* A read queues behind these bytes on the network, so there are fewer while somebody reads. */
-#define MAX_BYTES (4 * MIB)
 #define MAX_BYTES_BESIDE_READS (512 * KIB)
 
 /* How many pieces that must wait may be passed over. */
@@ -18,9 +23,6 @@
 
 /* What an operation of RBD carries beside its data, in both directions together. */
 #define COMMAND_OVERHEAD 610
-
-#define TRIM_UNIT 8
-#define MAX_TRIMMED_LENGTH 512
 
 struct span {
     uint64_t offset, length;
@@ -35,6 +37,11 @@ struct sector_write {
     struct iovec vectors[MAX_PIECES_PER_COMMAND];
     uint8_t filled[];
 };
+
+static const struct limits *limits_of(const struct sector_lane *lane)
+{
+    return dispatch_lun(lane->dispatch)->writes_any_bytes ? &for_any_bytes : &for_sectors;
+}
 
 static void start_job(struct sector_lane *lane, struct sector_write *write, uint64_t now)
 {
@@ -132,7 +139,8 @@ static bool can_join(const struct sector_lane *lane, const struct sector_write *
                      uint64_t offset, uint32_t length)
 {
     const struct command *command = &write->job.command;
-    return command->offset + command->length == offset && write->count < MAX_PIECES_PER_COMMAND &&
+    return command->offset + command->length == offset &&
+           write->count < limits_of(lane)->pieces_per_command &&
            command->length + length <= dispatch_lun(lane->dispatch)->max_write;
 }
 
@@ -162,7 +170,10 @@ static struct span changed_part(const struct piece *piece, const uint8_t *cached
     return (struct span){start, end - start};
 }
 
-/* In RBD, a command costs far more than its bytes, and a part of a block more than all of it. */
+/*
+ * In RBD, a command costs far more than its bytes, and a part of a block more than all of it. So a
+ * block is left out only if it is unchanged, and in no run that this would cut in two.
+ */
 static struct span part_worth_sending(const struct sector_lane *lane,
                                       const struct sector_write *open, const struct piece *piece)
 {
@@ -175,10 +186,9 @@ static struct span part_worth_sending(const struct sector_lane *lane,
         return changed_part(piece, cached, lun->write_unit);
     const struct piece *next = piece->next_in_lane;
     if ((open && can_join(lane, open, piece->offset, piece->length)) ||
-        (next && next->offset == piece->offset + piece->length) || piece->is_patch)
+        (next && next->offset == piece->offset + piece->length))
         return whole;
-    struct span changed = changed_part(piece, cached, TRIM_UNIT);
-    return changed.length <= MAX_TRIMMED_LENGTH ? changed : whole;
+    return changed_part(piece, cached, piece->length);
 }
 
 static void gather_changed(struct sector_lane *lane, struct sector_write **open,
@@ -254,7 +264,8 @@ static void send_next(struct sector_lane *lane, struct sector_write **open, stru
 
 void sector_lane_send(struct sector_lane *lane, uint64_t now)
 {
-    uint64_t max_bytes = reads_are_recent(lane->reads, now) ? MAX_BYTES_BESIDE_READS : MAX_BYTES;
+    uint64_t max_bytes = reads_are_recent(lane->reads, now) ? MAX_BYTES_BESIDE_READS
+                                                            : limits_of(lane)->bytes_in_flight;
     struct sector_write *open = NULL;
     struct piece **place = &lane->queue->lanes[LANE_SECTORS].head;
 

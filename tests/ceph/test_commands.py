@@ -12,7 +12,7 @@ from tests.lab.commands import refusal, start_daemon
 from tests.lab.contents import BLOCK, changed, noise, small_image, stored
 from tests.lab.device import AT, attached
 from tests.lab.files import write_synced
-from tests.lab.load import assert_every_path_was_taken, mount_for_workload
+from tests.lab.load import mount_for_workload
 from tests.lab.mount_helper import mount_with_helper
 from tests.lab.workload import Workload
 
@@ -23,7 +23,7 @@ def test_every_kind_of_write_reaches_the_image(cluster, rig, fs):
     image = cluster.store(workload.image)
     with mount_for_workload(rig, image.url, image.conf) as mount:
         workload.run(mount, 150)
-        assert_every_path_was_taken(mount, mailbox=False)
+        assert mount.stats()["patch_route_bytes"] and mount.stats()["cache_route_bytes"]
         status = mount.status()
         assert (status["state"], status["source"], status["warnings"]) == ("ok", image.url, [])
         assert "note: mailbox" not in mount.result.stderr
@@ -61,7 +61,7 @@ def test_near_writes_go_as_one_command(cluster, rig, image):
     assert image.export(rig.directory()).read_file("cold") == file.content
 
 
-def test_a_lone_block_is_trimmed_to_its_change_and_a_run_stays_whole(cluster, rig):
+def test_a_block_goes_whole_or_if_lone_and_unchanged_not_at_all(cluster, rig):
     image, blocks = cluster.store(rig.image(None, 16 * MIB)), noise(3 * BLOCK)
 
     def bytes_sent_by(offset, data):
@@ -72,8 +72,9 @@ def test_a_lone_block_is_trimmed_to_its_change_and_a_run_stays_whole(cluster, ri
 
     with attached(rig, image.url, image.conf) as device:
         bytes_sent_by(AT, blocks)
-        assert bytes_sent_by(AT, changed(blocks[:BLOCK])) == 8
-        blocks = changed(changed(changed(blocks, 8), BLOCK + 8), 2 * BLOCK + 8)
+        assert bytes_sent_by(AT, blocks[:BLOCK]) == 0
+        assert bytes_sent_by(AT, changed(blocks[:BLOCK])) == BLOCK
+        blocks = changed(changed(blocks, 8), 2 * BLOCK + 8)
         assert bytes_sent_by(AT, blocks) == 3 * BLOCK
     assert stored(image.export(rig.directory()), AT, 3 * BLOCK) == blocks
 

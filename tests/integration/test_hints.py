@@ -8,6 +8,7 @@ import random
 import pytest
 
 from tests.lab import MIB
+from tests.lab.absorbing import kept_in_cache
 
 PAGE = 4096
 WRITES = 2000
@@ -35,7 +36,10 @@ def write(fd, content, offset, length):
 
 def bytes_per_small_write(rig, fs, *options):
     content = bytearray(random.randbytes(64 * MIB))
-    with cached_file(rig, rig.image(fs), content, *options) as (volume, mount, fd):
+    with (
+        cached_file(rig, rig.image(fs), content, *options) as (volume, mount, fd),
+        kept_in_cache(mount, "file"),
+    ):
         before = volume.network.traffic()
         for page in random.Random(1).sample(range(len(content) // PAGE), WRITES):
             write(fd, content, page * PAGE + random.randrange(PAGE - 100), 100)
@@ -46,7 +50,7 @@ def bytes_per_small_write(rig, fs, *options):
 @pytest.mark.parametrize("fs", ["ext4", "xfs"])
 def test_cached_small_writes_send_little_more_than_their_bytes(rig, fs):
     each, stats = bytes_per_small_write(rig, fs)
-    assert 100 < each <= 250
+    assert 100 < each <= 250, stats
     assert stats["hint_hits"] >= 0.99 * WRITES
     assert stats["hint_refusals"] == stats["absorbed_writes"] == 0
 

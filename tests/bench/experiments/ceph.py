@@ -50,6 +50,15 @@ RBD = experiment(
     "rbd",
     [
         on_one_image("cold", "100,000 cold unaligned writes of 100 bytes", cold_writes(100)),
+        Case(
+            "cold-far",
+            "The same, at 2,000 µs",
+            cold_writes(100),
+            contenders=("librbd", "bass"),
+            runs=1,
+            rtt_us=2000,
+            rbd_images=1,
+        ),
         on_one_image(
             "sqlite-journal",
             "300 SQLite commits, rollback journal",
