@@ -98,7 +98,9 @@ class CephBench(Bench):
             network.shape(case.rtt_us)
         before = totals()
         with ThreadPoolExecutor(len(sites)) as pool:
-            works, seconds = zip(*pool.map(work_and_flush, sites, mounts), strict=True)
+            others = pool.map(work_and_flush, sites[1:], mounts[1:])
+            # SQLite stays with the thread that began its session.
+            works, seconds = zip(work_and_flush(sites[0], mounts[0]), *others, strict=True)
         sample = {name: value - before[name] for name, value in totals().items()}
         self.counters = mounts[0].counters()
         operations = sum(work.operations for work in works)

@@ -92,7 +92,7 @@ VOLUMES = experiment(
     [
         Case(
             str(count),
-            f"Cold unaligned writes of 100 bytes, on {count} at once",
+            f"Cold unaligned writes of 100 bytes; volumes: {count}",
             ON_EACH_VOLUME,
             contenders=("librbd", "bass"),
             runs=1,
