@@ -88,6 +88,12 @@ int device_inherit(const struct options *options, struct stats *stats, struct pa
     return volume_inherit(options, stats, offer, &device->volume, error);
 }
 
+/* In RBD each operation is dear, and the kernel reads ahead by no more than one request. */
+static void limit_requests(struct device *device)
+{
+    loop_limit_requests(&device->loop, device->options->source.kind == SOURCE_RBD ? 1024 : 256);
+}
+
 int device_attach(struct device *device, struct error *error)
 {
     assert(device->loop.fd < 0);
@@ -103,7 +109,7 @@ int device_attach(struct device *device, struct error *error)
     if (result < 0)
         return result;
     device_name_drop_stale(&device->loop);
-    loop_limit_requests(&device->loop);
+    limit_requests(device);
     return 0;
 }
 
@@ -187,7 +193,7 @@ int device_detach(struct device *device, struct error *error)
     struct loop *loop = &device->loop;
     if (loop_release(loop, DETACH_WAIT_MS) || !loop_reopen(loop->id, loop))
         return 0;
-    loop_limit_requests(loop);
+    limit_requests(device);
     return fail(error, -EBUSY, "%s is busy: a program has it open", loop->path);
 }
 

@@ -1,5 +1,6 @@
 #include "agent/mount/loop.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
@@ -16,8 +17,8 @@
 
 #include "common/util.h"
 
-/* A loop device has 128 requests in flight, so the volume is handed 32 MiB at the most. */
-#define REQUEST_KIB 256
+/* The most that the volume is handed at once. */
+#define IN_FLIGHT_KIB (32 * 1024)
 #define ATTACH_TRIES 100
 #define PLACEHOLDER_SIZE (64 * KIB)
 #define RETRY_US (10 * US_PER_MS)
@@ -37,17 +38,31 @@ static bool read_attribute(unsigned number, const char *name, char *text, size_t
     return length > 0;
 }
 
-static bool set_request_kib(unsigned number, unsigned kib)
+static bool write_attribute(unsigned number, const char *name, unsigned value)
 {
-    AUTO_CLOSE int fd = open_attribute(number, "queue/max_sectors_kb", O_WRONLY);
-    return fd >= 0 && dprintf(fd, "%u\n", kib) > 0;
+    AUTO_CLOSE int fd = open_attribute(number, name, O_WRONLY);
+    return fd >= 0 && dprintf(fd, "%u\n", value) > 0;
 }
 
-static void reset_request_kib(unsigned number, unsigned usual_kib)
+static bool set_request_kib(unsigned number, unsigned kib)
+{
+    return write_attribute(number, "queue/max_sectors_kb", kib);
+}
+
+static unsigned read_number(unsigned number, const char *name)
+{
+    char text[32];
+    return read_attribute(number, name, text, sizeof text) ? strtoul(text, NULL, 10) : 0;
+}
+
+static void reset_limits(unsigned number, unsigned usual_kib)
 {
     /* From Linux 6.3 a written limit outlives the attachment, and zero removes it. */
     if (usual_kib && !set_request_kib(number, 0))
         set_request_kib(number, usual_kib);
+    unsigned usual_depth = read_number(number, "mq/0/nr_tags");
+    if (usual_kib && read_number(number, "queue/nr_requests") < usual_depth)
+        write_attribute(number, "queue/nr_requests", usual_depth);
 }
 
 /* In a container, /dev does not get the nodes of devices that the kernel adds. */
@@ -161,19 +176,22 @@ bool loop_reopen(struct loop_id id, struct loop *loop)
     return true;
 }
 
-void loop_limit_requests(struct loop *loop)
+void loop_limit_requests(struct loop *loop, unsigned request_kib)
 {
-    char text[32];
-    if (read_attribute(loop->id.number, "queue/max_sectors_kb", text, sizeof text) &&
-        strtoul(text, NULL, 10) >= REQUEST_KIB && set_request_kib(loop->id.number, REQUEST_KIB))
-        loop->usual_request_kib = strtoul(text, NULL, 10);
+    assert(request_kib > 0);
+    unsigned number = loop->id.number, usual_kib = read_number(number, "queue/max_sectors_kb");
+    if (usual_kib < request_kib || !set_request_kib(number, request_kib))
+        return;
+    loop->usual_request_kib = usual_kib;
+    if (IN_FLIGHT_KIB / request_kib < read_number(number, "mq/0/nr_tags"))
+        write_attribute(number, "queue/nr_requests", IN_FLIGHT_KIB / request_kib);
 }
 
 void loop_restore_requests(unsigned number, unsigned usual_request_kib)
 {
     char text[32];
     if (!read_attribute(number, "loop/offset", text, sizeof text))
-        reset_request_kib(number, usual_request_kib);
+        reset_limits(number, usual_request_kib);
 }
 
 void loop_announce(const struct loop *loop)
@@ -213,7 +231,7 @@ bool loop_release(struct loop *loop, unsigned wait_ms)
 {
     if (loop->fd < 0)
         return true;
-    reset_request_kib(loop->id.number, loop->usual_request_kib);
+    reset_limits(loop->id.number, loop->usual_request_kib);
     loop->usual_request_kib = 0;
     close_fd(&loop->fd);
 

@@ -43,7 +43,7 @@ int loop_attach_placeholder(struct loop *loop, struct error *error);
 bool loop_reopen(struct loop_id id, struct loop *loop);
 
 /* Bounds the bytes in flight to the volume, where sysfs is writable. */
-void loop_limit_requests(struct loop *loop);
+void loop_limit_requests(struct loop *loop, unsigned request_kib);
 
 /* Undoes that for a device that freed itself, unless somebody has taken it since. */
 void loop_restore_requests(unsigned number, unsigned usual_request_kib);

@@ -13,10 +13,9 @@
 static const struct limits {
     int pieces_per_command;
     uint64_t bytes_in_flight;
-} for_sectors = {64, 4 * MIB}, for_any_bytes = {MAX_PIECES_PER_COMMAND, 16 * MIB};
-
-/* A read queues behind these bytes on the network, so there are fewer while somebody reads. */
-#define MAX_BYTES_BESIDE_READS (512 * KIB)
+    uint64_t bytes_beside_reads; /* fewer, since a read queues behind them on the network */
+} for_sectors = {64, 4 * MIB, 512 * KIB},
+  for_any_bytes = {MAX_PIECES_PER_COMMAND, 16 * MIB, 4 * MIB};
 
 /* How many pieces that must wait may be passed over. */
 #define MAX_SKIPPED 32
@@ -264,8 +263,9 @@ static void send_next(struct sector_lane *lane, struct sector_write **open, stru
 
 void sector_lane_send(struct sector_lane *lane, uint64_t now)
 {
-    uint64_t max_bytes = reads_are_recent(lane->reads, now) ? MAX_BYTES_BESIDE_READS
-                                                            : limits_of(lane)->bytes_in_flight;
+    const struct limits *limits = limits_of(lane);
+    uint64_t max_bytes =
+        reads_are_recent(lane->reads, now) ? limits->bytes_beside_reads : limits->bytes_in_flight;
     struct sector_write *open = NULL;
     struct piece **place = &lane->queue->lanes[LANE_SECTORS].head;
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -104,6 +105,19 @@ def test_fstrim_gives_space_back(cluster, rig, image):
         run("fstrim", mount.path)
     assert used_bytes() <= before - 24 * MIB
     assert image.export(rig.directory()).read_file("cold") == COLD
+
+
+def test_requests_are_long_and_few_only_while_attached(cluster, rig):
+    def setting(name):
+        return int((Path("/sys/block") / Path(device.path).name / name).read_text())
+
+    def is_restored_or_in_new_use():
+        return setting("queue/nr_requests") == setting("mq/0/nr_tags") or setting("size") > 0
+
+    image = cluster.store(rig.image(None, 16 * MIB))
+    with attached(rig, image.url, image.conf) as device:
+        assert (setting("queue/max_sectors_kb"), setting("queue/nr_requests")) == (1024, 32)
+    wait_for(is_restored_or_in_new_use, "the usual depth")
 
 
 def test_attach_then_mkfs_then_mount(cluster, rig):

@@ -45,7 +45,7 @@ def test_a_deliberate_break_is_caught(guard, tmp_path):
     program = tmp_path / "broken.simulate"
     subprocess.run(["make", "-s", "-C", ROOT, f"BUILD={BUILD}", program], check=True)
     # It stops at the first failure. A break may also crash it, which proves nothing of its checks.
-    for seed in range(1, 100_000, 10_000):
+    for seed in range(1, 1_000_000, 10_000):
         result = simulate("--seed", seed, "--crash-states", 5 * CRASH_STATES, program=program)
         if result.returncode >= 0:
             break
