@@ -28,6 +28,10 @@ time.sleep(600)
 """
 
 
+def wait_for_the_lock(mount):
+    wait_for(lambda: mount.stats()["reconnects"], "the old volume to have the lock again")
+
+
 def is_blocklisted(cluster, locker):
     dump = json.loads(cluster.ceph("osd", "dump", "-f", "json").stdout)
     return locker["address"] in dump["blocklist"]
@@ -74,6 +78,8 @@ def test_the_old_one_carries_on_if_the_new_one_is_killed(rig, image, step):
         restart = background(refusal, rig, "restart", mount.path)
         os.kill(installation.wait_until_held(), signal.SIGKILL)
         assert "carries on as it was" in restart.result(PATIENCE)
+        if step != "prepared":
+            wait_for_the_lock(mount)
         os.fsync(file)
         write_synced(mount, "new", b"afterwards")
         assert "takeover" in refused_mount(other_host, image.url, image.conf)
@@ -119,6 +125,7 @@ def test_the_lock_is_taken_back_from_a_program_that_passes_it_on(cluster, rig, i
         )
         holder.wait_until(image.lockers, "its lock")
         restart.result(PATIENCE)
+        wait_for_the_lock(mount)
         write_synced(mount, "new", b"afterwards")
 
 
