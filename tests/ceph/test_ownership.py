@@ -1,6 +1,5 @@
 """Rule 8 on RBD: one writer."""
 
-import json
 import os
 import subprocess
 from datetime import UTC, datetime, timedelta
@@ -28,7 +27,7 @@ def wait_until_ousted(mount):
 
 
 def blocklisted_until(cluster, address):
-    blocklist = json.loads(cluster.ceph("osd", "dump", "-f", "json").stdout)["blocklist"]
+    blocklist = cluster.blocklist()
     assert address in blocklist
     return datetime.fromisoformat(blocklist[address])
 

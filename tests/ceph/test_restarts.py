@@ -1,6 +1,5 @@
 """Rule 14 on RBD: the exclusive lock is released and taken again, and nobody gets in between."""
 
-import json
 import os
 import signal
 import sys
@@ -32,11 +31,6 @@ def wait_for_the_lock(mount):
     wait_for(lambda: mount.stats()["reconnects"], "the old volume to have the lock again")
 
 
-def is_blocklisted(cluster, locker):
-    dump = json.loads(cluster.ceph("osd", "dump", "-f", "json").stdout)
-    return locker["address"] in dump["blocklist"]
-
-
 def test_a_restart_releases_the_lock_and_leaves_no_watch(cluster, rig, image):
     with rig.mount(image.url, image.conf, KEEP) as mount, held_change(mount.path):
         (old,) = image.lockers()
@@ -44,7 +38,7 @@ def test_a_restart_releases_the_lock_and_leaves_no_watch(cluster, rig, image):
             mount.restart()
         mount.restart("memory=64M")
         (new,) = image.lockers()
-        assert new != old and not is_blocklisted(cluster, old)
+        assert new != old and old["address"] not in cluster.blocklist()
         assert mount.stats()["reconnects"] == 0
     assert image.export(rig.directory()).read_file("cold") == CHANGED
     cluster.rbd("rm", "--no-progress", image.spec)

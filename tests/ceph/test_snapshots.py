@@ -14,12 +14,9 @@ from tests.lab.commands import refused_mount
 from tests.lab.contents import marked, small_image, stored
 from tests.lab.device import AT, attached
 from tests.lab.files import write_synced
+from tests.lab.image import needs_recovery
 from tests.lab.load import Load, mount_for_workload
 from tests.lab.workload import Workload
-
-
-def needs_recovery(exported):
-    return "needs_recovery" in run("dumpe2fs", "-h", exported.path).stdout
 
 
 @pytest.mark.parametrize("overlay", ["on", "off"])

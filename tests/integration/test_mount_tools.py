@@ -15,20 +15,13 @@ from tests.lab.commands import refusal, refused_mount, status_of, write_config
 from tests.lab.contents import marked, small_image, snapshot
 from tests.lab.files import write_synced
 from tests.lab.host import mounts_under
-from tests.lab.image import loop_device
+from tests.lab.image import needs_recovery
 from tests.lab.mount_helper import mount_with_helper
 from tests.lab.processes import wait_for_exit
 from tests.lab.store import StorageHost
 from tests.lab.system import libc
 
 with_and_without_overlay = pytest.mark.parametrize("overlay", ["overlay=on", "overlay=off"])
-
-
-def needs_recovery(image):
-    if image.fs == "xfs":
-        with loop_device(image.path) as device:
-            return "<CLEAN>" not in run("xfs_logprint", "-t", device).stdout
-    return "needs_recovery" in run("dumpe2fs", "-h", image.path).stdout
 
 
 @pytest.fixture

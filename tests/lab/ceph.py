@@ -181,6 +181,10 @@ class Cluster:
         self.ceph("osd", "pool", "create", name, 8)
         self.rbd("pool", "init", name, timeout=120)
 
+    def blocklist(self) -> dict[str, str]:
+        """Each address, and until when."""
+        return dict(json.loads(self.ceph("osd", "dump", "-f", "json").stdout)["blocklist"])
+
     def key(self, user: str) -> str:
         return self.ceph("auth", "get-key", f"client.{user}").stdout.strip()
 

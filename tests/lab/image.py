@@ -88,3 +88,10 @@ class Image:
         """What a crash at this moment would leave, if no write is under way."""
         run("cp", "--sparse=always", self.path, path)
         return Image(path, self.fs, self.block_size)
+
+
+def needs_recovery(image: Image) -> bool:
+    if image.fs == "xfs":
+        with loop_device(image.path) as device:
+            return "<CLEAN>" not in run("xfs_logprint", "-t", device).stdout
+    return "needs_recovery" in run("dumpe2fs", "-h", image.path).stdout
