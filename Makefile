@@ -23,24 +23,25 @@ LIBRARY_CFLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARI
 BASS_CPPFLAGS = -std=gnu17 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DFUSE_USE_VERSION=312 \
 	-DGLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_72 -DGLIB_VERSION_MAX_ALLOWED=GLIB_VERSION_2_72 \
 	-DBASS_VERSION='"$(VERSION)"' -I. -isystem $(BUILD) $(LIBRARY_CFLAGS) $(CPPFLAGS)
-BASS_CFLAGS = -Wall -Wextra -Werror -Wshadow -Wmissing-prototypes -pthread \
-	$(SANITIZE_$(SANITIZE)) $(CFLAGS)
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wmissing-prototypes
+BASS_CFLAGS = $(WARNINGS) -pthread $(SANITIZE_$(SANITIZE)) $(CFLAGS)
 LDLIBS = -Wl,--as-needed $(shell pkg-config --libs $(LIBRARIES)) -laio -lm
 LINK = $(CC) $(BASS_CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
 SOURCES := $(sort $(shell find agent cli common fuse target -name '*.c' 2>/dev/null))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 SKELETONS := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
-RULES := $(wildcard csi/*.mk packaging/*.mk tests/*.mk tests/*/*.mk)
+RULES := $(wildcard csi/*.mk packaging/*.mk preload/*.mk tests/*.mk tests/*/*.mk)
 REQUIREMENTS := $(BUILD)/requirements-met
 ARCHIVE := $(BUILD)/libbass.a
 PROGRAMS := $(BUILD)/bassd $(BUILD)/bassctl $(BUILD)/bass-target
+PRELOAD := $(BUILD)/libbass-ring.so
 
 .DELETE_ON_ERROR:
 .SECONDARY:
 .PHONY: all clean deps help
 
-all: $(PROGRAMS) ## build bassd, bassctl and bass-target
+all: $(PROGRAMS) $(PRELOAD) ## build bassd, bassctl with its library, and bass-target
 
 $(BUILD)/bassd: $(BUILD)/agent/main.o $(ARCHIVE)
 	$(LINK)

@@ -37,6 +37,7 @@ void features_set_no_overlay(struct stats *stats, const char *reason)
     struct feature *of_overlay[] = {
         &stats->features.overlay,  &stats->features.absorb,      &stats->features.learning,
         &stats->features.prefetch, &stats->features.passthrough, &stats->features.patch,
+        &stats->features.ring,
     };
     for (size_t i = 0; i < G_N_ELEMENTS(of_overlay); i++)
         feature_set(of_overlay[i], FEATURE_OFF, "%s", reason);

@@ -104,6 +104,10 @@ static void add_file(const struct overlay_file *file, void *files)
     json_object_object_add(object, "forwarded", json_object_new_boolean(file->forwarded));
     json_object_object_add(object, "reason", json_text(file->reason));
     json_object_object_add(object, "held_bytes", json_object_new_uint64(file->held_bytes));
+    json_object_object_add(object, "ring", json_object_new_boolean(!file->no_ring));
+    json_object_object_add(object, "ring_reason",
+                           json_text(file->no_ring ?: "a program has asked for it"));
+    json_object_object_add(object, "ring_writes", json_object_new_uint64(file->ring_writes));
     json_object_array_add(files, object);
 }
 

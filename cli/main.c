@@ -13,7 +13,7 @@ static const struct command *const commands[] = {
     &mount_command,   &umount_command, &flush_command,    &status_command, &stats_command,
     &check_command,   &attach_command, &detach_command,   &freeze_command, &thaw_command,
     &grow_command,    &probe_command,  &discover_command, &cache_command,  &add_command,
-    &restart_command, &set_command,    &reload_command,
+    &restart_command, &set_command,    &reload_command,   &run_command,
 };
 
 static void print_overview(FILE *stream)
@@ -75,6 +75,8 @@ static int dispatch(int argc, char **argv)
     const struct command *command = find_command(argv[help]);
     if (!command)
         return EXIT_USAGE;
+    if (command->becomes_program && !help && !(argc > 1 && is_help_flag(argv[1])))
+        return command->run(argc, argv);
     if (!has_help_flag(argv) && !help) {
         waiting_start();
         int status = command->run(argc, argv);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "cli/format.h"
 #include "common/stats.h"
@@ -71,6 +72,18 @@ static void print_classes(json_object *classes)
     putchar('\n');
 }
 
+/* An older bassd says nothing of rings. */
+static void print_ring(json_object *file)
+{
+    const char *reason = json_get_text(file, "ring_reason");
+    if (!*reason || strcmp(json_get_text(file, "mode"), "absorbing") != 0)
+        return;
+    printf("%25s%" PRIu64 " writes by ring", "", json_get_number(file, "ring_writes"));
+    if (!json_object_get_boolean(json_object_object_get(file, "ring")))
+        printf("; none now, as %s", reason);
+    putchar('\n');
+}
+
 void print_open_files(json_object *stats)
 {
     json_object *files = json_object_object_get(stats, "files");
@@ -84,6 +97,7 @@ void print_open_files(json_object *stats)
                format_bytes(json_get_number(file, "held_bytes")).text);
         print_text(json_get_text(file, "path"));
         printf(" (%s)\n", json_get_text(file, "reason"));
+        print_ring(file);
     }
 }
 

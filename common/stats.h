@@ -16,6 +16,10 @@
     X(absorbed_writes, "Writes that the overlay held and answered at once")                   \
     X(absorbed_bytes, "Bytes in absorbed writes")                                             \
     X(waits_avoided, "Absorbed partial writes that would have waited for a read")             \
+    X(ring_writes, "Absorbed writes that came by a ring, without a request")                  \
+    X(ring_grants, "Times that a program was granted a ring")                                 \
+    X(damaged_rings, "Times that a program had overwritten its ring")                         \
+    X(shared_syncs, "Syncs that were served by another's sync of the same file")              \
     X(blocked_writes, "Writes that did wait for a read, counted as their file is closed")     \
     X(prefetches, "Opens that asked for the pages that were needed last time")                \
     X(prefetched_directories, "Directories that were read ahead of a walk through a tree")    \
@@ -51,6 +55,7 @@
 
 #define STATS_GAUGES(X)                                                             \
     X(held_bytes, "Bytes held by the overlay")                                      \
+    X(ring_bytes, "Memory of the rings that programs have")                         \
     X(queued_bytes, "Memory of writes that no flush has covered yet")               \
     X(known_bytes, "Memory of the block cache")                                     \
     X(fingerprinted_bytes, "Bytes of the volume that have fingerprints")            \
@@ -90,6 +95,7 @@
     X(learning)                                              \
     X(prefetch)                                              \
     X(passthrough)                                           \
+    X(ring)                                                  \
     X(patch)                                                 \
     X(syncfs)
 

@@ -20,6 +20,7 @@ define guest_files
 $(call place,755,$(PREFIX)/sbin,$(BUILD)/bassd $(BUILD)/bassctl)
 $(call place_text,755,$(PREFIX)/sbin,packaging/mount.bass)
 $(call alias,$(PREFIX)/sbin,mount.bass,$(REMOUNT_HELPERS))
+$(call place,644,$(PREFIX)/lib/bass,$(PRELOAD))
 $(call place,755,$(PREFIX)/libexec/bass,packaging/volumes)
 $(call place_text,644,$(UNIT_DIR),bass.service packaging/bass@.service packaging/bass-devices.service)
 $(call place,644,$(UDEV_RULES_DIR),packaging/60-bass.rules)
@@ -38,7 +39,7 @@ endef
 
 install: install-guest install-storage ## install under DESTDIR and PREFIX (/usr/local)
 
-install-guest: $(BUILD)/bassd $(BUILD)/bassctl $(GUEST_MANUALS) $(BUILD)/man/bass.conf.5
+install-guest: $(BUILD)/bassd $(BUILD)/bassctl $(PRELOAD) $(GUEST_MANUALS) $(BUILD)/man/bass.conf.5
 	$(guest_files)
 
 install-storage: $(BUILD)/bass-target $(BUILD)/man/bass-target.8
@@ -56,7 +57,7 @@ $(BUILD)/man/%: docs/man/%.scd | $(REQUIREMENTS)
 	scdoc <$< >$@
 
 # dpkg-buildpackage cleans its tree and writes beside it, so it gets a copy.
-DEB_SOURCES := Makefile bass.service agent bpf cli common debian docs fuse packaging target
+DEB_SOURCES := Makefile bass.service agent bpf cli common debian docs fuse packaging preload target
 
 deb: build/deb/built ## build the packages bass and bass-target into build/deb/
 	@ls build/deb/*.deb

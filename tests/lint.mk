@@ -1,6 +1,6 @@
 .PHONY: lint lint-go format format-go tidy
 
-C_FILES = $(shell find agent bpf cli common fuse target tests -name '*.[ch]' 2>/dev/null)
+C_FILES = $(shell find agent bpf cli common fuse preload target tests -name '*.[ch]' 2>/dev/null)
 LINTERS := build/linters/bin
 # That of the toolchain which go.mod chooses.
 GOFMT = "$$(go -C csi env GOROOT)/bin/gofmt"

@@ -9,6 +9,7 @@
 #include "agent/files/held_file.h"
 #include "agent/files/lower.h"
 #include "agent/files/reads.h"
+#include "agent/files/shared_sync.h"
 #include "common/lock.h"
 #include "common/log.h"
 #include "common/util.h"
@@ -31,6 +32,7 @@ struct absorber {
     const struct routes *routes;
     struct held_file *held;
     const int *fd;
+    struct shared_sync syncs;
 
     /* Held while these two are set, so that the last look at the file is the one that counts. */
     pthread_mutex_t examine_lock;
@@ -57,6 +59,7 @@ struct absorber *absorber_new(struct flusher *flusher, void *owner, const int *f
     absorber->routes = flusher_routes(flusher);
     absorber->held = held_file_new(absorber->backlog, absorber->routes, owner, fd);
     absorber->fd = fd;
+    shared_sync_init(&absorber->syncs);
     pthread_mutex_init(&absorber->examine_lock, NULL);
     return absorber;
 }
@@ -66,6 +69,7 @@ void absorber_free(struct absorber *absorber)
     if (!absorber)
         return;
     held_file_free(absorber->held);
+    shared_sync_clear(&absorber->syncs);
     pthread_mutex_destroy(&absorber->examine_lock);
     g_free(absorber);
 }
@@ -161,6 +165,45 @@ bool absorber_try_hold(struct absorber *absorber, const void *data, size_t lengt
     return held;
 }
 
+const char *absorber_promise(struct absorber *absorber, uint64_t *writes)
+{
+    uint64_t now = now_us(), ranges = backlog_ranges(absorber->backlog) + BACKLOG_PROMISED_RANGES;
+    if (!lower_allows_delay(absorber, now))
+        return "the lower file must see each write at once";
+    if (!space_is_ample(absorber->routes->space, ranges, now))
+        return "space is short, or quotas are on";
+    if (!held_file_claim(absorber->held))
+        return "it is in use outside of the overlay";
+    *writes = backlog_promise(absorber->backlog, held_file_entry(absorber->held));
+    if (*writes > 0)
+        return NULL;
+    held_file_unclaim(absorber->held);
+    return "writers are waiting for the target, or for a thaw";
+}
+
+void absorber_hold_promised(struct absorber *absorber, const void *data, size_t length,
+                            uint64_t offset)
+{
+    hold(absorber, (struct span){data, offset, offset + length});
+}
+
+void absorber_end_promise(struct absorber *absorber)
+{
+    backlog_end_promise(absorber->backlog);
+    held_file_unclaim(absorber->held);
+}
+
+void absorber_note_damaged_ring(struct absorber *absorber)
+{
+    held_file_note_error(absorber->held, -EIO);
+}
+
+uint64_t absorber_size(struct absorber *absorber)
+{
+    struct file_sizes sizes = held_file_sizes(absorber->held);
+    return MAX(sizes.lower, sizes.held_end);
+}
+
 /* Whether the lower file is all but certain to take the write later. */
 static bool can_promise(struct absorber *absorber, struct span span)
 {
@@ -206,6 +249,11 @@ uint64_t absorber_bytes_only_above(const struct absorber *absorber)
     uint64_t passed = absorber->passed_bytes;
     bool drops = passed > DOUBLED_BYTES && absorber->routes->volume && !absorber->was_resized;
     return drops ? passed - DOUBLED_BYTES : 0;
+}
+
+void absorber_note_nothing_above(struct absorber *absorber)
+{
+    absorber->passed_bytes = 0;
 }
 
 /* Only clean pages go. The last one stays, because an append needs it. */
@@ -346,14 +394,26 @@ static ssize_t read_direct(struct absorber *absorber, void *buffer, size_t lengt
     return got;
 }
 
+bool absorber_read_held(struct absorber *absorber, void *buffer, size_t length, uint64_t offset)
+{
+    return held_file_read_held(absorber->held, buffer, length, offset);
+}
+
+ssize_t absorber_read_uncached(struct absorber *absorber, void *buffer, size_t length,
+                               uint64_t offset)
+{
+    held_file_share_io(absorber->held);
+    ssize_t got = reads_merge(absorber->held, *absorber->fd, buffer, length, offset);
+    held_file_end_io(absorber->held);
+    return got;
+}
+
 ssize_t absorber_read(struct absorber *absorber, void *buffer, size_t length, uint64_t offset,
                       bool direct)
 {
     if (direct)
         return read_direct(absorber, buffer, length, offset);
-    held_file_share_io(absorber->held);
-    ssize_t got = reads_merge(absorber->held, *absorber->fd, buffer, length, offset);
-    held_file_end_io(absorber->held);
+    ssize_t got = absorber_read_uncached(absorber, buffer, length, offset);
     if (got <= 0 || !absorber->holding)
         return got;
     absorber->passed_bytes += got;
@@ -426,9 +486,31 @@ uint64_t absorber_errors_seen(struct absorber *absorber)
     return held_file_errors_seen(absorber->held);
 }
 
+static int sync_file(void *context, bool data_only)
+{
+    struct absorber *absorber = context;
+    return flusher_sync_file(absorber->flusher, absorber->held, *absorber->fd, data_only);
+}
+
+static int sync_with_others(struct absorber *absorber, bool data_only)
+{
+    bool was_shared;
+    int result = shared_sync_run(&absorber->syncs, data_only, sync_file, absorber, &was_shared);
+    stats_add(&absorber->routes->stats->shared_syncs, was_shared);
+    return result;
+}
+
+bool absorber_try_sync(struct absorber *absorber, bool data_only, const uint64_t *errors_seen)
+{
+    int result = sync_with_others(absorber, data_only);
+    if (result < 0)
+        held_file_note_error(absorber->held, result);
+    return result == 0 && held_file_has_no_news(absorber->held, errors_seen);
+}
+
 int absorber_sync(struct absorber *absorber, bool data_only, uint64_t *errors_seen)
 {
-    int result = flusher_sync_file(absorber->flusher, absorber->held, *absorber->fd, data_only);
+    int result = sync_with_others(absorber, data_only);
     result = held_file_end_sync(absorber->held, result, errors_seen);
     log_debug("files: inode %ju is synced, with result %d", lower_inode(*absorber->fd), result);
     return result;

@@ -35,6 +35,21 @@ void absorber_set_holding(struct absorber *absorber, bool holding);
 bool absorber_try_hold(struct absorber *absorber, const void *data, size_t length, uint64_t offset);
 
 /*
+ * Promises to hold a ringful of overwrites, and says for how many the target has time. Or returns
+ * why not. A freeze waits for the promise to end. None of these does any I/O.
+ */
+const char *absorber_promise(struct absorber *absorber, uint64_t *writes);
+void absorber_hold_promised(struct absorber *absorber, const void *data, size_t length,
+                            uint64_t offset);
+void absorber_end_promise(struct absorber *absorber);
+
+/* Writes may have been lost. The file's next sync fails, and no other. */
+void absorber_note_damaged_ring(struct absorber *absorber);
+
+/* While it is holding. */
+uint64_t absorber_size(struct absorber *absorber);
+
+/*
  * These return the bytes transferred. With `direct`, O_DIRECT's rules of alignment apply. A write
  * may wait for I/O, but never for room: it returns -ABSORBER_NO_ROOM.
  */
@@ -43,8 +58,16 @@ ssize_t absorber_write(struct absorber *absorber, const void *data, size_t lengt
 ssize_t absorber_read(struct absorber *absorber, void *buffer, size_t length, uint64_t offset,
                       bool direct);
 
+/* Copies the bytes if all of them are held, which waits for nothing. */
+bool absorber_read_held(struct absorber *absorber, void *buffer, size_t length, uint64_t offset);
+
+/* A read whose bytes the kernel will not cache above us. */
+ssize_t absorber_read_uncached(struct absorber *absorber, void *buffer, size_t length,
+                               uint64_t offset);
+
 /* About how much of what it has read or streamed was dropped from the lower file's cache. */
 uint64_t absorber_bytes_only_above(const struct absorber *absorber);
+void absorber_note_nothing_above(struct absorber *absorber);
 
 /* Starts reading these bytes into the lower file's cache, unless that would wait for a drain. */
 void absorber_prefetch(struct absorber *absorber, uint64_t offset, uint64_t length);
@@ -80,6 +103,9 @@ uint64_t absorber_errors_seen(struct absorber *absorber);
 
 /* Makes the file durable. Fails if a write was lost since `*errors_seen`, and updates that. */
 int absorber_sync(struct absorber *absorber, bool data_only, uint64_t *errors_seen);
+
+/* Makes it durable, or returns false and leaves it to the next absorber_sync() to say why not. */
+bool absorber_try_sync(struct absorber *absorber, bool data_only, const uint64_t *errors_seen);
 
 /*
  * Whether written bytes have been lost since the last call. If so, it drops the lower file's cache,

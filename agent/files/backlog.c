@@ -12,6 +12,7 @@
 struct backlog {
     struct backlog_config config;
     _Atomic uint64_t ranges; /* the budget's, for a look without the lock */
+    _Atomic unsigned promises;
 
     pthread_mutex_t lock; /* guards the rest, and the backlog's part of each entry */
     struct budget budget;
@@ -103,6 +104,28 @@ void backlog_release(struct backlog *backlog, uint64_t length)
         pthread_cond_broadcast(&backlog->writes_ended);
 }
 
+uint64_t backlog_promise(struct backlog *backlog, const struct backlog_entry *entry)
+{
+    if (!backlog_reserve(backlog, entry, BUDGET_MAX_WRITE, true))
+        return 0;
+    LOCKED(&backlog->lock);
+    return budget_promise(&backlog->budget, ++backlog->promises);
+}
+
+void backlog_end_promise(struct backlog *backlog)
+{
+    backlog->promises--;
+    backlog_release(backlog, BUDGET_MAX_WRITE);
+}
+
+void backlog_set_aside(struct backlog *backlog, uint64_t bytes)
+{
+    assert(bytes < backlog->config.memory_bytes);
+    LOCKED(&backlog->lock);
+    backlog->budget.memory_bytes = backlog->config.memory_bytes - bytes;
+    announce_room(backlog);
+}
+
 bool backlog_has_room(struct backlog *backlog, const struct backlog_entry *entry)
 {
     LOCKED(&backlog->lock);
@@ -121,7 +144,7 @@ void backlog_set_paused(struct backlog *backlog, bool paused)
 
 uint64_t backlog_ranges(const struct backlog *backlog)
 {
-    return backlog->ranges;
+    return backlog->ranges + (uint64_t)backlog->promises * BACKLOG_PROMISED_RANGES;
 }
 
 static void publish_schedule(struct backlog *backlog)

@@ -49,6 +49,17 @@ bool backlog_reserve(struct backlog *backlog, const struct backlog_entry *entry,
                      bool may_patch);
 void backlog_release(struct backlog *backlog, uint64_t length);
 
+/*
+ * The same for writes that will come without asking: as many as BACKLOG_PROMISED_RANGES, which take
+ * no more memory than the longest write. Returns for how many the target has time, or 0.
+ */
+#define BACKLOG_PROMISED_RANGES 2048
+uint64_t backlog_promise(struct backlog *backlog, const struct backlog_entry *entry);
+void backlog_end_promise(struct backlog *backlog);
+
+/* From now on, this much of the memory is used for something else. */
+void backlog_set_aside(struct backlog *backlog, uint64_t bytes);
+
 /* Counts a write that has to wait, under its cause. */
 void backlog_note_wait(struct backlog *backlog, const struct backlog_entry *entry);
 
@@ -58,6 +69,7 @@ bool backlog_has_room(struct backlog *backlog, const struct backlog_entry *entry
 /* While paused, no write is let through. Pausing waits for those that have been. */
 void backlog_set_paused(struct backlog *backlog, bool paused);
 
+/* Those that are held, and those that may be under a promise. Takes no lock. */
 uint64_t backlog_ranges(const struct backlog *backlog);
 
 /* A file's news, which it gives with its own lock held. */

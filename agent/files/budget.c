@@ -88,6 +88,12 @@ uint64_t budget_portion(const struct budget *budget, const struct load *file, un
     return patches_in(budget, PORTION_US / drains);
 }
 
+uint64_t budget_promise(const struct budget *budget, unsigned promises)
+{
+    assert(promises > 0);
+    return budget->patch_rate > 0 ? patches_in(budget, PORTION_US / promises) : UINT32_MAX;
+}
+
 bool budget_delays_syncs(const struct budget *budget, const struct load *file)
 {
     return budget->patch_rate > 0 && file->patches > 0 &&

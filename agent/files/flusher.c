@@ -19,6 +19,8 @@ struct flusher {
     struct routes routes;
     struct space space;
     struct stoppage stoppage;
+    void (*gather)(void *context);
+    void *context;
     pthread_t threads[FLUSHER_THREADS];
     unsigned thread_count;
 };
@@ -62,6 +64,8 @@ static void *run_thread(void *argument)
 int flusher_start(const struct flusher_config *config, struct flusher **started)
 {
     struct flusher *flusher = g_new0(struct flusher, 1);
+    flusher->gather = config->gather;
+    flusher->context = config->context;
     flusher->space.fd = config->lower_fd;
     flusher->stoppage.type = lower_type_of(config->lower_fd);
     flusher->routes = (struct routes){
@@ -164,6 +168,7 @@ int flusher_sync_lower(struct flusher *flusher, int fd, bool data_only)
 /* The threads start with the oldest files, and the caller meets them from the other end. */
 void flusher_drain_all(struct flusher *flusher)
 {
+    flusher->gather(flusher->context);
     g_autoptr(GPtrArray) entries = backlog_pin_all(flusher->backlog);
     log_debug("files: draining all %u dirty files", entries->len);
     if (entries->len > 1)

@@ -7,6 +7,8 @@
  *     absorber -> flusher -> held_file -> backlog -> budget, schedule, sync_priority
  *                                      -> routes  -> losses, sectors, space, stoppage, lower
  *                                      -> lease, ranges, times
+ *
+ * and `rings` calls `ring`, which calls the absorber.
  */
 #pragma once
 
@@ -40,6 +42,9 @@ struct flusher_config {
 
     /* Says that absorber_has_room() may have become true. Runs with locks, and must take none. */
     void (*has_room)(void *context);
+
+    /* Has the writes held that have returned under a promise. Runs with no locks. */
+    void (*gather)(void *context);
     void *context;
 };
 

@@ -242,6 +242,15 @@ uint64_t held_file_apply(struct held_file *file, void *buffer, size_t length, ui
     return file->sizes.held_end;
 }
 
+bool held_file_read_held(struct held_file *file, void *buffer, size_t length, uint64_t offset)
+{
+    LOCKED(&file->lock);
+    bool is_held = ranges_cover(&file->ranges, offset, offset + length);
+    if (is_held)
+        ranges_apply(&file->ranges, offset, buffer, length);
+    return is_held;
+}
+
 /* Called with the lock. */
 static int stat_lower(struct held_file *file, struct stat *status)
 {
@@ -278,6 +287,12 @@ static void note_error(struct held_file *file, int error)
     file->errors.count++;
     file->errors.last = error;
     file->errors.unreported = true;
+}
+
+void held_file_note_error(struct held_file *file, int error)
+{
+    LOCKED(&file->lock);
+    note_error(file, error);
 }
 
 /* Called with the lock. */
@@ -433,6 +448,13 @@ int held_file_end_sync(struct held_file *file, int result, uint64_t *errors_seen
     *errors_seen = file->errors.count;
     file->errors.unreported = false;
     return file->errors.last;
+}
+
+bool held_file_has_no_news(struct held_file *file, const uint64_t *errors_seen)
+{
+    LOCKED(&file->lock);
+    note_lost_patches(file);
+    return file->errors.count == *errors_seen && !file->errors.may_be_visible;
 }
 
 bool held_file_take_lost_bytes(struct held_file *file)

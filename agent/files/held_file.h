@@ -51,6 +51,12 @@ void held_file_heed_recall(struct held_file *file);
 /* Needs room from backlog_reserve(), and not the I/O lock. */
 void held_file_put(struct held_file *file, const void *data, size_t length, uint64_t offset);
 
+/* Copies the bytes if all of them are held. Those are the newest, so it needs no I/O lock. */
+bool held_file_read_held(struct held_file *file, void *buffer, size_t length, uint64_t offset);
+
+/* Has the file's next sync fail. */
+void held_file_note_error(struct held_file *file, int error);
+
 /* A write to one of these only seems to avoid a wait, so as many are left uncounted. */
 void held_file_note_cached_above(struct held_file *file, uint64_t pages);
 
@@ -71,6 +77,9 @@ void held_file_drain(struct held_file *file, enum urgency urgency);
 
 /* Fails if a write was lost since `*errors_seen`, or if `result`, the sync's own, is an error. */
 int held_file_end_sync(struct held_file *file, int result, uint64_t *errors_seen);
+
+/* Whether held_file_end_sync() would succeed, with no lost bytes to take. It reports nothing. */
+bool held_file_has_no_news(struct held_file *file, const uint64_t *errors_seen);
 
 /* As their namesakes in absorber.h. */
 void held_file_drain_soon(struct held_file *file);

@@ -49,12 +49,10 @@ struct identity creator_of(fuse_req_t request)
                                      : (struct identity){context->uid, context->gid};
 }
 
-int callers_check(struct error *error)
+bool callers_are_in_proc(void)
 {
     g_autofree char *shown = g_file_read_link("/proc/self", NULL);
-    if (shown && g_ascii_strtoll(shown, NULL, 10) == getpid())
-        return 0;
-    return fail(error, -EINVAL, "idmap needs the /proc of bassd's own PID namespace: mount that");
+    return shown && g_ascii_strtoll(shown, NULL, 10) == getpid();
 }
 
 /* A thread lets go of its program before its files. */

@@ -13,8 +13,8 @@ struct identity caller_of(fuse_req_t request);
 /* Who is to own what the request creates. */
 struct identity creator_of(fuse_req_t request);
 
-/* Whether caller_of() can rely on /proc. */
-int callers_check(struct error *error);
+/* Whether /proc shows callers under the numbers that requests have, as caller_of() needs. */
+bool callers_are_in_proc(void);
 
 /* Also true of a thread that has gone, or that is out of sight. */
 bool thread_is_exiting(pid_t thread);

@@ -11,6 +11,7 @@
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/callers.h"
 #include "fuse/overlay/collector.h"
+#include "fuse/overlay/grants.h"
 #include "fuse/overlay/learning.h"
 #include "fuse/overlay/opens.h"
 #include "fuse/overlay/refusals.h"
@@ -130,6 +131,12 @@ static void protect_old_end(struct open_file *file, const char *data, size_t siz
         workers_protect_if_parked(data + MAX(status.st_size - offset, 0));
 }
 
+static void reply_wholly_written(fuse_req_t request, const struct open_file *file, size_t size)
+{
+    grants_note_write(overlay_of(request), file);
+    fuse_reply_write(request, size);
+}
+
 static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
                      struct fuse_file_info *info)
 {
@@ -138,7 +145,7 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
     learning_note_request(file->node);
     if (!(info->flags & O_DIRECT) && !file->direct_io &&
         absorber_try_hold(file->absorber, data, size, offset)) {
-        fuse_reply_write(request, size);
+        reply_wholly_written(request, file, size);
         return;
     }
     note_cache_is_fresh(file);
@@ -150,8 +157,9 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
                                       : write_and_wait(request, data, size, offset, info);
     if (written == -ABSORBER_NO_ROOM)
         workers_park(request, (struct condition){has_room, file->absorber});
-    else if (size > 0 && written < (ssize_t)size && !info->writepage &&
-             came_through_cache(file, info))
+    else if (written == (ssize_t)size)
+        reply_wholly_written(request, file, size);
+    else if (size > 0 && !info->writepage && came_through_cache(file, info))
         refusals_reply(request, file, offset, size, written);
     else
         reply_written(request, written);

@@ -3,13 +3,26 @@
 #include <glib.h>
 
 #include "agent/files/lower.h"
+#include "fuse/overlay/callers.h"
+
+static const char *why_no_absorb(const struct options *options)
+{
+    if (options->absorb == ABSORB_NEVER)
+        return "absorb=never";
+    return options->read_only ? "the mount is read-only" : NULL;
+}
+
+const char *fast_paths_why_no_rings(const struct options *options)
+{
+    const char *no_proc =
+        callers_are_in_proc() ? NULL : "/proc is not that of bassd's PID namespace";
+    return why_no_absorb(options) ?: no_proc;
+}
 
 void fast_paths_report(const struct options *options, struct stats *stats,
                        const struct kernel *kernel, bool on_block_device)
 {
-    const char *no_absorb = options->absorb == ABSORB_NEVER ? "absorb=never"
-                            : options->read_only            ? "the mount is read-only"
-                                                            : NULL;
+    const char *no_absorb = why_no_absorb(options);
     const char *no_patch = no_absorb;
     if (!no_patch && options->source.kind == SOURCE_DIRECTORY)
         no_patch = "the source is a directory, so held writes go as sectors";
@@ -30,6 +43,8 @@ void fast_paths_report(const struct options *options, struct stats *stats,
     } features[] = {
         {&stats->features.absorb, no_absorb, "partial writes to cold files do not wait"},
         {&stats->features.passthrough, kernel->no_passthrough, "the kernel serves cached files"},
+        {&stats->features.ring, fast_paths_why_no_rings(options),
+         "under bassctl run, small overwrites need no request"},
         {&stats->features.patch, no_patch, "held bytes go to the volume as they are"},
         {&stats->features.syncfs, no_syncfs,
          options_have_scope(options) ? "sync drains the mount, and syncfs in an overlaid directory"

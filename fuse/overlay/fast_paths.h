@@ -8,3 +8,6 @@
 /* Sets the features absorb, passthrough, patch and syncfs. */
 void fast_paths_report(const struct options *options, struct stats *stats,
                        const struct kernel *kernel, bool on_block_device);
+
+/* NULL if programs can have rings. */
+const char *fast_paths_why_no_rings(const struct options *options);

@@ -1,5 +1,6 @@
 #include "fuse/overlay/handover.h"
 
+#include "agent/files/rings.h"
 #include "common/util.h"
 #include "fuse/overlay/directories.h"
 #include "fuse/overlay/modes.h"
@@ -29,6 +30,8 @@ int overlay_quiesce(struct overlay *overlay, uint64_t deadline_us, struct error 
     }
     if (overlay->is_unmounted)
         return fail(error, -ENODEV, "it is being unmounted");
+    /* Programs ask the new process for their rings again. */
+    rings_revoke_all(overlay->rings, "bassd was being restarted");
     return overlay_catch_up(overlay, deadline_us, error);
 }
 

@@ -12,6 +12,8 @@
 
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/callers.h"
+#include "fuse/overlay/opens.h"
+#include "fuse/overlay/ring_calls.h"
 
 union argument {
     long number;
@@ -46,7 +48,11 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *
                      struct fuse_file_info *info, unsigned flags, const void *input,
                      size_t input_size, size_t output_size)
 {
-    (void)address, (void)info, (void)flags;
+    (void)address;
+    if (_IOC_TYPE(command) == RING_IOCTL_TYPE && !(flags & FUSE_IOCTL_DIR)) {
+        ring_calls_serve(request, open_file_of(request, info), command, input, input_size);
+        return;
+    }
     union argument argument;
     memset(&argument, 0, sizeof argument);
     if (input_size > 0)

@@ -263,22 +263,9 @@ static void shorten_setxattr(struct fuse_in_header *request)
     request->len -= sizeof(struct fuse_setxattr_in) - FUSE_COMPAT_SETXATTR_IN_SIZE;
 }
 
-void kernel_process(struct kernel *kernel, void *buffer, size_t length)
+static void dispatch(struct kernel *kernel, struct fuse_in_header *request, size_t length)
 {
-    struct fuse_in_header *request = header_in(buffer);
-    uint32_t opcode = request->opcode;
-    current.buffer = buffer;
-    current.opcode = opcode;
-    current.drops_set_id = read_drops_set_id(request);
-    if (log_debug_enabled)
-        request_log_arrival(request);
-    /* These say so themselves if they must. A close that lags keeps a removed inode in use. */
-    if (opcode != FUSE_WRITE && !request_is_afterthought(request))
-        kernel->hooks->may_block();
-    if (is_change(request))
-        kernel->hooks->prepare_change(kernel->userdata);
-
-    switch (opcode) {
+    switch (request->opcode) {
     case FUSE_SYNCFS:
         reply_raw(kernel, request->unique,
                   kernel->hooks->syncfs(kernel->userdata, (pid_t)request->pid), NULL, 0);
@@ -304,6 +291,27 @@ void kernel_process(struct kernel *kernel, void *buffer, size_t length)
         break;
     }
     fuse_session_process_buf(kernel->session, &(struct fuse_buf){.size = length, .mem = request});
+}
+
+void kernel_process(struct kernel *kernel, void *buffer, size_t length)
+{
+    struct fuse_in_header *request = header_in(buffer);
+    uint32_t opcode = request->opcode;
+    current.buffer = buffer;
+    current.opcode = opcode;
+    current.drops_set_id = read_drops_set_id(request);
+    if (log_debug_enabled)
+        request_log_arrival(request);
+    /* These say so themselves if they must. A close that lags keeps a removed inode in use. */
+    if (opcode != FUSE_WRITE && !request_is_afterthought(request))
+        kernel->hooks->may_block();
+    if (is_change(request))
+        kernel->hooks->prepare_change(kernel->userdata);
+
+    if (opcode != FUSE_INIT)
+        kernel->hooks->before_serving(kernel->userdata, request);
+    dispatch(kernel, request, length);
+    kernel->hooks->after_serving();
 }
 
 void *kernel_userdata(fuse_req_t request)
@@ -368,10 +376,10 @@ int kernel_reply_open(fuse_req_t request, const struct fuse_entry_param *entry,
     struct {
         struct fuse_entry_out entry;
         struct open_out open;
-    } out = {.open = {reply.handle, FOPEN_NOFLUSH, reply.backing_id}};
-    out.open.flags |= (reply.backing_id ? OPEN_PASSTHROUGH : 0) |
-                      (reply.direct_io ? FOPEN_DIRECT_IO : 0) |
-                      (reply.keep_cache ? FOPEN_KEEP_CACHE : 0);
+    } out = {.open = {reply.handle, 0, reply.backing_id}};
+    out.open.flags =
+        (reply.reports_closes ? 0 : FOPEN_NOFLUSH) | (reply.backing_id ? OPEN_PASSTHROUGH : 0) |
+        (reply.direct_io ? FOPEN_DIRECT_IO : 0) | (reply.keep_cache ? FOPEN_KEEP_CACHE : 0);
     if (reply.backing_id && reply.direct_io)
         out.open.flags |= FOPEN_PARALLEL_DIRECT_WRITES;
     if (!entry)

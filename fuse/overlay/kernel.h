@@ -22,6 +22,8 @@ struct kernel_hooks {
     int (*birth_time)(void *userdata, fuse_ino_t id, struct stat *status, double *timeout,
                       struct timespec *birth);
     void (*prepare_change)(void *userdata);
+    void (*before_serving)(void *userdata, const struct fuse_in_header *request);
+    void (*after_serving)(void);
     void (*may_block)(void);
     void (*before_reply)(void);
 };
@@ -78,7 +80,7 @@ void kernel_backing_close(const struct kernel *kernel, int backing_id);
 struct open_reply {
     uint64_t handle;
     int backing_id; /* 0 without passthrough */
-    bool direct_io, keep_cache;
+    bool direct_io, keep_cache, reports_closes;
 };
 
 /* Answers OPEN; or with an entry, CREATE. Fails if the caller has gone. */

@@ -5,9 +5,7 @@
 #include "agent/history/access_watch.h"
 #include "agent/history/history_file.h"
 #include "common/util.h"
-
-/* What a read or write through the overlay costs more than one in passthrough. */
-#define REQUEST_US 12
+#include "fuse/overlay/policy.h"
 
 /* Over a directory, where we do not see the disk's reads, and before the first of them. */
 #define ASSUMED_READ_US 500
@@ -75,7 +73,7 @@ struct learning *learning_start(const struct options *options, struct stats *sta
 
 void learning_note_passthrough(struct learning *learning)
 {
-    learning->request_us = REQUEST_US;
+    learning->request_us = POLICY_REQUEST_US;
 }
 
 void learning_save(struct learning *learning)

@@ -1,6 +1,7 @@
 /* What the operator is told of open files. */
 #include <inttypes.h>
 
+#include "fuse/overlay/grants.h"
 #include "fuse/overlay/learning.h"
 #include "fuse/overlay/modes.h"
 #include "fuse/overlay/policy.h"
@@ -31,6 +32,8 @@ static void list_file(struct open_file *open, void *context)
         .forwarded = modes_is_forwarded(open->node),
         .reason = open->node->reason,
         .held_bytes = absorber_held_bytes(open->absorber),
+        .ring_writes = open->node->ring ? ring_writes(open->node->ring) : 0,
+        .no_ring = grants_obstacle(open->node),
     };
     g_ptr_array_add(listing->files, g_memdup2(&file, sizeof file));
 }

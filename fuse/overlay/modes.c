@@ -190,8 +190,8 @@ void modes_leave(struct overlay *overlay, const struct open_file *file)
         return;
 
     learning_note_close(overlay->learning, node);
-    node->cache_is_stale |= node->writer_has_died;
-    node->writer_has_died = false;
+    node->cache_is_stale |= node->doubts_cache;
+    node->doubts_cache = false;
     if (node->backing_id)
         kernel_backing_close(&overlay->kernel, node->backing_id);
     node->backing_id = 0;

@@ -224,6 +224,7 @@ static int move_name(fuse_req_t request, fuse_ino_t from_id, const char *from_na
     node_find_child(to, to_name, &replaced);
 
     /* ext4 writes a file out before it takes another's place, but only the data that it has. */
+    ring_close(moved->ring);
     if (replaced && moved->absorber)
         absorber_drain(moved->absorber);
     if ((result = identity_assume(creator_of(request))) < 0)

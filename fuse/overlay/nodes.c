@@ -46,6 +46,7 @@ static void free_node(void *pointer)
 {
     struct node *node = pointer;
     close_fd(&node->fd);
+    ring_free(node->ring);
     absorber_free(node->absorber);
     cookies_clear(&node->cookies);
     pthread_mutex_destroy(&node->lock);
@@ -377,6 +378,7 @@ struct absorber *node_absorber(struct node *node, struct flusher *flusher)
 
 int node_stat(struct node *node, struct stat *status)
 {
+    ring_close(node->ring);
     struct absorber *absorber = node->absorber;
     int result = absorber                      ? absorber_stat(absorber, status)
                  : fstat(node->fd, status) < 0 ? -errno

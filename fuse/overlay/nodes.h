@@ -9,7 +9,7 @@
 #include <glib.h>
 #include <pthread.h>
 
-#include "agent/files/absorber.h"
+#include "agent/files/ring.h"
 #include "fuse/overlay/cookies.h"
 #include "fuse/overlay/id_table.h"
 
@@ -37,6 +37,8 @@ struct node {
     _Atomic bool may_be_mapped;          /* stores can change the lower times unseen */
     _Atomic bool cache_is_stale;         /* the kernel's cache above us missed passthrough writes */
     struct cookies cookies;              /* of a directory */
+    _Atomic(struct ring *) ring;         /* once a program has asked for one */
+    _Atomic unsigned revoking_requests;  /* see ring_gate.h */
 
     /* With overlay=DIR: see outside.h. */
     _Atomic bool may_be_shared; /* it has had several links, or another user */
@@ -58,7 +60,7 @@ struct node {
 
     /* A regular file's opens: see modes.h. What is atomic may be read without the lock. */
     unsigned opens;
-    bool writer_has_died; /* since the first of them */
+    _Atomic bool doubts_cache; /* the one above us, after the last of them */
     _Atomic unsigned writing_opens, mappable_opens, direct_opens;
     int backing_id; /* for passthrough; otherwise 0 */
     _Atomic enum mode mode;
@@ -150,7 +152,7 @@ void node_stop_keeping_recent(struct node *node);
 /* For a regular file in use. Makes it if need be. */
 struct absorber *node_absorber(struct node *node, struct flusher *flusher);
 
-/* For a node in use. Includes what is held, and sets `may_be_shared`. */
+/* For a node in use. Includes what is held or in its ring, and sets `may_be_shared`. */
 int node_stat(struct node *node, struct stat *status);
 
 /* From the root, with no leading slash; for the caller to g_free(). */

@@ -73,6 +73,7 @@ struct open_file_row {
     uint32_t uid, gid;
     int32_t opening_thread;
     uint8_t writing, append_only, mappable, direct_io;
+    uint64_t reports_closes;
 };
 
 static struct open_file_row row_of(const struct open_file *file)
@@ -88,6 +89,7 @@ static struct open_file_row row_of(const struct open_file *file)
         .append_only = file->append_only,
         .mappable = file->mappable,
         .direct_io = file->direct_io,
+        .reports_closes = file->reports_closes,
     };
 }
 
@@ -117,6 +119,7 @@ static struct open_file *file_of(const struct open_file_row *row, struct node *n
         .append_only = row->append_only,
         .mappable = row->mappable,
         .direct_io = row->direct_io,
+        .reports_closes = row->reports_closes,
         .errors_seen = row->errors_seen,
     };
     node_share_use(node);

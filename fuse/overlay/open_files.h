@@ -12,11 +12,12 @@ struct open_file {
     struct identity opener;
     pid_t opening_thread;
     bool writing, append_only;
-    bool mappable;  /* stores could be waiting in the kernel's cache above us */
-    bool direct_io; /* the kernel sends us each write, and leaves set-ID and O_SYNC to us */
+    bool mappable;       /* stores could be waiting in the kernel's cache above us */
+    bool direct_io;      /* the kernel sends us each write, and leaves set-ID and O_SYNC to us */
+    bool reports_closes; /* the kernel sends FLUSH for each descriptor, and waits for the answer */
 
     uint64_t errors_seen; /* under the absorber's lock */
-    _Atomic bool has_lost_stores;
+    _Atomic bool has_lost_stores, has_had_ring;
 };
 
 struct open_files;

@@ -7,6 +7,7 @@
 #include "common/util.h"
 #include "fuse/overlay/attributes.h"
 #include "fuse/overlay/callers.h"
+#include "fuse/overlay/grants.h"
 #include "fuse/overlay/learning.h"
 #include "fuse/overlay/modes.h"
 #include "fuse/overlay/names.h"
@@ -30,14 +31,15 @@ static bool may_have_left_a_write(const struct open_file *file)
 static void close_file(struct overlay *overlay, struct open_file *file)
 {
     struct node *node = file->node;
+    grants_note_close(overlay, file);
     open_files_remove(overlay->open_files, file);
     /* Before the lock, which may take long: the program's next call may already ask for these. */
     node->writing_opens -= file->writing;
     node->mappable_opens -= file->mappable;
-    bool died = may_have_left_a_write(file);
+    if (may_have_left_a_write(file))
+        node->doubts_cache = true;
 
     node_lock(node);
-    node->writer_has_died |= died;
     if (file->writing)
         outside_note_written(overlay, node);
     modes_leave(overlay, file);
@@ -95,6 +97,7 @@ static int open_node(fuse_req_t request, struct node **used, int flags, struct o
     if (is_first && !(flags & (O_DIRECT | O_TRUNC)))
         learning_prefetch(overlay->learning, node);
 
+    reply->reports_closes = file->reports_closes = grants_want_closes(request, file, flags);
     open_files_add(overlay->open_files, file);
     reply->handle = file->handle;
     return 0;
@@ -196,8 +199,16 @@ static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
     reply_result(request, 0);
 }
 
+/* The ring's gate has done all that is needed. ENOSYS would end these for the whole mount. */
+static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    (void)id, (void)info;
+    reply_result(request, 0);
+}
+
 void opens_add_operations(struct fuse_lowlevel_ops *operations)
 {
+    operations->flush = on_flush;
     operations->open = on_open;
     operations->create = on_create;
     operations->release = on_release;

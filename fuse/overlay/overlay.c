@@ -7,6 +7,7 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 
+#include "agent/files/rings.h"
 #include "common/util.h"
 #include "fuse/connection.h"
 #include "fuse/overlay/attributes.h"
@@ -21,6 +22,7 @@
 #include "fuse/overlay/opens.h"
 #include "fuse/overlay/policy.h"
 #include "fuse/overlay/refusals.h"
+#include "fuse/overlay/ring_gate.h"
 #include "fuse/overlay/visible_mount.h"
 #include "fuse/overlay/walks.h"
 #include "fuse/overlay/workers.h"
@@ -73,6 +75,11 @@ static void on_change(void *userdata)
     config->prepare_change(config->context);
 }
 
+static void on_request(void *userdata, const struct fuse_in_header *request)
+{
+    ring_gate_enter(&((struct overlay *)userdata)->nodes, request);
+}
+
 /* `fuse_fd` is taken over. A negative one is the failure to open it. */
 static int open_connection(struct kernel *kernel, int fuse_fd, struct overlay *overlay,
                            struct error *error)
@@ -82,6 +89,8 @@ static int open_connection(struct kernel *kernel, int fuse_fd, struct overlay *o
         .unmount = on_unmount,
         .birth_time = attributes_with_birth_time,
         .prepare_change = on_change,
+        .before_serving = on_request,
+        .after_serving = ring_gate_leave,
         .may_block = workers_step_aside,
         .before_reply = workers_step_back,
     };
@@ -103,9 +112,14 @@ static void pin_node(void *owner)
     node_share_use(owner);
 }
 
-static void wake_parked(void *parking)
+static void wake_parked(void *overlay)
 {
-    parking_wake(parking);
+    parking_wake(((struct overlay *)overlay)->parking);
+}
+
+static void close_rings(void *overlay)
+{
+    rings_close_all(((struct overlay *)overlay)->rings);
 }
 
 static void unpin_node(void *owner)
@@ -127,13 +141,13 @@ static unsigned max_held_files(void)
 static int open_lower(struct overlay *overlay, struct error *error)
 {
     const struct options *options = overlay->config.options;
-    int result = options->idmap ? callers_check(error) : 0;
-    if (result < 0)
-        return result;
+    if (options->idmap && !callers_are_in_proc())
+        return fail(error, -EINVAL,
+                    "idmap needs the /proc of bassd's own PID namespace: mount that");
     overlay->lower_fd = openat(overlay->config.lower_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (overlay->lower_fd < 0)
         return fail_errno(error, "cannot open the lower file system");
-    result = nodes_init(&overlay->nodes, overlay->lower_fd) ?: nodes_add_root(&overlay->nodes);
+    int result = nodes_init(&overlay->nodes, overlay->lower_fd) ?: nodes_add_root(&overlay->nodes);
     if (result < 0)
         return fail(error, result,
                     "cannot open files of %s by handle (this needs ext4 or XFS, and "
@@ -162,10 +176,13 @@ static int start_parts(struct overlay *overlay, struct error *error)
         .pin = pin_node,
         .unpin = unpin_node,
         .has_room = wake_parked,
-        .context = overlay->parking,
+        .gather = close_rings,
+        .context = overlay,
     };
     if ((result = flusher_start(&flusher, &overlay->flusher)) < 0)
         return fail(error, result, "cannot start the flusher: %s", strerror(-result));
+    if ((result = rings_start(&flusher, overlay->flusher, &overlay->rings)) < 0)
+        return fail(error, result, "cannot start the rings' thread: %s", strerror(-result));
     if (options->prefetch &&
         (result = walks_start(overlay->config.stats, &overlay->walks, error)) < 0)
         return result;
@@ -217,6 +234,7 @@ static void free_overlay(struct overlay *overlay)
 {
     kernel_close(&overlay->kernel);
     walks_stop(overlay->walks);
+    rings_stop(overlay->rings);
     flusher_stop(overlay->flusher);
     learning_stop(overlay->learning);
     parking_free(overlay->parking);
@@ -238,6 +256,7 @@ static struct overlay *new_overlay(const struct overlay_config *config)
     overlay->lower_fd = -1;
     overlay->exclusive = config->volume || strcmp(options->source.text, options->mountpoint) == 0;
     overlay->scoped = options_have_scope(options);
+    overlay->no_rings = fast_paths_why_no_rings(options);
     overlay->open_files = open_files_new();
     overlay->directories = directories_new();
     overlay->policy = policy_new(options);
@@ -429,6 +448,7 @@ void overlay_check(const struct options *options, struct stats *stats)
     } else {
         feature_set(&stats->features.absorb, FEATURE_FAILED, "%s", error.text);
         feature_set(&stats->features.passthrough, FEATURE_OFF, "needs the overlay");
+        feature_set(&stats->features.ring, FEATURE_OFF, "needs the overlay");
         feature_set(&stats->features.patch, FEATURE_OFF, "needs the overlay");
         feature_set(&stats->features.syncfs, FEATURE_OFF, "needs the overlay");
     }

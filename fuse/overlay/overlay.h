@@ -29,8 +29,8 @@ struct overlay_config {
 
 /*
  * Mounts at options->mountpoint with the subtype "bass", and returns once the mount is usable.
- * Sets the features absorb, learning, prefetch, passthrough, patch and syncfs. What the config
- * points to must outlive the overlay. With overlay=DIR the mount is attached nowhere: see
+ * Sets the features absorb, learning, prefetch, passthrough, ring, patch and syncfs. What the
+ * config points to must outlive the overlay. With overlay=DIR the mount is attached nowhere: see
  * overlay_detached_fd().
  */
 int overlay_start(const struct overlay_config *config, struct overlay **overlay,
@@ -91,6 +91,8 @@ struct overlay_file {
     bool forwarded;     /* not absorbing, and yet the overlay does some of its I/O */
     const char *reason; /* why it is absorbing or not */
     uint64_t held_bytes;
+    uint64_t ring_writes;
+    const char *no_ring; /* why not; NULL while it has one */
 };
 
 /* Visits each open file. Does no I/O, and never waits for any. */

@@ -62,6 +62,16 @@ struct impression policy_look(struct node *node, int flags, uint64_t size)
     return (struct impression){OPENING_COLD_WRITER, "cold when opened for writing"};
 }
 
+static int64_t refetch_us_of(struct node *node)
+{
+    return (int64_t)(absorber_bytes_only_above(node->absorber) / FETCH_BYTES_PER_US);
+}
+
+bool policy_pays_to_drop_cache(struct node *node, uint64_t writes)
+{
+    return (int64_t)writes * POLICY_REQUEST_US >= refetch_us_of(node);
+}
+
 struct verdict policy_judge(const struct policy *policy, struct node *node, int flags,
                             struct impression impression, int32_t gain_us)
 {
@@ -78,7 +88,7 @@ struct verdict policy_judge(const struct policy *policy, struct node *node, int 
         return (struct verdict){true, "named by absorb="};
 
     /* Passthrough would have to fetch those pages again. */
-    int64_t refetch_us = (int64_t)(absorber_bytes_only_above(node->absorber) / FETCH_BYTES_PER_US);
+    int64_t refetch_us = refetch_us_of(node);
     if (refetch_us > 0 && gain_us > -refetch_us)
         return (struct verdict){true, "cached only above the overlay"};
 

@@ -5,6 +5,9 @@
 #include "agent/history/history.h"
 #include "fuse/overlay/nodes.h"
 
+/* What a read or write through the overlay costs more than one in passthrough. */
+#define POLICY_REQUEST_US 12
+
 struct policy;
 
 /* `options` must outlive the policy. */
@@ -28,6 +31,9 @@ struct impression policy_look(struct node *node, int flags, uint64_t size);
 /* `gain_us` is as history_gain_us() gives it. */
 struct verdict policy_judge(const struct policy *policy, struct node *node, int flags,
                             struct impression impression, int32_t gain_us);
+
+/* Whether so many writes have cost as requests what the file's pages would cost to fetch again. */
+bool policy_pays_to_drop_cache(struct node *node, uint64_t writes);
 
 /* A glob for absorb= that matches this path from the mount's root. For the caller to g_free(). */
 char *policy_glob_for(const char *path);

@@ -2,6 +2,7 @@
 
 #include <linux/fs.h>
 
+#include "common/ring.h"
 #include "common/util.h"
 
 #define LARGE_WRITE_BYTES (16 * KIB)
@@ -26,13 +27,21 @@ static enum request_class class_of_write(const struct fuse_write_in *write)
     return write->size > LARGE_WRITE_BYTES ? REQUEST_LARGE_WRITE : REQUEST_CHANGE;
 }
 
+static uint32_t ioctl_of(const struct fuse_in_header *request)
+{
+    return request->opcode == FUSE_IOCTL ? ((const struct fuse_ioctl_in *)(request + 1))->cmd : 0;
+}
+
+bool request_is_ring_call(const struct fuse_in_header *request)
+{
+    return _IOC_TYPE(ioctl_of(request)) == RING_IOCTL_TYPE;
+}
+
 bool request_changes_metadata(const struct fuse_in_header *request)
 {
     switch (request->opcode) {
-    case FUSE_IOCTL: {
-        uint32_t command = ((const struct fuse_ioctl_in *)(request + 1))->cmd;
-        return command == FS_IOC_SETFLAGS || command == FS_IOC_FSSETXATTR;
-    }
+    case FUSE_IOCTL:
+        return ioctl_of(request) == FS_IOC_SETFLAGS || ioctl_of(request) == FS_IOC_FSSETXATTR;
     case FUSE_CREATE:
     case FUSE_TMPFILE:
     case FUSE_MKNOD:
@@ -56,6 +65,8 @@ enum request_class request_class_of(const struct fuse_in_header *request)
 {
     if (request_changes_metadata(request))
         return REQUEST_CHANGE;
+    if (request_is_ring_call(request) && _IOC_NR(ioctl_of(request)) == RING_CALL_SYNC)
+        return REQUEST_SYNC;
     switch (request->opcode) {
     case FUSE_WRITE:
         return class_of_write((const void *)(request + 1));
@@ -101,6 +112,6 @@ bool request_is_usually_quick(const struct fuse_in_header *request)
     case FUSE_DESTROY:
         return false;
     default:
-        return true;
+        return !request_is_ring_call(request);
     }
 }

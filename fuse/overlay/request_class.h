@@ -24,7 +24,11 @@ struct request_limits {
 
 extern const struct request_limits request_limits[PARKED_CLASSES];
 
-/* For both, the request's body must follow its header. The first is about names and attributes. */
+/* For all of these, the request's body must follow its header. */
+
+bool request_is_ring_call(const struct fuse_in_header *request);
+
+/* Names or attributes. */
 bool request_changes_metadata(const struct fuse_in_header *request);
 enum request_class request_class_of(const struct fuse_in_header *request);
 

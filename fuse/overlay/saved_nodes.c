@@ -24,7 +24,7 @@ struct file_row {
     int32_t last_errno, backing_id;
     uint32_t reason;
     uint8_t mode, error_is_unreported, loss_may_be_visible;
-    uint8_t may_be_mapped, cache_is_stale, writer_has_died;
+    uint8_t may_be_mapped, cache_is_stale, doubts_cache;
     uint8_t unused[6];
 };
 
@@ -80,7 +80,7 @@ static struct file_row row_of_file(const struct node *node, struct parcel *parce
         .loss_may_be_visible = past.errors.may_be_visible,
         .may_be_mapped = node->may_be_mapped,
         .cache_is_stale = node->cache_is_stale,
-        .writer_has_died = node->writer_has_died,
+        .doubts_cache = node->doubts_cache,
     };
 }
 
@@ -145,7 +145,7 @@ static void restore_file(struct node *node, const struct file_row *row, struct f
     node->mode = row->mode;
     node->may_be_mapped = row->may_be_mapped;
     node->cache_is_stale = row->cache_is_stale;
-    node->writer_has_died = row->writer_has_died;
+    node->doubts_cache = row->doubts_cache;
 }
 
 struct restored_node {

@@ -13,14 +13,16 @@
 struct overlay {
     /* These do not change while requests are served. */
     struct overlay_config config;
-    int lower_fd;   /* the lower root, with no other mount below it */
-    bool exclusive; /* nothing changes the files that we show but through us */
-    bool scoped;    /* we show only some directories, and the rest is mounted in public */
+    int lower_fd;         /* the lower root, with no other mount below it */
+    bool exclusive;       /* nothing changes the files that we show but through us */
+    bool scoped;          /* we show only some directories, and the rest is mounted in public */
+    const char *no_rings; /* why not; NULL if programs can have them */
 
     struct kernel kernel;
     struct workers *workers;
     struct parking *parking;
     struct flusher *flusher;
+    struct rings *rings;
     struct nodes nodes;
     struct open_files *open_files;
     struct directories *directories;

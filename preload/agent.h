@@ -1,0 +1,17 @@
+/* Calls to bassd, through the descriptor of a file. None is a cancellation point. */
+#pragma once
+
+#include "preload/descriptor.h"
+
+/* Fails unless it is a regular file. Sends no request. */
+bool identify_file(int fd, struct file_identity *identity);
+
+/*
+ * For a regular file. Room for `data_bytes` follows the call. Notes in the descriptor whether the
+ * file is on BASS, and returns RING_DECLINED if it is not.
+ */
+enum ring_answer agent_call(struct descriptor *descriptor, int fd, enum ring_operation operation,
+                            struct ring_call *call, size_t data_bytes);
+
+/* Has any process's grant for the file revoked. */
+void agent_revoke(struct descriptor *descriptor, int fd, enum ring_farewell farewell);

@@ -1,0 +1,54 @@
+/*
+ * What the library knows of each descriptor. The number may have come to mean another file without
+ * our seeing it, so this is only advice until grant.h has checked it. A forked child knows nothing.
+ * All of it is safe in a signal handler.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/ring.h"
+#include "preload/habit.h"
+
+enum file_kind {
+    FILE_UNKNOWN,
+    FILE_ON_BASS,
+    FILE_FOREIGN,
+};
+
+struct file_identity {
+    uint64_t device, inode;
+};
+
+struct descriptor {
+    struct habit habit;
+    _Atomic enum file_kind kind;
+    _Atomic unsigned syncs;
+    _Atomic uint64_t grant; /* from when the kernel is known to cache nothing; otherwise 0 */
+
+    pthread_mutex_t lock; /* guards the rest, and the writing of entries */
+    _Atomic bool lock_is_stuck;
+    _Atomic(struct ring_memory *) memory;
+    uint64_t last_grant; /* by which bassd knows that memory */
+    struct file_identity file;
+    bool is_watched; /* closing it revokes the grant */
+
+    uint64_t position;   /* where the last write() ended */
+    uint64_t size_limit; /* RLIMIT_FSIZE, as of the next two */
+    uint32_t window, limit_changes;
+};
+
+/* NULL if the library must stay out of the way. The second makes no room for a new one. */
+struct descriptor *descriptor_of(int fd);
+struct descriptor *descriptor_if_known(int fd);
+
+void descriptor_forget_habits(struct descriptor *descriptor);
+
+/* From now on there is none. */
+void descriptors_disable(void);
+
+/* Fails in a signal handler that has interrupted the library, and after a long wait. */
+bool descriptor_lock(struct descriptor *descriptor);
+void descriptor_unlock(struct descriptor *descriptor);

@@ -1,0 +1,146 @@
+#include "preload/grant.h"
+
+#include <sys/mman.h>
+#include <sys/single_threaded.h>
+#include <sys/syscall.h>
+
+#include "preload/agent.h"
+#include "preload/libc.h"
+#include "preload/page_cache.h"
+#include "preload/process.h"
+
+/* Other threads' writes keep their pages until they are answered. New ones wait for our lock. */
+#define DROP_ATTEMPTS 8
+#define DROP_PAUSE_NS 100000
+
+/*
+ * The kernel frees a descriptor's number before it tells bassd of the close. Only another thread
+ * could use it in between. A grant is for a file's only open, so the inode identifies that.
+ */
+static bool means_same_file(const struct descriptor *descriptor, int fd)
+{
+    struct file_identity now;
+    return (descriptor->is_watched && __libc_single_threaded) ||
+           (identify_file(fd, &now) && now.device == descriptor->file.device &&
+            now.inode == descriptor->file.inode);
+}
+
+static void note_end(struct descriptor *descriptor)
+{
+    descriptor->grant = 0;
+    if (descriptor->kind == FILE_FOREIGN)
+        habit_note_foreign(&descriptor->habit);
+    else
+        habit_start_over(&descriptor->habit);
+}
+
+/* In this order: if the file was closed and opened again, that has revoked the grant. */
+bool grant_is_valid(struct descriptor *descriptor, int fd)
+{
+    if (!descriptor->grant)
+        return false;
+    if (means_same_file(descriptor, fd) && descriptor->memory->grant == descriptor->grant)
+        return true;
+    note_end(descriptor);
+    return false;
+}
+
+void grant_forget(struct descriptor *descriptor)
+{
+    struct ring_memory *memory = atomic_exchange(&descriptor->memory, NULL);
+    descriptor->grant = descriptor->last_grant = 0;
+    if (memory)
+        munmap(memory, RING_BYTES);
+}
+
+/* No child gets the mapping: it may close the file, and give up its rights. */
+static struct ring_memory *map_memory(int memory_fd)
+{
+    if (ftruncate(memory_fd, RING_BYTES) < 0 ||
+        libc()->fcntl(memory_fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+        return NULL;
+    void *memory =
+        mmap(NULL, RING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memory_fd, 0);
+    if (memory == MAP_FAILED)
+        return NULL;
+    madvise(memory, RING_BYTES, MADV_DONTFORK);
+    return memory;
+}
+
+/* The memfd is open only for this call, so the program's descriptors keep their numbers. */
+static enum ring_answer offer_memory(struct descriptor *descriptor, int fd, struct ring_call *call)
+{
+    grant_forget(descriptor);
+    /* A memfd counts as a file, so making it longer than that would raise SIGXFSZ. */
+    if (process_file_size_limit() < RING_BYTES)
+        return RING_DECLINED;
+    int memory_fd = call->memory_fd = memfd_create("bass-ring", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (memory_fd < 0)
+        return RING_DECLINED;
+    descriptor->memory = map_memory(memory_fd);
+    enum ring_answer answer =
+        descriptor->memory ? agent_call(descriptor, fd, RING_CALL_GRANT, call, 0) : RING_DECLINED;
+    libc()->syscall(SYS_close, memory_fd);
+    return answer;
+}
+
+static bool drop_pages(const struct descriptor *descriptor, int fd)
+{
+    const struct ring_memory *memory = descriptor->memory;
+    for (int attempt = 1; !page_cache_drop(fd, memory->file_size); attempt++) {
+        if (__libc_single_threaded || attempt == DROP_ATTEMPTS)
+            return false;
+        libc()->syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = DROP_PAUSE_NS}, NULL);
+    }
+    return true;
+}
+
+static bool obtain(struct descriptor *descriptor, int fd, uint64_t offset, uint32_t length)
+{
+    if (!identify_file(fd, &descriptor->file)) {
+        descriptor->kind = FILE_FOREIGN;
+        return false;
+    }
+    struct ring_call call = {
+        .grant = descriptor->last_grant,
+        .offset = offset,
+        .length = length,
+        .memory_fd = -1,
+        .file_flags = libc()->fcntl(fd, F_GETFL),
+        .writes = descriptor->habit.writes,
+    };
+    enum ring_answer answer = agent_call(descriptor, fd, RING_CALL_GRANT, &call, 0);
+    if (answer == RING_NEEDS_MEMORY)
+        answer = offer_memory(descriptor, fd, &call);
+    if ((answer != RING_DONE && answer != RING_DONE_AND_WATCHED) || !descriptor->memory)
+        return false;
+
+    descriptor->last_grant = call.grant;
+    descriptor->is_watched = answer == RING_DONE_AND_WATCHED && process_owns_memory();
+    habit_note_grant(&descriptor->habit);
+    /* After the grant, since whatever caches a page from then on revokes it. */
+    if (!drop_pages(descriptor, fd)) {
+        agent_revoke(descriptor, fd, RING_FAREWELL_CACHED);
+        return false;
+    }
+    descriptor->grant = call.grant;
+    return true;
+}
+
+bool grant_ask(struct descriptor *descriptor, int fd, uint64_t offset, uint32_t length)
+{
+    if (obtain(descriptor, fd, offset, length))
+        return grant_is_valid(descriptor, fd);
+    /* That a read's bytes are not held says nothing about the writes to come. */
+    if (length == 0 || descriptor->kind == FILE_FOREIGN)
+        note_end(descriptor);
+    return false;
+}
+
+void grant_note_cost(struct descriptor *descriptor, int fd)
+{
+    if (!descriptor->grant || !habit_note_cost(&descriptor->habit))
+        return;
+    agent_revoke(descriptor, fd, RING_FAREWELL_UNPROFITABLE);
+    note_end(descriptor);
+}

@@ -1,0 +1,16 @@
+/* Getting, checking and giving up a descriptor's grant. All need its lock. */
+#pragma once
+
+#include "preload/descriptor.h"
+
+/* Whether it has one, which is for the file that `fd` means now. */
+bool grant_is_valid(struct descriptor *descriptor, int fd);
+
+/* With a length, it gets one only if those bytes are held. */
+bool grant_ask(struct descriptor *descriptor, int fd, uint64_t offset, uint32_t length);
+
+/* Counts a call that the grant has not saved, and gives that up after too many. */
+void grant_note_cost(struct descriptor *descriptor, int fd);
+
+/* For a descriptor that is being closed. bassd has the memory mapped too, and loses nothing. */
+void grant_forget(struct descriptor *descriptor);

@@ -1,0 +1,158 @@
+/*
+ * read() and its kin. The kernel would fetch the whole page and cache it, which ends a grant and
+ * waits for the network even if the bytes were just written. A call to bassd does neither.
+ */
+#include <errno.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+#include "preload/agent.h"
+#include "preload/grant.h"
+#include "preload/libc.h"
+#include "preload/transfer.h"
+
+/* Returns the grant under which to read, or 0. A position is claimed only within the file. */
+static uint64_t prepare(struct descriptor *descriptor, const struct transfer *transfer,
+                        size_t length, bool may_ask)
+{
+    int fd = transfer->fd;
+    bool has_grant = grant_is_valid(descriptor, fd);
+    if (!has_grant && !may_ask)
+        return 0;
+    off_t offset = transfer->offset == AT_POSITION ? lseek(fd, 0, SEEK_CUR) : transfer->offset;
+    if (offset < 0)
+        habit_note_foreign(&descriptor->habit);
+    if (offset < 0 || !(has_grant || grant_ask(descriptor, fd, offset, length)))
+        return 0;
+    bool may_be_short = offset + length > descriptor->memory->file_size;
+    return transfer->offset == AT_POSITION && may_be_short ? 0 : descriptor->grant;
+}
+
+static void note_outcome(struct descriptor *descriptor, int fd, bool was_held)
+{
+    if (was_held) {
+        habit_note_saving(&descriptor->habit);
+    } else if (descriptor_lock(descriptor)) {
+        grant_note_cost(descriptor, fd);
+        descriptor_unlock(descriptor);
+    }
+}
+
+/* Without the lock, since it may wait for the network. Not inlined, for its stack's sake. */
+__attribute__((noinline)) static ssize_t read_with_grant(struct descriptor *descriptor,
+                                                         const struct transfer *transfer,
+                                                         size_t length, uint64_t grant)
+{
+    off_t offset = transfer_claim(transfer, length);
+    if (offset < 0)
+        return NOT_SERVED;
+    struct {
+        struct ring_call call;
+        uint8_t data[RING_MAX_READ];
+    } message;
+    message.call = (struct ring_call){.grant = grant, .offset = offset, .length = length};
+    memset(message.data, 0, length); /* the kernel sends them, in both directions */
+
+    ssize_t got;
+    if (agent_call(descriptor, transfer->fd, RING_CALL_READ, &message.call, length) == RING_DONE &&
+        message.call.length <= length) {
+        got = message.call.length;
+        transfer_scatter(transfer, message.data, got);
+        note_outcome(descriptor, transfer->fd, message.call.argument);
+    } else {
+        got =
+            libc()->syscall(SYS_preadv, transfer->fd, transfer->parts, transfer->count, offset, 0);
+    }
+    transfer_give_back(transfer, length, got);
+    return got;
+}
+
+static ssize_t serve_with_lock(struct descriptor *descriptor, const struct transfer *transfer,
+                               bool may_ask)
+{
+    pthread_testcancel();
+    int saved_errno = errno;
+    size_t length = transfer_length(transfer, RING_MAX_READ);
+    if (length == 0 || !descriptor_lock(descriptor))
+        return NOT_SERVED;
+    uint64_t grant = prepare(descriptor, transfer, length, may_ask);
+    descriptor_unlock(descriptor);
+    ssize_t result = grant ? read_with_grant(descriptor, transfer, length, grant) : NOT_SERVED;
+    if (result != -1)
+        errno = saved_errno;
+    return result;
+}
+
+/* As for writes, a vector is read only with a grant. */
+static ssize_t serve_vector(struct transfer transfer)
+{
+    struct descriptor *descriptor = descriptor_if_known(transfer.fd);
+    if (descriptor && descriptor->grant)
+        return serve_with_lock(descriptor, &transfer, false);
+    if (descriptor)
+        habit_note_read(&descriptor->habit, RING_MAX_READ + 1);
+    return NOT_SERVED;
+}
+
+static ssize_t serve_buffer(int fd, void *buffer, size_t length, off_t offset)
+{
+    struct descriptor *descriptor = descriptor_if_known(fd);
+    if (!descriptor)
+        return NOT_SERVED;
+    bool has_grant = descriptor->grant;
+    if (!has_grant && !habit_note_read(&descriptor->habit, length))
+        return NOT_SERVED;
+    struct transfer transfer = {fd, &(struct iovec){buffer, length}, 1, offset};
+    return serve_with_lock(descriptor, &transfer, !has_grant);
+}
+
+EXPORTED ssize_t read(int fd, void *buffer, size_t length)
+{
+    ssize_t result = serve_buffer(fd, buffer, length, AT_POSITION);
+    return result != NOT_SERVED ? result : libc()->read(fd, buffer, length);
+}
+
+EXPORTED ssize_t pread(int fd, void *buffer, size_t length, off_t offset)
+{
+    ssize_t result = offset >= 0 ? serve_buffer(fd, buffer, length, offset) : NOT_SERVED;
+    return result != NOT_SERVED ? result : libc()->pread(fd, buffer, length, offset);
+}
+EXPORT_ALSO_AS(pread64, pread);
+
+EXPORTED ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room)
+{
+    if (length > room)
+        __chk_fail();
+    return read(fd, buffer, length);
+}
+
+EXPORTED ssize_t __pread_chk(int fd, void *buffer, size_t length, off_t offset, size_t room)
+{
+    if (length > room)
+        __chk_fail();
+    return pread(fd, buffer, length, offset);
+}
+EXPORT_ALSO_AS(__pread64_chk, __pread_chk);
+
+EXPORTED ssize_t readv(int fd, const struct iovec *parts, int count)
+{
+    ssize_t result = serve_vector((struct transfer){fd, parts, count, AT_POSITION});
+    return result != NOT_SERVED ? result : libc()->readv(fd, parts, count);
+}
+
+EXPORTED ssize_t preadv(int fd, const struct iovec *parts, int count, off_t offset)
+{
+    ssize_t result =
+        offset >= 0 ? serve_vector((struct transfer){fd, parts, count, offset}) : NOT_SERVED;
+    return result != NOT_SERVED ? result : libc()->preadv(fd, parts, count, offset);
+}
+EXPORT_ALSO_AS(preadv64, preadv);
+
+EXPORTED ssize_t preadv2(int fd, const struct iovec *parts, int count, off_t offset, int flags)
+{
+    ssize_t result = offset >= AT_POSITION && flags == 0
+                         ? serve_vector((struct transfer){fd, parts, count, offset})
+                         : NOT_SERVED;
+    return result != NOT_SERVED ? result : libc()->preadv2(fd, parts, count, offset, flags);
+}
+EXPORT_ALSO_AS(preadv64v2, preadv2);

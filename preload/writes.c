@@ -1,0 +1,157 @@
+/* write() and its kin. */
+#include <errno.h>
+#include <sys/param.h>
+#include <sys/syscall.h>
+
+#include "preload/grant.h"
+#include "preload/libc.h"
+#include "preload/process.h"
+#include "preload/transfer.h"
+
+/*
+ * It has bassd open the next window, so other threads do best to wait for it: the caller keeps the
+ * lock. Unlike libc's functions, this is therefore no cancellation point.
+ */
+static ssize_t write_ordinarily(const struct transfer *transfer, off_t offset)
+{
+    return libc()->syscall(offset == AT_POSITION ? SYS_writev : SYS_pwritev, transfer->fd,
+                           transfer->parts, transfer->count, offset, 0);
+}
+
+static bool has_room(const struct ring_memory *memory, uint64_t word, size_t length)
+{
+    uint32_t end = word & RING_WORD_END;
+    return word & RING_WORD_OPEN && end < memory->limit &&
+           end + ring_entry_bytes(length) <= RING_CAPACITY;
+}
+
+/* How far writes may reach in this window. Another process can change our limit unseen. */
+static uint64_t reach_of(struct descriptor *descriptor, uint64_t word)
+{
+    uint32_t window = word >> RING_WORD_WINDOW_SHIFT, changes = process_limit_changes();
+    if (descriptor->window != window || descriptor->limit_changes != changes) {
+        descriptor->window = window;
+        descriptor->limit_changes = changes;
+        descriptor->size_limit = process_file_size_limit();
+    }
+    return MIN(descriptor->memory->file_size, descriptor->size_limit);
+}
+
+/* bassd must see the entry once it sees the word. If that has changed, the entry never existed. */
+static bool commit(struct ring_memory *memory, uint64_t word, const struct transfer *transfer,
+                   struct ring_entry entry)
+{
+    uint8_t *start = memory->entries + (word & RING_WORD_END);
+    *(struct ring_entry *)start = entry;
+    transfer_gather(transfer, start + sizeof entry);
+    return atomic_compare_exchange_strong(&memory->word, &word,
+                                          word + ring_entry_bytes(entry.length));
+}
+
+/* An appender must not claim its place: if it died before the write, it would leave a hole. */
+static off_t claim_if_likely_to_fit(struct descriptor *descriptor, uint64_t word,
+                                    const struct transfer *transfer, size_t length)
+{
+    bool may_append = transfer->offset == AT_POSITION &&
+                      descriptor->position + length > descriptor->memory->file_size;
+    if (may_append || !has_room(descriptor->memory, word, length))
+        return -1;
+    return transfer_claim(transfer, length);
+}
+
+static ssize_t write_with_grant(struct descriptor *descriptor, const struct transfer *transfer,
+                                size_t length)
+{
+    uint64_t word = descriptor->memory->word;
+    off_t offset = claim_if_likely_to_fit(descriptor, word, transfer, length);
+    if (offset >= 0 && offset + length <= reach_of(descriptor, word) &&
+        commit(descriptor->memory, word, transfer, (struct ring_entry){offset, length})) {
+        if (transfer->offset == AT_POSITION)
+            descriptor->position = offset + length;
+        habit_note_saving(&descriptor->habit);
+        return (ssize_t)length;
+    }
+
+    uint64_t old_size = descriptor->memory->file_size;
+    ssize_t written = write_ordinarily(transfer, offset >= 0 ? offset : transfer->offset);
+    if (offset >= 0)
+        transfer_give_back(transfer, length, written);
+    if (written <= 0)
+        return written;
+    if (transfer->offset == AT_POSITION)
+        descriptor->position = lseek(transfer->fd, 0, SEEK_CUR);
+    if (descriptor->memory->file_size > old_size)
+        grant_note_cost(descriptor, transfer->fd);
+    return written;
+}
+
+static bool has_or_gets_grant(struct descriptor *descriptor, int fd)
+{
+    return grant_is_valid(descriptor, fd) ||
+           (habit_wants_grant(&descriptor->habit) && grant_ask(descriptor, fd, 0, 0));
+}
+
+static ssize_t serve_with_lock(struct descriptor *descriptor, const struct transfer *transfer)
+{
+    pthread_testcancel();
+    int saved_errno = errno;
+    if (!descriptor_lock(descriptor))
+        return NOT_SERVED;
+    size_t length =
+        has_or_gets_grant(descriptor, transfer->fd) ? transfer_length(transfer, RING_MAX_WRITE) : 0;
+    ssize_t result = length > 0 ? write_with_grant(descriptor, transfer, length) : NOT_SERVED;
+    descriptor_unlock(descriptor);
+    if (result != -1)
+        errno = saved_errno;
+    return result;
+}
+
+/* A vector is not read for a file that may be none of ours, and counts as short. */
+static ssize_t serve(struct transfer transfer, size_t known_length)
+{
+    struct descriptor *descriptor = descriptor_of(transfer.fd);
+    if (!descriptor || !(descriptor->grant || habit_note_write(&descriptor->habit, known_length)))
+        return NOT_SERVED;
+    return serve_with_lock(descriptor, &transfer);
+}
+
+static ssize_t serve_buffer(int fd, const void *buffer, size_t length, off_t offset)
+{
+    return serve((struct transfer){fd, &(struct iovec){(void *)buffer, length}, 1, offset}, length);
+}
+
+EXPORTED ssize_t write(int fd, const void *buffer, size_t length)
+{
+    ssize_t result = serve_buffer(fd, buffer, length, AT_POSITION);
+    return result != NOT_SERVED ? result : libc()->write(fd, buffer, length);
+}
+
+EXPORTED ssize_t pwrite(int fd, const void *buffer, size_t length, off_t offset)
+{
+    ssize_t result = offset >= 0 ? serve_buffer(fd, buffer, length, offset) : NOT_SERVED;
+    return result != NOT_SERVED ? result : libc()->pwrite(fd, buffer, length, offset);
+}
+EXPORT_ALSO_AS(pwrite64, pwrite);
+
+EXPORTED ssize_t writev(int fd, const struct iovec *parts, int count)
+{
+    ssize_t result = serve((struct transfer){fd, parts, count, AT_POSITION}, 0);
+    return result != NOT_SERVED ? result : libc()->writev(fd, parts, count);
+}
+
+EXPORTED ssize_t pwritev(int fd, const struct iovec *parts, int count, off_t offset)
+{
+    ssize_t result =
+        offset >= 0 ? serve((struct transfer){fd, parts, count, offset}, 0) : NOT_SERVED;
+    return result != NOT_SERVED ? result : libc()->pwritev(fd, parts, count, offset);
+}
+EXPORT_ALSO_AS(pwritev64, pwritev);
+
+EXPORTED ssize_t pwritev2(int fd, const struct iovec *parts, int count, off_t offset, int flags)
+{
+    ssize_t result = offset >= AT_POSITION && flags == 0
+                         ? serve((struct transfer){fd, parts, count, offset}, 0)
+                         : NOT_SERVED;
+    return result != NOT_SERVED ? result : libc()->pwritev2(fd, parts, count, offset, flags);
+}
+EXPORT_ALSO_AS(pwritev64v2, pwritev2);
