@@ -24,6 +24,7 @@ class Contender:
     mkfs: tuple[str, ...] = ()
     direct_depth: int = 0
     names_files: bool = False  # the workload uses `bassctl cache keep`
+    ring: bool = False  # the program runs under `bassctl run`
     options: tuple[str, ...] = ()
 
     @property
@@ -33,6 +34,7 @@ class Contender:
 
 BASELINE = "plain"
 ADVISED = "bass-advised"  # the runner adds the options that `bassctl probe` gives
+RING = "bass-run"
 NO_OVERLAY = "bass,overlay=off"
 CACHE_DIRECTORY = "cache=DIR"
 BELOW_THE_OVERLAY = ("bassd-volume", "bassd-cache")
@@ -43,9 +45,11 @@ STACKS = {
     "direct-1": Contender("O_DIRECT, depth 1", disk="plain", direct_depth=1),
     "direct-32": Contender("O_DIRECT, depth 32", disk="plain", direct_depth=32),
     "local": Contender("Local disk", disk="local"),
+    "local-run": Contender("Local disk, `bassctl run`", disk="local", ring=True),
     "local-xfs": Contender("Local disk, XFS", disk="local", fs="xfs"),
     "bass": Contender("BASS", bass=True, mailbox=True),
     ADVISED: Contender("BASS as advised", bass=True, mailbox=True),
+    RING: Contender("BASS, `bassctl run`", bass=True, mailbox=True, ring=True),
     "bass-keep": Contender("BASS with `keep`", bass=True, mailbox=True, names_files=True),
     "bass-xfs": Contender("BASS on XFS", bass=True, mailbox=True, fs="xfs"),
     "bass-stock": Contender("BASS, stock target", bass=True),

@@ -17,6 +17,7 @@ TITLES = {
     "cpu_us": "CPU each, µs",
     "osd_cpu_us": "The OSD's CPU each, µs",
     "mean_us": "Mean call, µs",
+    "median_us": "Median call, µs",
     "p99_us": "p99, µs",
     "seconds": "Seconds",
     "peak_mib": "Peak memory, MiB",

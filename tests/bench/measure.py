@@ -17,6 +17,7 @@ from tests.lab.bass import kill_all
 from tests.lab.cgroup import MemoryLimit
 from tests.lab.paths import another_path, portal
 from tests.lab.probe import probing
+from tests.lab.ring import under_ring
 from tests.lab.slow_store import SlowStore
 
 Observer = Callable[[Site], contextlib.AbstractContextManager[object]]
@@ -76,6 +77,7 @@ class Bench:
             volume.network.shape(0 if case.staged_nearby else case.rtt_us, case.bytes_per_second)
             site = Site(rig, rig.directory("mount") / WORK_DIRECTORY, count, contender.direct_depth)
             site.names_files = contender.names_files
+            site.launcher = under_ring(rig) if contender.ring else ()
             bass_options = case.bass_options
             if case.spare_path:
                 spare = another_path(rig, volume)
@@ -152,6 +154,7 @@ class Bench:
             "peak_mib": usage.memory_mib(site.pids, "VmHWM"),
             "page_cache_mib": site.memory.page_cache_bytes() / MIB if site.memory else None,
             "mean_us": work.mean_us,
+            "median_us": work.median_us,
             "p99_us": work.p99_us,
         }
         network.shape(0)

@@ -34,6 +34,7 @@ class Site:
     memory: MemoryLimit | None = None
     spare_bytes: int = 0  # memory that BASS would have taken, on a stack without it
     names_files: bool = False  # use `bassctl cache keep`
+    launcher: tuple[Argument, ...] = ()  # `bassctl run`, for a contender that has it
     round: int = 0  # how many rounds the files have been through
     measured: bool = False  # true from the last round on
     notes: dict[str, float] = field(default_factory=dict)  # further figures for the sample
@@ -45,7 +46,7 @@ class Site:
     @property
     def wrapper(self) -> tuple[Argument, ...]:
         """Goes before the command of the program that uses the files."""
-        return self.memory.wrapper if self.memory else ()
+        return (*(self.memory.wrapper if self.memory else ()), *self.launcher)
 
     def generator(self) -> random.Random:
         """The same for every contender. No round repeats the choices or the data of another."""
@@ -59,6 +60,7 @@ class Work:
     mean_us: float | None = None
     p99_us: float | None = None
     digest: str = ""  # of all that was read
+    median_us: float | None = None
 
 
 def digest_of(data: bytes) -> str:
@@ -81,12 +83,16 @@ def work_from(latencies_us: Sequence[float], seconds: float) -> Work:
 
 
 def repeat(site: Site, operation: Callable[[int], object], clients: int = 1) -> Work:
+    return timed_calls(site.count, operation, clients)
+
+
+def timed_calls(count: int, operation: Callable[[int], object], clients: int) -> Work:
     """Times `operation(0)`, `operation(1)` and so on, dealt out to `clients` threads."""
 
     def client(first: int) -> list[float]:
         latencies_us = []
         previous = time.perf_counter()
-        for number in range(first, site.count, clients):
+        for number in range(first, count, clients):
             operation(number)
             now = time.perf_counter()
             latencies_us.append((now - previous) * 1e6)

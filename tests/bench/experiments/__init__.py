@@ -9,6 +9,7 @@ from tests.bench.experiments import (
     paper,
     pauses,
     programs,
+    ring,
     tracing,
     writes,
 )
@@ -17,6 +18,7 @@ EXPERIMENTS = (
     programs.EXPERIMENT,
     *files.EXPERIMENTS,
     *writes.EXPERIMENTS,
+    *ring.EXPERIMENTS,
     cache.EXPERIMENT,
     large_data.EXPERIMENT,
     *ceph.EXPERIMENTS,

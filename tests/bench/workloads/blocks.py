@@ -45,14 +45,16 @@ class Load(OneFile):
     sequential: bool = False
     write: bool = True
     read: bool = False  # with `write`: afterwards, each slot that was written
+    read_at_once: bool = False  # the bytes of each write
 
     def run(self, site: Site) -> Work:
         # A shorter run takes less of the file, so that its dirty pages lie as close together.
         slot = max(self.slot, self.size)
         span = max(self.file_bytes * site.count // self.count, slot)
         flags = {"--write": self.write, "--read": self.read, "--sequential": self.sequential}
+        flags["--read-at-once"] = self.read_at_once
         result = run(
-            tool("load"),
+            *(*site.wrapper, tool("load")),
             *(flag for flag, wanted in flags.items() if wanted),
             *(f"--span={span}", f"--slot={slot}"),
             *(f"--size={self.size}", f"--align={self.align}", f"--direct={site.direct_depth}"),

@@ -108,7 +108,8 @@ class Rsync(Workload):
         directories = sorted({file_in(self._source, number).parent for number in range(site.count)})
         started = time.perf_counter()
         # Two versions of a file may be made within a second here, which is all that rsync compares.
-        run("rsync", "-a", "--modify-window=-1", *directories, site.root, timeout=600)
+        rsync = (*site.wrapper, "rsync", "-a", "--modify-window=-1")
+        run(*rsync, *directories, site.root, timeout=600)
         return Work(site.count, time.perf_counter() - started)
 
 

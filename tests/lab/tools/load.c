@@ -27,11 +27,12 @@
 #define BUCKETS (64 * STEPS_PER_DOUBLING)
 
 static gint64 span, slot_bytes, size, align = 1, count, seed = 1, direct_depth;
-static gboolean sequential, writing, reading;
+static gboolean sequential, writing, reading, reading_at_once;
 
 static const GOptionEntry arguments[] = {
     {"write", 0, 0, G_OPTION_ARG_NONE, &writing, "write, then fsync", NULL},
     {"read", 0, 0, G_OPTION_ARG_NONE, &reading, "read; with --write, the slots written", NULL},
+    {"read-at-once", 0, 0, G_OPTION_ARG_NONE, &reading_at_once, "read back each write", NULL},
     {"span", 0, 0, G_OPTION_ARG_INT64, &span, "the part of the file to use", "BYTES"},
     {"slot", 0, 0, G_OPTION_ARG_INT64, &slot_bytes, "the size of a slot", "BYTES"},
     {"size", 0, 0, G_OPTION_ARG_INT64, &size, "the size of an operation", "BYTES"},
@@ -139,9 +140,11 @@ static void run_buffered(struct job *job, uint64_t *buffer)
         uint64_t started_ns = now_ns();
         ssize_t moved =
             writing ? pwrite(job->fd, buffer, size, offset) : pread(job->fd, buffer, size, offset);
+        if (reading_at_once && moved == size)
+            moved = pread(job->fd, buffer, size, offset);
         record(job, started_ns);
         require(moved == size, writing ? "write" : "read");
-        if (!writing)
+        if (!writing || reading_at_once)
             job->digest = XXH3_64bits_withSeed(buffer, size, job->digest);
     }
 }
@@ -230,10 +233,10 @@ int main(int argc, char **argv)
     require(close(job.fd) == 0, "close");
 
     printf("{\"operations\": %" PRId64 ", \"seconds\": %.6f, \"mean_us\": %.3f, "
-           "\"p99_us\": %.3f, \"digest\": \"%" PRIx64 "\"}\n",
+           "\"median_us\": %.3f, \"p99_us\": %.3f, \"digest\": \"%" PRIx64 "\"}\n",
            job.done, (double)(now_ns() - started_ns) / NS_PER_SECOND,
-           (double)job.total_latency_ns / 1000 / (double)job.done, percentile_us(&job, 0.99),
-           job.digest);
+           (double)job.total_latency_ns / 1000 / (double)job.done, percentile_us(&job, 0.5),
+           percentile_us(&job, 0.99), job.digest);
     free(buffer);
     return 0;
 }
