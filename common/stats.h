@@ -166,9 +166,11 @@ struct stats {
 struct stats *stats_new(void);
 void stats_free(struct stats *stats);
 
+/* Callers often add a condition, and even adding zero would take the line from the other cores. */
 static inline void stats_add(_Atomic uint64_t *counter, uint64_t amount)
 {
-    atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
+    if (amount != 0)
+        atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
 }
 
 static inline void stats_set(_Atomic uint64_t *gauge, uint64_t value)

@@ -81,8 +81,8 @@ struct block_origin cache_classify(const struct cache *cache, uint64_t offset, b
     return origin;
 }
 
-static enum block_class class_of(const struct cache *cache, uint64_t offset,
-                                 enum block_class unless_kept)
+enum block_class cache_class_of(const struct cache *cache, uint64_t offset,
+                                enum block_class unless_kept)
 {
     return kept_contains(&cache->kept, offset / VOLUME_BLOCK) ? CLASS_KEPT : unless_kept;
 }
@@ -90,7 +90,7 @@ static enum block_class class_of(const struct cache *cache, uint64_t offset,
 struct class_stats *cache_stats_of(const struct cache *cache, uint64_t offset,
                                    enum block_class block_class)
 {
-    return &cache->stats->classes[class_of(cache, offset, block_class)];
+    return &cache->stats->classes[cache_class_of(cache, offset, block_class)];
 }
 
 const uint8_t *cache_base(struct cache *cache, uint64_t offset)
@@ -120,7 +120,7 @@ static bool note_fingerprint(struct cache *cache, uint64_t number, const uint8_t
 void cache_note_read(struct cache *cache, uint64_t offset, const uint8_t *content,
                      enum block_class block_class)
 {
-    block_class = class_of(cache, offset, block_class);
+    block_class = cache_class_of(cache, offset, block_class);
     if (belongs_in_memory(block_class))
         block_cache_add(&cache->memory, offset / VOLUME_BLOCK, content, block_class);
     move_to_disk(cache, offset / VOLUME_BLOCK, content, block_class);
@@ -132,7 +132,7 @@ void cache_note_write(struct cache *cache, const struct piece *piece,
                       const struct fingerprint *print, uint32_t saved_bytes)
 {
     uint64_t number = piece->offset / VOLUME_BLOCK;
-    enum block_class block_class = class_of(cache, piece->offset, piece->origin.block_class);
+    enum block_class block_class = cache_class_of(cache, piece->offset, piece->origin.block_class);
     stats_add(&cache->stats->classes[block_class].saved_bytes, saved_bytes);
     block_table_remove(&cache->disk.table, number, number);
 

@@ -48,6 +48,9 @@ void cache_start_fingerprints(struct cache *cache);
 /* `is_stream`: the request is far into a sequential run. */
 struct block_origin cache_classify(const struct cache *cache, uint64_t offset, bool is_stream);
 
+enum block_class cache_class_of(const struct cache *cache, uint64_t offset,
+                                enum block_class unless_kept);
+
 /* Those of the block's class, which is `block_class` unless it is kept. */
 struct class_stats *cache_stats_of(const struct cache *cache, uint64_t offset,
                                    enum block_class block_class);

@@ -60,9 +60,25 @@ static bool promises_delta(struct writes *writes, const struct block_write *writ
     return is_found;
 }
 
+/* A request's bytes by class. The counters are shared memory, too dear to touch for each patch. */
+struct tally {
+    uint64_t bytes[CLASS_COUNT];
+};
+
+static void publish(struct writes *writes, const struct tally *tally)
+{
+    for (enum block_class each = 0; each < CLASS_COUNT; each++) {
+        if (tally->bytes[each] == 0)
+            continue;
+        stats_add(&writes->stats->classes[each].written_bytes, tally->bytes[each]);
+        stats_add(&writes->stats->written_bytes, tally->bytes[each]);
+    }
+    *writes->queued_sequence = writes->queue->last_sequence;
+}
+
 /* `patch` is NULL for a write of the loop device. */
 static void enqueue(struct writes *writes, uint64_t offset, const uint8_t *data, size_t length,
-                    const struct patch_header *patch)
+                    const struct patch_header *patch, struct tally *tally)
 {
     bool streaming = streak_extend(&writes->streak, offset, length) > STREAM_MIN_LENGTH;
     bool bulk = looks_like_bulk(writes, data, length, streaming);
@@ -80,22 +96,19 @@ static void enqueue(struct writes *writes, uint64_t offset, const uint8_t *data,
         if (!patch)
             write.origin = cache_classify(writes->cache, write.offset, streaming && bulk);
         write.bulk = bulk && !write.hint && !(whole && promises_delta(writes, &write));
-        stats_add(
-            &cache_stats_of(writes->cache, write.offset, write.origin.block_class)->written_bytes,
-            write.length);
+        tally->bytes[cache_class_of(writes->cache, write.offset, write.origin.block_class)] +=
+            write.length;
 
         samples_see_write(writes->samples, &write);
         queue_add(writes->queue, &write);
         done += write.length;
     }
-    stats_add(&writes->stats->written_bytes, length);
-    *writes->queued_sequence = writes->queue->last_sequence;
     log_debug("volume: %s of %zu bytes at %" PRIu64 " is queued, up to piece %" PRIu64,
               patch ? "patch" : "write", length, offset, writes->queue->last_sequence);
 }
 
 static int enqueue_patches(struct writes *writes, const uint8_t *patches, size_t length,
-                           uint64_t lun_size)
+                           uint64_t lun_size, struct tally *tally)
 {
     for (size_t at = 0; at < length;) {
         struct patch_header header;
@@ -105,7 +118,7 @@ static int enqueue_patches(struct writes *writes, const uint8_t *patches, size_t
         at += sizeof header;
         if (header.length > length - at || !is_in_bounds(header.offset, header.length, lun_size))
             return -EINVAL;
-        enqueue(writes, header.offset, patches + at, header.length, &header);
+        enqueue(writes, header.offset, patches + at, header.length, &header, tally);
         at += header.length;
     }
     return 0;
@@ -120,13 +133,15 @@ void writes_submit(struct writes *writes, struct request *request, uint64_t lun_
 {
     uint64_t memory_before = writes->queue->memory;
     bool is_patch = request->kind == REQUEST_PATCH;
+    struct tally tally = {0};
     int result = 0;
     if (is_patch)
-        result = enqueue_patches(writes, request->data, request->length, lun_size);
+        result = enqueue_patches(writes, request->data, request->length, lun_size, &tally);
     else if (is_in_bounds(request->offset, request->length, lun_size))
-        enqueue(writes, request->offset, request->data, request->length, NULL);
+        enqueue(writes, request->offset, request->data, request->length, NULL, &tally);
     else
         result = -ENOSPC;
+    publish(writes, &tally);
 
     bool has_room = !writes->waiting.head && memory_before <= memory_limit(writes);
     if (result < 0 || (has_room && !(is_patch && has_too_many_patches(writes)))) {
