@@ -58,9 +58,12 @@ static struct hint map_changes(const uint8_t *content, const uint8_t *base, uint
             bits[0] | bits[1] | bits[2] | bits[3] | bits[4] | bits[5] | bits[6] | bits[7];
         changes.words[at / GRAIN / 64] |= byte << (at / GRAIN % 64);
     }
-    for (; at < length; at += GRAIN)
-        if (memcmp(content + at, base + at, MIN(GRAIN, length - at)) != 0)
-            changes.words[at / GRAIN / 64] |= UINT64_C(1) << (at / GRAIN % 64);
+    for (; at < length; at += GRAIN) {
+        /* With a constant length, this is one comparison and no call. */
+        bool differs = length - at >= GRAIN ? memcmp(content + at, base + at, GRAIN) != 0
+                                            : memcmp(content + at, base + at, length - at) != 0;
+        changes.words[at / GRAIN / 64] |= (uint64_t)differs << (at / GRAIN % 64);
+    }
     return changes;
 }
 
@@ -69,7 +72,8 @@ static void consider(struct candidate *best, enum delta_method method, const uin
 {
     uint32_t cost = 0;
     for (int word = 0; word < HINT_WORDS; word++)
-        cost += GRAIN * __builtin_popcountll(changes.words[word]);
+        if (changes.words[word])
+            cost += GRAIN * __builtin_popcountll(changes.words[word]);
     if (cost < best->cost)
         *best = (struct candidate){method, base, changes, .cost = cost};
 }
