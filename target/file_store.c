@@ -34,7 +34,7 @@ static size_t run_length(const struct extent *extents, size_t count)
     return length;
 }
 
-/* Finishes what one call left undone, or finds the extent that is to blame. */
+/* Also finishes what one call left undone, or finds the extent that is to blame. */
 static int transfer_each(struct file_store *file, enum io_direction direction,
                          const struct extent *run, size_t count)
 {
@@ -86,7 +86,9 @@ static int transfer(struct store *store, enum io_direction direction, const stru
     unsigned stalls = 0;
     for (uint64_t start_us = now_us(), end_us; rest.count > 0; start_us = end_us) {
         size_t length = run_length(rest.extents, rest.count);
-        int result = transfer_run(file, direction, rest.extents, length);
+        /* A vector of one costs the kernel more than a plain call. */
+        int result =
+            (length == 1 ? transfer_each : transfer_run)(file, direction, rest.extents, length);
         if (result < 0)
             return result;
         rest.extents += length;
