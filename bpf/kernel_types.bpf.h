@@ -18,6 +18,7 @@
 #define IOMAP_DIRECT (1 << 4)
 #define IOMAP_UNSHARE (1 << 7)
 #define PF_KTHREAD 0x00200000
+#define TASK_RUNNING 0
 #define INODE_TYPE_MASK 0170000
 #define INODE_DIRECTORY 0040000
 #define INODE_BLOCK_DEVICE 0060000
@@ -93,6 +94,7 @@ struct inode {
     __s64 i_size;
     __u8 i_blkbits;
     struct hlist_head i_dentry;
+    atomic_t i_writecount, i_readcount;
 };
 
 struct xfs_inode {
@@ -158,8 +160,13 @@ struct io_context {
     unsigned short ioprio;
 };
 
+struct mm_struct {
+    unsigned long start_code, end_code;
+};
+
 struct task_struct {
     unsigned int flags;
+    struct mm_struct *mm;
     unsigned int in_iowait : 1;
     struct sched_info sched_info;
     struct files_struct *files;
@@ -171,12 +178,12 @@ struct task_struct {
 };
 
 struct pt_regs___x86 {
-    unsigned long orig_ax, di, r10;
+    unsigned long orig_ax, di, r10, ip;
 };
 
 struct pt_regs___arm64 {
     __u64 regs[31];
-    __u64 orig_x0;
+    __u64 pc, orig_x0;
     __s32 syscallno;
 };
 

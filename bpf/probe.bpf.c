@@ -3,6 +3,7 @@
 #include "bpf/probe_fuse.bpf.h"
 #include "bpf/probe_moves.bpf.h"
 #include "bpf/probe_pages.bpf.h"
+#include "bpf/probe_preload.bpf.h"
 #include "bpf/probe_transfers.bpf.h"
 #include "bpf/probe_updates.bpf.h"
 #include "bpf/probe_waits.bpf.h"
@@ -454,11 +455,15 @@ static __always_inline void count_call(const struct system_call *call, __s64 res
     enum call_kind kind = kind_of(call);
     if (kind == CALL_MOVE)
         end_move();
-    if (kind == CALL_OTHER || kind == CALL_MOVE || result < 0)
+    if (takes_turns_with_syncs(kind))
+        end_write_or_sync(call->first_argument, kind == CALL_SYNC);
+    if (kind == CALL_OTHER || kind == CALL_MOVE || kind == CALL_SYNC || result < 0)
         return;
     struct file *file = watched_file(kind == CALL_OPEN ? result : call->first_argument);
     if (!file || is_overlay_thread())
         return;
+    if (kind == CALL_OPEN)
+        forget_write_lead((__u64)file);
     if (kind == CALL_OPEN || kind == CALL_LIST) {
         count_use((__u64)file, kind == CALL_OPEN, kind == CALL_LIST ? result : 0);
         return;
@@ -467,10 +472,16 @@ static __always_inline void count_call(const struct system_call *call, __s64 res
     bool has_offset =
         (kind == CALL_READ_AT || kind == CALL_WRITE_AT) && (__s64)call->fourth_argument >= 0;
     __u64 start = has_offset ? call->fourth_argument : READ(file, f_pos) - result;
-    if (result && (kind == CALL_READ || kind == CALL_READ_AT))
+    if (!result)
+        return;
+    if (kind == CALL_READ || kind == CALL_READ_AT) {
         note_read((__u64)file, start, result);
-    else if (result && !wrote_below && is_overlay(inode_device(READ(file, f_inode))))
+        note_read_for_ring((__u64)file);
+        return;
+    }
+    if (!wrote_below && is_overlay(inode_device(READ(file, f_inode))))
         count_overlay_write((__u64)file, start, result);
+    note_write_for_ring((__u64)file, start, result);
 }
 
 SEC("tp_btf/sys_exit")

@@ -34,6 +34,7 @@ enum call_kind {
     CALL_READ_AT,
     CALL_WRITE,
     CALL_WRITE_AT,
+    CALL_SYNC,
 };
 #define CALL_NUMBERS 512
 
@@ -133,6 +134,18 @@ struct file_record {
 
 struct program_key {
     char name[PROBE_PROGRAM_NAME_SIZE];
+};
+
+struct use_key {
+    struct file_key file;
+    struct program_key program;
+};
+
+/* The calls of one program on one file that `bassctl run` would change, given an overlay. */
+struct preload_counts {
+    __u64 ring_writes;       /* that the ring would take, if the file is absorbing */
+    __u64 ring_reads;        /* while the ring lasts; each would be a request */
+    __u64 overlapping_syncs; /* another one returned while they, or a write before them, waited */
 };
 
 struct traced_page {

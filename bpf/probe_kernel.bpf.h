@@ -30,6 +30,21 @@ static __always_inline bool read_system_call(__u64 registers, struct system_call
     return true;
 }
 
+/* Whether the running system call was made by the program's own code, and not by a library's. */
+static __always_inline bool is_call_from_executable(void)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct pt_regs___x86 *x86 = (void *)bpf_task_pt_regs(task);
+    struct pt_regs___arm64 *arm = (void *)x86;
+    __u64 caller = 0;
+    if (bpf_core_field_exists(x86->r10))
+        caller = READ(x86, ip);
+    else if (bpf_core_field_exists(arm->orig_x0))
+        caller = READ(arm, pc);
+    struct mm_struct *memory = READ(task, mm);
+    return caller >= READ(memory, start_code) && caller < READ(memory, end_code);
+}
+
 /* What the running task has open as `fd`, or NULL. */
 static __always_inline struct file *open_file(__u32 fd)
 {
@@ -50,6 +65,14 @@ static __always_inline __u32 inode_device(struct inode *inode)
 static __always_inline bool is_directory(struct inode *inode)
 {
     return (READ(inode, i_mode) & INODE_TYPE_MASK) == INODE_DIRECTORY;
+}
+
+/* Read-only opens are counted only with CONFIG_FILE_LOCKING. */
+static __always_inline int count_opens(struct inode *inode)
+{
+    bool counts_readers = bpf_core_field_exists(inode->i_readcount);
+    return READ(inode, i_writecount.counter) +
+           (counts_readers ? READ(inode, i_readcount.counter) : 0);
 }
 
 static __always_inline __u32 fuse_request_device(struct fuse_req *request)

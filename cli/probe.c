@@ -114,6 +114,7 @@ const struct command probe_command = {
     .summary = "Watch an ext4, XFS or BASS mount, and advise on options",
     .details = "Watches the whole file system that holds PATH with eBPF, and changes nothing.\n"
                "Shows where programs wait, whether BASS helps, and which options to mount with.\n"
+               "Names the programs that 'bassctl run' would speed up, if there are any.\n"
                "Run it as root, under the usual load. Ctrl-C reports what it has seen so far.\n"
                "\n"
                "  --duration SECONDS  how long to watch (default 60)\n"

@@ -141,6 +141,25 @@ static void add_balance(json_object *object, const struct overlay_balance *balan
     add_count(object, "fuse_requests", balance->fuse_requests);
 }
 
+static void add_run_advice(json_object *object, const struct run_advice *advice)
+{
+    add_text(object, "run_advice", advice->count ? RUN_SENTENCE : "");
+    json_object *list = add_child(object, "run_programs", json_object_new_array());
+    for (unsigned i = 0; i < advice->count; i++) {
+        const struct run_program *program = &advice->programs[i];
+        json_object *entry = append_object(list);
+        add_text(entry, "name", program->name);
+        json_object *reasons = add_child(entry, "reasons", json_object_new_array());
+        if (program->gains_from_ring)
+            json_object_array_add(reasons, json_object_new_string("ring"));
+        if (program->gains_from_syncs)
+            json_object_array_add(reasons, json_object_new_string("syncs"));
+        add_count(entry, "ring_writes", program->counts.ring_writes);
+        add_count(entry, "ring_reads", program->counts.ring_reads);
+        add_count(entry, "overlapping_syncs", program->counts.overlapping_syncs);
+    }
+}
+
 static void add_verdict(json_object *object, const struct probe_report *report)
 {
     static const char *const answers[] = {
@@ -155,6 +174,7 @@ static void add_verdict(json_object *object, const struct probe_report *report)
     add_text(object, "options_reason", verdict->advice.reason);
     add_count(object, "cache_size_bytes", verdict->advice.cache_bytes);
     add_text(object, "cache_advice", verdict->advice.cache_sentence);
+    add_run_advice(object, &verdict->advice.run);
     add_real(object, "round_trip_seconds", verdict->advice.round_trip_us / 1e6);
     add_balance(add_child(object, "advised_overlay", json_object_new_object()),
                 &verdict->advice.balance);

@@ -254,6 +254,28 @@ static void print_balance(const char *label, const struct overlay_balance *balan
            balance->prefetched_reads, balance->fuse_requests);
 }
 
+static void print_run_reason(const char *program, uint64_t calls, const char *reason)
+{
+    fputs("  ", stdout);
+    print_text(program);
+    printf(": %" PRIu64 " %s\n", calls, reason);
+}
+
+static void print_run_advice(const struct run_advice *advice)
+{
+    if (advice->count)
+        print_paragraph("", RUN_SENTENCE);
+    for (unsigned i = 0; i < advice->count; i++) {
+        const struct run_program *program = &advice->programs[i];
+        if (program->gains_from_ring)
+            print_run_reason(program->name, program->counts.ring_writes,
+                             "small overwrites would need no FUSE request");
+        if (program->gains_from_syncs)
+            print_run_reason(program->name, program->counts.overlapping_syncs,
+                             "syncs could share a flush with others of their file");
+    }
+}
+
 static void print_verdict(const struct probe_report *report)
 {
     const struct advice *advice = &report->verdict.advice;
@@ -272,6 +294,7 @@ static void print_verdict(const struct probe_report *report)
     }
     if (*advice->reason)
         print_paragraph("", advice->reason);
+    print_run_advice(&advice->run);
     if (advice->cache_bytes)
         print_paragraph("", advice->cache_sentence);
 }

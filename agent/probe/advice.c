@@ -23,14 +23,6 @@ static char *glob_for(const char *path, bool is_whole)
     return g_strcanon(glob, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "./_-+@=", '*');
 }
 
-static bool is_overlaid(const struct placement *placement, const char *path)
-{
-    for (unsigned i = 0; i < placement->directories->len; i++)
-        if (g_str_has_prefix(path, placement->directories->pdata[i]))
-            return true;
-    return false;
-}
-
 /*
  * absorb=auto judges a file when it is opened, so only those that stay open need a glob. NULL
  * unless they matter, and a few globs cover nearly all of their waits.
@@ -43,10 +35,10 @@ static char *find_globs(const struct observation *observation, const struct plac
         const struct subject *file = observation->files->pdata[i];
         uint64_t spared = overlay_balance_of(&file->counts).spared_writes;
         bool is_whole = !g_str_has_prefix(file->name, PARTIAL_PATH_PREFIX);
-        g_autofree char *path = g_strconcat(is_whole ? observation->subtree : "", file->name, NULL);
+        g_autofree char *path = path_from_root(observation, file->name);
         /* A file's first open is not in its counts, if the file was not listed yet. */
         if (spared < (file->counts.opens + 1) * WAITS_PER_LONG_OPEN ||
-            !is_overlaid(placement, path))
+            !placement_covers(placement, path))
             continue;
         subjects_add(globs, glob_for(path, is_whole), &(struct activity){.blocked_writes = spared});
         listed += spared;
@@ -176,6 +168,7 @@ void advise(const struct observation *observation, struct advice *advice)
         .round_trip_us = round_trip_us(observation),
         .balance = placement.balance,
         .whole_balance = placement.whole_balance,
+        .run = advise_run(observation, &placement),
     };
     if (placement.directories->len)
         advise_overlay(observation, &placement, advice);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/probe/costs.h"
+#include "agent/probe/run_advice.h"
 
 struct advice {
     bool is_mount;      /* false if the observation supports no options at all */
@@ -13,6 +14,7 @@ struct advice {
     /* Not among the options, since only the user knows a directory for it. */
     uint64_t cache_bytes; /* zero, and no sentence, unless a cache is worth having */
     char cache_sentence[256];
+    struct run_advice run;
 };
 
 void advise(const struct observation *observation, struct advice *advice);

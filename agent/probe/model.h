@@ -84,3 +84,10 @@
 #define GLOB_COVERAGE 0.9 /* of the spared writes to files that stay open */
 /* A file that waits this often for each open may well have been new or cached when opened. */
 #define WAITS_PER_LONG_OPEN 4
+
+/* bassctl run */
+
+/* What the ring saves on a write, and adds to a read. Other requests take longer. */
+#define SMALL_REQUEST_US 12
+#define LEAST_RUN_SHARE 0.2 /* of the time that a program would spend on an overlay */
+#define MAX_RUN_PROGRAMS 10

@@ -16,6 +16,7 @@ void observation_clear(struct observation *observation)
     g_clear_pointer(&observation->directories, g_ptr_array_unref);
     g_clear_pointer(&observation->programs, g_ptr_array_unref);
     g_clear_pointer(&observation->moves, g_ptr_array_unref);
+    g_clear_pointer(&observation->preload_uses, g_ptr_array_unref);
 }
 
 GPtrArray *subjects_new(void)
@@ -111,6 +112,33 @@ void moves_add(GPtrArray *moves, char *from, char *to)
     struct move *move = g_new(struct move, 1);
     *move = (struct move){{from, to}};
     g_ptr_array_add(moves, move);
+}
+
+static void free_preload_use(void *pointer)
+{
+    struct preload_use *use = pointer;
+    g_free(use->program);
+    g_free(use->path);
+    g_free(use);
+}
+
+GPtrArray *preload_uses_new(void)
+{
+    return g_ptr_array_new_with_free_func(free_preload_use);
+}
+
+void preload_uses_add(GPtrArray *uses, char *program, char *path,
+                      const struct preload_counts *counts)
+{
+    struct preload_use *use = g_new(struct preload_use, 1);
+    *use = (struct preload_use){program, path, *counts};
+    g_ptr_array_add(uses, use);
+}
+
+char *path_from_root(const struct observation *observation, const char *name)
+{
+    bool is_whole = !g_str_has_prefix(name, PARTIAL_PATH_PREFIX);
+    return g_strconcat(is_whole ? observation->subtree : "", name, NULL);
 }
 
 void counters_add(void *sum, const void *more, size_t size)

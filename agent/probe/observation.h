@@ -24,6 +24,12 @@ struct move {
     char *ends[2];
 };
 
+/* A program and a file, by their names as subjects. A pair may be listed more than once. */
+struct preload_use {
+    char *program, *path;
+    struct preload_counts counts;
+};
+
 enum mount_kind {
     MOUNT_PLAIN,
     MOUNT_BASS_LUN,
@@ -60,7 +66,8 @@ struct observation {
     GPtrArray *files;
     GPtrArray *directories; /* each with its own files, and without its subdirectories */
     GPtrArray *programs;
-    GPtrArray *moves; /* of struct move */
+    GPtrArray *moves;        /* of struct move */
+    GPtrArray *preload_uses; /* of struct preload_use */
 };
 
 void observation_clear(struct observation *observation);
@@ -85,6 +92,16 @@ GPtrArray *moves_new(void);
 
 /* Takes both paths. */
 void moves_add(GPtrArray *moves, char *from, char *to);
+
+/* Frees its elements. */
+GPtrArray *preload_uses_new(void);
+
+/* Takes both names. */
+void preload_uses_add(GPtrArray *uses, char *program, char *path,
+                      const struct preload_counts *counts);
+
+/* A file's path from the file system's root. A partial one stays as it is. The caller frees it. */
+char *path_from_root(const struct observation *observation, const char *name);
 
 /* Adds one structure of counters to another of the same type. */
 void counters_add(void *sum, const void *more, size_t size);

@@ -193,6 +193,14 @@ struct placement placement_choose(const struct observation *observation)
     return placement;
 }
 
+bool placement_covers(const struct placement *placement, const char *path)
+{
+    for (unsigned i = 0; i < placement->directories->len; i++)
+        if (g_str_has_prefix(path, placement->directories->pdata[i]))
+            return true;
+    return false;
+}
+
 char *placement_list(const struct placement *placement)
 {
     GString *list = g_string_new(NULL);

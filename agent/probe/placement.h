@@ -13,5 +13,8 @@ struct placement {
 /* The caller frees the array. */
 struct placement placement_choose(const struct observation *observation);
 
+/* Whether a file is overlaid, by its path from the file system's root. */
+bool placement_covers(const struct placement *placement, const char *path);
+
 /* The directories as the value of overlay=. The caller frees it. */
 char *placement_list(const struct placement *placement);

@@ -36,6 +36,7 @@ static const __u8 call_kinds[CALL_NUMBERS] = {
     [SYS_pread64] = CALL_READ_AT, [SYS_preadv] = CALL_READ_AT, [SYS_preadv2] = CALL_READ_AT,
     [SYS_write] = CALL_WRITE, [SYS_writev] = CALL_WRITE,
     [SYS_pwrite64] = CALL_WRITE_AT, [SYS_pwritev] = CALL_WRITE_AT, [SYS_pwritev2] = CALL_WRITE_AT,
+    [SYS_fsync] = CALL_SYNC, [SYS_fdatasync] = CALL_SYNC,
 #endif
 };
 // clang-format on
@@ -61,21 +62,22 @@ static int start_programs(struct probe_bpf *programs, const struct watched_mount
     programs->rodata->overlay_device = tracing_device_number(mount->overlay_device);
     programs->rodata->mount_root_inode = mount->root_inode;
     programs->rodata->direct_flag = O_DIRECT;
+    programs->rodata->ringless_flags = O_APPEND | O_DSYNC | O_DIRECT;
     memcpy(programs->rodata->call_kinds, call_kinds, sizeof call_kinds);
 
     int result = tracing_start(programs->skeleton, error);
     if (result < 0)
         return result;
     /* Counts that lack a hook would mislead. Those of FUSE are only shown, never judged by. */
-    bpf_object__for_each_program(
-        program, programs->obj) if (!bpf_program__autoload(program) && is_wanted(program, mount) &&
-                                    !g_str_has_prefix(
-                                        bpf_program__name(program),
-                                        "fuse_")) return fail(error, -EOPNOTSUPP,
-                                                              "this kernel does not offer %s; for "
-                                                              "a module, that takes root and "
-                                                              "CONFIG_DEBUG_INFO_BTF_MODULES",
-                                                              bpf_program__section_name(program));
+    bpf_object__for_each_program(program, programs->obj) {
+        bool is_needed =
+            is_wanted(program, mount) && !g_str_has_prefix(bpf_program__name(program), "fuse_");
+        if (is_needed && !bpf_program__autoload(program))
+            return fail(error, -EOPNOTSUPP,
+                        "this kernel does not offer %s; for a module, that takes root and "
+                        "CONFIG_DEBUG_INFO_BTF_MODULES",
+                        bpf_program__section_name(program));
+    }
     return 0;
 }
 
@@ -207,6 +209,21 @@ static GPtrArray *read_programs(int map)
     return programs;
 }
 
+/* Without those of files that are not listed. */
+static GPtrArray *read_preload_uses(int map, int files)
+{
+    GPtrArray *uses = preload_uses_new();
+    struct use_key key;
+    struct preload_counts counts;
+    struct file_record file;
+    for (void *last = NULL; bpf_map_get_next_key(map, last, &key) == 0; last = &key)
+        if (bpf_map_lookup_elem(map, &key, &counts) == 0 &&
+            bpf_map_lookup_elem(files, &key.file, &file) == 0)
+            preload_uses_add(uses, g_strndup(key.program.name, sizeof key.program.name),
+                             path_of(&file), &counts);
+    return uses;
+}
+
 static void add_pending_page(const struct traced_page *page, struct observation *observation)
 {
     struct partial_pages dirty = {.pages = 1, .bytes = PROBE_PAGE_SIZE};
@@ -241,6 +258,8 @@ void watch_finish(struct watch *watch, struct observation *observation)
     observation->moves =
         read_moves(bpf_map__fd(programs->maps.moves), bpf_map__fd(programs->maps.directories));
     observation->programs = read_programs(bpf_map__fd(programs->maps.programs));
+    observation->preload_uses = read_preload_uses(bpf_map__fd(programs->maps.preload_uses),
+                                                  bpf_map__fd(programs->maps.files));
     const struct traced_pages *traced = &programs->bss->traced;
     for (int set = 0; set < PROBE_PAGE_SETS; set++)
         for (int way = 0; way < TABLE_WAYS; way++)

@@ -118,7 +118,9 @@ on standard error that it is still waiting, and what is wrong with the mount.
 	*bassctl mount* command with the options to use, such as *overlay*=_DIR_. It
 	avoids directories whose edge a rename or a link crossed while it watched.
 	FUSE requests are visible from Linux 6.12. With *--cache-size* it estimates
-	what a read cache of that size would save.
+	what a read cache of that size would save. It also names the programs that
+	*bassctl run* would speed up under the advised overlay: those that make many
+	small overwrites, and those whose syncs of one file overlap.
 
 *help* [_command_], _command_ *--help*
 	Show help, with examples.

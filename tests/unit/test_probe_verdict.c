@@ -27,7 +27,9 @@ static int start_observing(void **state)
     observation->subtree = g_strdup("");
     observation->files = subjects_new();
     observation->directories = subjects_new();
+    observation->programs = subjects_new();
     observation->moves = moves_new();
+    observation->preload_uses = preload_uses_new();
     *state = observation;
     return 0;
 }
@@ -318,6 +320,98 @@ static void no_cache_is_advised_for_few_hits_or_over_a_directory(void **state)
     assert_int_equal(verdict_on(observation).advice.cache_bytes, 0);
 }
 
+/* A program does `once` 1,000 times to a file. */
+static void see_program(struct observation *observation, const char *name, const char *path,
+                        struct activity once, struct preload_counts counts)
+{
+    see(observation, path, once, 1000);
+    const struct subject *file = observation->files->pdata[observation->files->len - 1];
+    subjects_add(observation->programs, g_strdup(name), &file->counts);
+    preload_uses_add(observation->preload_uses, g_strdup(name), g_strdup(path), &counts);
+}
+
+static const struct preload_counts all_in_ring = {.ring_writes = 1000};
+static const struct preload_counts all_overlap = {.overlapping_syncs = 1000};
+static const struct activity synced_cold_write = {.writes = 1, .blocked_writes = 1, .syncs = 1};
+
+/* Each program with its reasons, in order. */
+static void assert_run_advice(const struct observation *observation, const char *expected)
+{
+    struct run_advice advice = verdict_on(observation).advice.run;
+    g_autoptr(GString) text = g_string_new(NULL);
+    for (unsigned i = 0; i < advice.count; i++)
+        g_string_append_printf(text, "%s%s%s;", advice.programs[i].name,
+                               advice.programs[i].gains_from_ring ? " ring" : "",
+                               advice.programs[i].gains_from_syncs ? " syncs" : "");
+    assert_string_equal(text->str, expected);
+}
+
+static void run_is_advised_for_each_program_with_its_reason(void **state)
+{
+    see_program(*state, "counter", "db/counts", cold_write, all_in_ring);
+    see_program(*state, "logger", "db/log", synced_cold_write, all_overlap);
+    assert_run_advice(*state, "logger syncs;counter ring;");
+}
+
+static void run_is_advised_only_under_the_advised_overlay(void **state)
+{
+    struct observation *observation = *state;
+    g_free(observation->subtree);
+    observation->subtree = g_strdup("srv/");
+    see_program(observation, "logger", "db/log", commit, all_overlap);
+    assert_advice(observation, "overlay=off");
+    assert_run_advice(observation, "");
+    see(observation, "mail/alice", mbox_append, 1000);
+    assert_advice(observation, "overlay=srv/mail");
+    assert_run_advice(observation, "");
+    see(observation, "db/inbox", mbox_append, 10000);
+    assert_run_advice(observation, "logger syncs;");
+}
+
+static void the_ring_needs_a_file_that_absorbs(void **state)
+{
+    see(*state, "db/inbox", mbox_append, 1000);
+    see_program(*state, "cached", "db/a", (struct activity){.writes = 1}, all_in_ring);
+    see_program(*state, "held", "db/b", (struct activity){.writes = 1, .waits_avoided = 1},
+                all_in_ring);
+    assert_run_advice(*state, "held ring;");
+}
+
+static void reads_cost_what_the_ring_saves(void **state)
+{
+    see_program(*state, "some", "db/a", cold_write,
+                (struct preload_counts){1000, .ring_reads = 500});
+    see_program(*state, "many", "db/b", cold_write,
+                (struct preload_counts){1000, .ring_reads = 950});
+    assert_run_advice(*state, "some ring;");
+}
+
+static void a_gain_that_drowns_in_round_trips_is_no_reason_for_run(void **state)
+{
+    see_program(*state, "alone", "db/a", synced_cold_write, all_in_ring);
+    see_program(*state, "seldom", "db/b", synced_cold_write,
+                (struct preload_counts){.overlapping_syncs = 100});
+    assert_run_advice(*state, "");
+}
+
+static void a_few_calls_are_no_reason_for_run(void **state)
+{
+    see_program(*state, "brief", "db/a", cold_write, (struct preload_counts){.ring_writes = 240});
+    assert_run_advice(*state, "");
+}
+
+static void the_programs_that_gain_most_from_run_are_listed(void **state)
+{
+    for (int i = 0; i <= MAX_RUN_PROGRAMS; i++) {
+        char name[] = {'a' + i, 0};
+        see_program(*state, name, name, cold_write,
+                    (struct preload_counts){.ring_writes = 900 + i});
+    }
+    struct run_advice advice = verdict_on(*state).advice.run;
+    assert_int_equal(advice.count, MAX_RUN_PROGRAMS);
+    assert_string_equal(advice.programs[MAX_RUN_PROGRAMS - 1].name, "b");
+}
+
 #define OBSERVING(test) cmocka_unit_test_setup_teardown(test, start_observing, stop_observing)
 
 int main(void)
@@ -344,6 +438,13 @@ int main(void)
         OBSERVING(a_saving_that_drowns_in_reads_is_no_reason),
         OBSERVING(the_smallest_cache_that_gets_most_hits_is_advised),
         OBSERVING(no_cache_is_advised_for_few_hits_or_over_a_directory),
+        OBSERVING(run_is_advised_for_each_program_with_its_reason),
+        OBSERVING(run_is_advised_only_under_the_advised_overlay),
+        OBSERVING(the_ring_needs_a_file_that_absorbs),
+        OBSERVING(reads_cost_what_the_ring_saves),
+        OBSERVING(a_gain_that_drowns_in_round_trips_is_no_reason_for_run),
+        OBSERVING(a_few_calls_are_no_reason_for_run),
+        OBSERVING(the_programs_that_gain_most_from_run_are_listed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -92,6 +92,26 @@ def test_the_probe_advises_alike_with_the_overlay_and_without(guest: Guest, fs: 
         assert (report["fuse_requests"] > 0) == (overlay and guest.kernel != "6.1")
 
 
+def test_the_probe_finds_who_gains_from_bassctl_run(guest: Guest) -> None:
+    output = guest.run("""
+        mkfs.ext4 -q /dev/vdb; mkdir -p /srv/data; mount /dev/vdb /srv/data
+        for name in alone shared; do head -c 4M /dev/zero >/srv/data/$name; done
+        umount /srv/data; mount /dev/vdb /srv/data
+        bassctl mount /srv/data /srv/data; cd /srv/data
+        bassctl probe . --json --duration=1h >/tmp/report 2>/tmp/progress &
+        probe=$!
+        until grep -qs Watching /tmp/progress; do kill -0 $probe; sleep 0.2; done
+        overwrite() { dd if=/dev/zero of=$1 bs=4000 count=1000 conv=notrunc status=none; }
+        overwrite alone
+        overwrite shared 3<shared
+        seq 4 | xargs -P4 -I. sync $(yes shared | head -50)
+        kill $probe; wait $probe; cat /tmp/report
+    """)
+    programs = json.loads(output[output.index("{") :])["verdict"]["run_programs"]
+    reasons = {it["name"]: (it["reasons"], it["ring_writes"]) for it in programs}
+    assert reasons == {"dd": (["ring"], 1000 - 16), "sync": (["syncs"], 0)}
+
+
 @pytest.mark.parametrize("fs", ["ext4", long("xfs")])
 def test_the_probe_tries_caches(guest: Guest, fs: str) -> None:
     output = guest.run(f"""
