@@ -178,7 +178,7 @@ const char *absorber_promise(struct absorber *absorber, uint64_t *writes)
     if (*writes > 0)
         return NULL;
     held_file_unclaim(absorber->held);
-    return "writers are waiting for the target, or for a thaw";
+    return "memory is short, the target is behind or the mount is frozen";
 }
 
 void absorber_hold_promised(struct absorber *absorber, const void *data, size_t length,

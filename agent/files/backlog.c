@@ -71,16 +71,22 @@ static enum admission admit(struct backlog *backlog, const struct backlog_entry 
     return budget_admit(current_budget(backlog), load, may_patch);
 }
 
-bool backlog_reserve(struct backlog *backlog, const struct backlog_entry *entry, uint64_t length,
-                     bool may_patch)
+static bool reserve(struct backlog *backlog, const struct backlog_entry *entry, uint64_t length,
+                    bool may_patch)
 {
     assert(length <= BUDGET_MAX_WRITE);
-    LOCKED(&backlog->lock);
     if (backlog->paused || (length > 0 && admit(backlog, entry, may_patch) != ADMIT_NOW))
         return false;
     backlog->writes++;
     backlog->budget.reserved_bytes += budget_cost(length);
     return true;
+}
+
+bool backlog_reserve(struct backlog *backlog, const struct backlog_entry *entry, uint64_t length,
+                     bool may_patch)
+{
+    LOCKED(&backlog->lock);
+    return reserve(backlog, entry, length, may_patch);
 }
 
 void backlog_note_wait(struct backlog *backlog, const struct backlog_entry *entry)
@@ -106,10 +112,12 @@ void backlog_release(struct backlog *backlog, uint64_t length)
 
 uint64_t backlog_promise(struct backlog *backlog, const struct backlog_entry *entry)
 {
-    if (!backlog_reserve(backlog, entry, BUDGET_MAX_WRITE, true))
-        return 0;
     LOCKED(&backlog->lock);
-    return budget_promise(&backlog->budget, ++backlog->promises);
+    uint64_t writes = budget_promise(current_budget(backlog), backlog->promises + 1);
+    if (writes == 0 || !reserve(backlog, entry, BUDGET_MAX_WRITE, true))
+        return 0;
+    backlog->promises++;
+    return writes;
 }
 
 void backlog_end_promise(struct backlog *backlog)

@@ -16,6 +16,8 @@
 /* What all drains together hand to the volume at once. A sync waits for it, after the queue. */
 #define PORTION_US (US_PER_SECOND / 8)
 
+#define PROMISED_SHARE 4
+
 static uint64_t memory_of(const struct load *load)
 {
     return load->bytes + load->ranges * RANGE_OVERHEAD;
@@ -91,6 +93,8 @@ uint64_t budget_portion(const struct budget *budget, const struct load *file, un
 uint64_t budget_promise(const struct budget *budget, unsigned promises)
 {
     assert(promises > 0);
+    if (promises * budget_cost(BUDGET_MAX_WRITE) > budget->memory_bytes / PROMISED_SHARE)
+        return 0;
     return budget->patch_rate > 0 ? patches_in(budget, PORTION_US / promises) : UINT32_MAX;
 }
 

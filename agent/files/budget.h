@@ -52,7 +52,10 @@ bool budget_is_due(const struct load *file);
 /* How many of the file's ranges may go down in one portion, if `drains` share the target. */
 uint64_t budget_portion(const struct budget *budget, const struct load *file, unsigned drains);
 
-/* How many writes one of `promises` may be for, which are then held without being paced. */
+/*
+ * How many writes the last of `promises` may be for, which are then held without being paced. None,
+ * if their memory would crowd out other writers.
+ */
 uint64_t budget_promise(const struct budget *budget, unsigned promises);
 
 /* Whether draining the file now would keep the volume's queue long, and so slow others' syncs. */

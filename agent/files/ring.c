@@ -4,9 +4,17 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
+#include "agent/files/backlog.h"
+#include "agent/files/ranges.h"
 #include "agent/files/ring_reader.h"
 #include "common/lock.h"
 #include "common/util.h"
+
+/* An entry makes two ranges at most. */
+#define MOST_RANGES (2 * RING_CAPACITY / RING_ALIGNMENT)
+static_assert(MOST_RANGES <= BACKLOG_PROMISED_RANGES &&
+                  MOST_RANGES * RANGE_OVERHEAD + RING_CAPACITY <= BUDGET_MAX_WRITE,
+              "a promise covers any window");
 
 enum ring_state {
     RING_DETACHED,

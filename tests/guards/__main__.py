@@ -12,7 +12,7 @@ from tests.guards.table import ROOT, Guard, StaleGuard, load
 
 WORK = ROOT / "build" / "guards"
 TREE = WORK / "tree"
-BUILD_INPUTS = ("Makefile", "packaging/**/*", "tests/*/*.mk", "tests/*.mk", "[a-z]*/**/*.[ch]")
+BUILD_INPUTS = ("Makefile", "packaging/**/*", "tests/*/*.mk", "*/*.mk", "[a-z]*/**/*.[ch]")
 
 # How pytest words a check that failed. Any other exception, or a time-out, may be the test's fault.
 FAILED_CHECKS = (

@@ -20,4 +20,4 @@ def test_every_guard_is_still_in_the_sources_and_has_its_test():
         if f"tests/{guard.test}" not in tests:
             problems.append(f"{guard.name}: there is no test {guard.test}, or it is marked long")
     assert not problems, "\n".join(problems)
-    assert {guard.rule for guard in guards} == set(range(1, 15))
+    assert {guard.rule for guard in guards} == set(range(1, 16))

@@ -1,4 +1,4 @@
-"""Stops a drain in its most dangerous place, as a debugger would, while the overlay runs on."""
+"""Stops one thread of the overlay where it matters, as a debugger would, while the rest run on."""
 
 import contextlib
 import ctypes
@@ -31,7 +31,7 @@ class _TracedThread:
     def __init__(self, thread: int) -> None:
         self._thread, self._in_fiemap, self._stopped = thread, False, False
         _ptrace(PTRACE_SEIZE, thread, data=PTRACE_O_TRACESYSGOOD)
-        self._stop()
+        self.stop()
         self._go_on()
 
     def has_left_fiemap(self) -> bool:
@@ -47,7 +47,7 @@ class _TracedThread:
 
     def detach(self) -> None:
         if not self._stopped:
-            self._stop()
+            self.stop()
         _ptrace(PTRACE_DETACH, self._thread)
 
     def _is_entering_fiemap(self) -> bool:
@@ -56,20 +56,21 @@ class _TracedThread:
         stage, _number, _fd, command, *_ = SYSCALL_INFO.unpack(info)
         return (stage, command & 0xFFFFFFFF) == (SYSCALL_ENTRY, FS_IOC_FIEMAP)
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         _ptrace(PTRACE_INTERRUPT, self._thread)
         os.waitpid(self._thread, WAIT_FOR_THREADS)
+        self._stopped = True
 
     def _go_on(self) -> None:
         _ptrace(PTRACE_SYSCALL, self._thread)
         self._stopped = False
 
 
-def _drain_threads(mount: Mount) -> list[int]:
+def _threads_named(mount: Mount, name: str) -> list[int]:
     threads = []
     for task in Path(f"/proc/{mount.pids[0]}/task").iterdir():
         with contextlib.suppress(OSError):  # a worker may end at any time
-            if (task / "comm").read_text() == "bass-drain\n":
+            if (task / "comm").read_text() == f"{name}\n":
                 threads.append(int(task.name))
     return threads
 
@@ -82,10 +83,21 @@ def drain_stopped(mount: Mount, write: Callable[[], object]) -> Iterator[None]:
     """
     threads: list[_TracedThread] = []
     try:
-        threads.extend(map(_TracedThread, _drain_threads(mount)))
+        threads.extend(map(_TracedThread, _threads_named(mount, "bass-drain")))
         write()
         wait_for(lambda: any(thread.has_left_fiemap() for thread in threads), "a drain's FIEMAP")
         yield
     finally:
         for thread in threads:
             thread.detach()
+
+
+@contextlib.contextmanager
+def windows_left_open(mount: Mount) -> Iterator[None]:
+    """Inside, time closes no window of a ring. None may have been opened before."""
+    (thread,) = map(_TracedThread, _threads_named(mount, "bass-rings"))
+    thread.stop()
+    try:
+        yield
+    finally:
+        thread.detach()

@@ -2,6 +2,7 @@
 
 #include "agent/files/budget.h"
 #include "agent/files/ranges.h"
+#include "common/ring.h"
 
 /* A target that stores 200 patches a second, and so 1,000 within max-age. */
 static struct budget slow_budget(uint64_t patches)
@@ -110,6 +111,17 @@ static void drains_share_an_eighth_of_a_second(void **state)
     assert_false(budget_delays_syncs(&budget, &budget.held));
 }
 
+static void promises_share_an_eighth_of_a_second_and_a_quarter_of_memory(void **state)
+{
+    (void)state;
+    struct budget budget = slow_budget(0);
+    assert_int_equal(budget_promise(&budget, 1), 25);
+    assert_int_equal(budget_promise(&budget, 50), 1);
+    budget.patch_rate = 0;
+    assert_true(budget_promise(&budget, 50) >= RING_CAPACITY / RING_ALIGNMENT);
+    assert_int_equal(budget_promise(&budget, 64), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -120,6 +132,7 @@ int main(void)
         cmocka_unit_test(appends_fast_targets_and_directories_are_not_paced),
         cmocka_unit_test(whatever_keeps_a_writer_out_starts_a_drain),
         cmocka_unit_test(drains_share_an_eighth_of_a_second),
+        cmocka_unit_test(promises_share_an_eighth_of_a_second_and_a_quarter_of_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,84 @@
+#include "tests/unit/unit.h"
+
+#include "preload/habit.h"
+
+static int writes_until_asking(struct habit *habit)
+{
+    int writes = 1;
+    while (!habit_note_write(habit, 100))
+        writes++;
+    return writes;
+}
+
+static void each_refusal_doubles_the_wait_up_to_a_limit(void **state)
+{
+    (void)state;
+    struct habit habit = {0};
+    for (int expected = 16; expected <= 65536; expected *= 2) {
+        assert_int_equal(writes_until_asking(&habit), expected);
+        habit_start_over(&habit);
+    }
+    assert_int_equal(writes_until_asking(&habit), 65536);
+}
+
+static void a_grant_that_paid_ends_the_waiting(void **state)
+{
+    (void)state;
+    struct habit habit = {0};
+    habit_note_foreign(&habit);
+    assert_int_equal(writes_until_asking(&habit), 4096);
+    habit_note_grant(&habit);
+    for (int i = 0; i < 64; i++)
+        habit_note_saving(&habit);
+    habit_start_over(&habit);
+    assert_int_equal(writes_until_asking(&habit), 16);
+}
+
+static void reads_and_long_writes_count_against_a_ring_but_not_for_ever(void **state)
+{
+    (void)state;
+    struct habit habit = {0};
+    habit_note_read(&habit, 100);
+    assert_false(habit_note_write(&habit, 4 * 16384));
+    assert_int_equal(writes_until_asking(&habit), 16 + 1 + 5);
+    for (int i = 0; i < 100000; i++)
+        habit_note_read(&habit, (size_t)-1);
+    assert_int_equal(writes_until_asking(&habit), 16 + 1024);
+}
+
+static void reads_after_writes_ask_ever_less_often(void **state)
+{
+    (void)state;
+    struct habit habit = {0};
+    assert_false(habit_note_read(&habit, 100));
+    int asked = 0;
+    for (int i = 0; i < 1024; i++) {
+        assert_false(habit_note_write(&habit, 100));
+        asked += habit_note_read(&habit, 100);
+    }
+    assert_int_equal(asked, 11);
+}
+
+static void old_savings_excuse_only_a_few_costs(void **state)
+{
+    (void)state;
+    struct habit habit = {0};
+    for (int i = 0; i < 100000; i++)
+        habit_note_saving(&habit);
+    int costs = 1;
+    while (!habit_note_cost(&habit))
+        costs++;
+    assert_int_equal(costs, 64 + 16 + 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_refusal_doubles_the_wait_up_to_a_limit),
+        cmocka_unit_test(a_grant_that_paid_ends_the_waiting),
+        cmocka_unit_test(reads_and_long_writes_count_against_a_ring_but_not_for_ever),
+        cmocka_unit_test(reads_after_writes_ask_ever_less_often),
+        cmocka_unit_test(old_savings_excuse_only_a_few_costs),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
