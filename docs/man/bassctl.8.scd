@@ -18,7 +18,7 @@ without BASS whenever BASS does not have it mounted.
 _SOURCE_ is *iscsi://*_HOST_[*:*_PORT_]*/*_IQN_*/*_LUN_,
 *rbd://*_POOL_*/*[_NAMESPACE_*/*]_IMAGE_[*@*_SNAPSHOT_], or a directory on ext4 or
 XFS, which may be its own mount point. *bass.conf*(5) describes _CONFIG_ and each
-_OPTION_. All commands but *help* need root.
+_OPTION_. All commands but *run* and *help* need root.
 
 A command that does I/O waits as long as that takes. After some seconds it says
 on standard error that it is still waiting, and what is wrong with the mount.
@@ -122,6 +122,12 @@ on standard error that it is still waiting, and what is wrong with the mount.
 	*bassctl run* would speed up under the advised overlay: those that make many
 	small overwrites, and those whose syncs of one file overlap.
 
+*run* [*--*] _PROGRAM_ [_ARG_...]
+	Run _PROGRAM_ with _libbass-ring.so_ added to *LD_PRELOAD*. Its small
+	overwrites of absorbing files then go through shared memory, a read of what it
+	has just written does not wait for the network, and its syncs of one file share
+	a flush. *stats --files* shows the writes that came that way, or why none can.
+
 *help* [_command_], _command_ *--help*
 	Show help, with examples.
 
@@ -147,6 +153,9 @@ directory has no such cache. *bass.conf*(5) has more on these options:
 
 0 for success, 1 for a failure or a mount that is not healthy, 2 for wrong usage.
 
+*run* has that of the program; 125 if the library is missing, 126 if the program
+cannot be run, and 127 if it is not found.
+
 # ENVIRONMENT
 
 *BASS_RUN_DIR*, *BASS_STATE_DIR*, *BASS_DEVICE_DIR*, *BASS_LOG_FILE*, *BASS_BPF_DEBUG*
@@ -155,6 +164,10 @@ directory has no such cache. *bass.conf*(5) has more on these options:
 *BASS_CONFIG_DIR*, *BASS_FSTAB*
 	Where *stats --prometheus* looks for configured volumes, in place of
 	_/etc/bass_ and _/etc/fstab_.
+
+*BASS_RING*
+	With *eager*, a program under *run* asks for a ring at every small write, even
+	where that is slower. It is for tests.
 
 # EXAMPLES
 
