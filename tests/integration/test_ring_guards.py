@@ -198,14 +198,17 @@ def test_rule_15_a_close_that_is_under_way_misdirects_no_write(rig, lower):
             time.sleep(0.001)
         return os.open(path, os.O_RDWR) == fd and os.pwrite(fd, b"other", 0)
 
-    with rig.mount(lower, "absorb=always") as mount:
-        with windows_left_open(mount), ring_file(rig, mount) as file:
-            file.commit(NEW, AT)
-            os.kill(mount.pids[0], signal.SIGSTOP)
-            try:
-                assert file.program(reuse_during_close, file.fd, str(other)) == 5
-            finally:
-                os.kill(mount.pids[0], signal.SIGCONT)
+    with (
+        rig.mount(lower, "absorb=always") as mount,
+        windows_left_open(mount),
+        ring_file(rig, mount) as file,
+    ):
+        file.commit(NEW, AT)
+        os.kill(mount.pids[0], signal.SIGSTOP)
+        try:
+            assert file.program(reuse_during_close, file.fd, str(other)) == 5
+        finally:
+            os.kill(mount.pids[0], signal.SIGCONT)
     assert other.read_bytes() == b"other"
     assert (lower / NAMES[0]).read_bytes() == file.content
 
@@ -282,13 +285,16 @@ def test_rule_15_a_full_disk_refuses_the_write_and_loses_none(rig):
 
 
 def test_rule_15_a_file_that_is_made_synchronous_gets_each_write_at_once(rig, lower):
-    with rig.mount(lower, KEEP, "absorb=always") as mount:
-        with windows_left_open(mount), ring_file(rig, mount) as file:
-            file.commit(NEW, AT)
-            run("chattr", "+S", file.path)
-            wait_for(lambda: not file.write(NEW, 0) and "at once" in reason(rig, mount), "a grant")
-            assert not file.write(b"durable", 1)
-            assert (lower / NAMES[0]).read_bytes() == file.content
+    with (
+        rig.mount(lower, KEEP, "absorb=always") as mount,
+        windows_left_open(mount),
+        ring_file(rig, mount) as file,
+    ):
+        file.commit(NEW, AT)
+        run("chattr", "+S", file.path)
+        wait_for(lambda: not file.write(NEW, 0) and "at once" in reason(rig, mount), "a grant")
+        assert not file.write(b"durable", 1)
+        assert (lower / NAMES[0]).read_bytes() == file.content
 
 
 def test_rule_15_an_open_around_the_overlay_waits_for_the_ring(rig):

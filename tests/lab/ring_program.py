@@ -1,5 +1,6 @@
 """A Python process under `bassctl run`, which makes the calls that a test sends it."""
 
+import inspect
 import marshal
 import os
 import pickle
@@ -55,7 +56,7 @@ def _portable(function: Callable[..., Any]) -> object:
     if not isinstance(function, types.FunctionType):
         return function
     seen = {name: function.__globals__.get(name) for name in _names_in(function.__code__)}
-    modules = {name: each.__name__ for name, each in seen.items() if type(each) is type(os)}
+    modules = {name: each.__name__ for name, each in seen.items() if inspect.ismodule(each)}
     values = {name: each for name, each in seen.items() if isinstance(each, int | bytes | str)}
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
     return marshal.dumps(function.__code__), modules, values, cells
