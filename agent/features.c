@@ -4,20 +4,20 @@
 
 #include "agent/config/directories.h"
 
-static void preset_rbd(struct stats *stats)
+static void set_no_mailbox(struct stats *stats, const char *reason)
 {
     struct feature *of_mailbox[] = {
         &stats->features.bpf,   &stats->features.compress,     &stats->features.barriers,
         &stats->features.dedup, &stats->features.fingerprints,
     };
     for (size_t i = 0; i < G_N_ELEMENTS(of_mailbox); i++)
-        feature_set(of_mailbox[i], FEATURE_OFF, "the source is an RBD image, which has no mailbox");
+        feature_set(of_mailbox[i], FEATURE_OFF, "%s", reason);
 }
 
 static void preset_volume(const struct options *options, struct stats *stats)
 {
-    if (options->source.kind == SOURCE_RBD)
-        preset_rbd(stats);
+    if (options_why_no_mailbox(options))
+        set_no_mailbox(stats, options_why_no_mailbox(options));
     if (options->source.kind != SOURCE_DIRECTORY) {
         feature_set(&stats->features.volume, FEATURE_ON, VOLUME_RESPONDS);
         return;

@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "common/path_state.h"
@@ -138,10 +139,25 @@ static inline uint64_t options_cache_bytes(const struct options *options)
            options_queue_bytes(options);
 }
 
+/* Why the source can never have a mailbox, or NULL. */
+static inline const char *options_why_no_mailbox(const struct options *options)
+{
+    return options->source.kind == SOURCE_RBD ? "the source is an RBD image, which has no mailbox"
+                                              : NULL;
+}
+
+/* The option under which nothing is sent to a mailbox, or NULL. */
+static inline const char *options_why_no_batches(const struct options *options)
+{
+    if (options->read_only)
+        return "ro";
+    return options->mailbox == MAILBOX_OFF ? "mailbox=off" : NULL;
+}
+
 /* Of the cache's share. At 60 bytes a block, it covers 21 times `memory`. */
 static inline uint64_t options_fingerprint_bytes(const struct options *options)
 {
-    bool are_of_use = options->diff && options->mailbox != MAILBOX_OFF && !options->read_only;
+    bool are_of_use = options->diff && !options_why_no_batches(options);
     return are_of_use ? options->memory_bytes / 16 * 5 : 0;
 }
 

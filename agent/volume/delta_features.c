@@ -51,7 +51,7 @@ void delta_features_follow_mailbox(struct delta_features *features)
 {
     const struct options *options = features->options;
     struct stats *stats = features->stats;
-    if (options->source.kind == SOURCE_RBD)
+    if (options_why_no_mailbox(options))
         return;
     feature_set(&stats->features.compress, options->compress ? FEATURE_ON : FEATURE_OFF, "%s",
                 options->compress ? why_idle(stats) ?: "LZ4" : "compress=off");
@@ -66,15 +66,15 @@ void delta_features_describe(struct delta_features *features, bool inspecting)
                 options->diff ? "against the block cache and zeros" : "diff=off");
     delta_features_follow_mailbox(features);
     describe_classes(features, inspecting);
-    if (options->source.kind == SOURCE_RBD)
+    if (options_why_no_mailbox(options))
         return;
 
     struct error error;
     if (!options->bpf)
         feature_set(&stats->features.bpf, FEATURE_OFF, "bpf=off");
-    else if (options->mailbox == MAILBOX_OFF || options->read_only)
+    else if (options_why_no_batches(options))
         feature_set(&stats->features.bpf, FEATURE_OFF, "hints are of no use with %s",
-                    options->read_only ? "ro" : "mailbox=off");
+                    options_why_no_batches(options));
     else if (!inspecting)
         feature_set(&stats->features.bpf, FEATURE_OFF, "no file system is mounted by BASS");
     else if (hints_check(&error) < 0)
@@ -86,7 +86,7 @@ void delta_features_describe(struct delta_features *features, bool inspecting)
 static void start_hints(struct delta_features *features, const struct binding *binding)
 {
     const struct options *options = features->options;
-    if (!options->bpf || options->mailbox == MAILBOX_OFF || options->read_only || features->hints)
+    if (!options->bpf || options_why_no_batches(options) || features->hints)
         return;
     struct feature *bpf = &features->stats->features.bpf;
     struct error error;

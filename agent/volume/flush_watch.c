@@ -10,15 +10,15 @@
 static bool is_wanted(const struct flush_watch *watch)
 {
     const struct options *options = watch->options;
-    if (options->source.kind == SOURCE_RBD)
+    if (options_why_no_mailbox(options))
         return false;
     if (!options->barriers)
         feature_set(watch->barriers, FEATURE_OFF, "barriers=off");
     else if (!options->bpf)
         feature_set(watch->barriers, FEATURE_OFF, "bpf=off");
-    else if (options->mailbox == MAILBOX_OFF || options->read_only)
+    else if (options_why_no_batches(options))
         feature_set(watch->barriers, FEATURE_OFF, "they are of no use with %s",
-                    options->read_only ? "ro" : "mailbox=off");
+                    options_why_no_batches(options));
     else
         return true;
     return false;
