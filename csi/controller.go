@@ -28,6 +28,19 @@ func openImage(i image, secrets map[string]string) (*workspace, rbd, error) {
 	return w, newRBD(w, login), nil
 }
 
+// openLabelled is openImage for an image that must exist, and be the driver's.
+func openLabelled(i image, secrets map[string]string) (*workspace, rbd, error) {
+	w, r, err := openImage(i, secrets)
+	if err != nil {
+		return nil, rbd{}, err
+	}
+	if _, err := r.readLabel(i); err != nil {
+		w.discard()
+		return nil, rbd{}, err
+	}
+	return w, r, nil
+}
+
 func (controller) ControllerGetCapabilities(
 	context.Context, *csi.ControllerGetCapabilitiesRequest,
 ) (*csi.ControllerGetCapabilitiesResponse, error) {
@@ -105,14 +118,11 @@ func (controller) ValidateVolumeCapabilities(
 		return nil, err
 	}
 	if i, err := parseVolumeID(request.VolumeId); err == nil {
-		w, r, err := openImage(i, request.Secrets)
+		w, _, err := openLabelled(i, request.Secrets)
 		if err != nil {
 			return nil, err
 		}
 		defer w.discard()
-		if _, err := r.readLabel(i); err != nil {
-			return nil, err
-		}
 	}
 
 	for _, capability := range request.VolumeCapabilities {

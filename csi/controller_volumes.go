@@ -99,15 +99,12 @@ func (controller) ControllerExpandVolume(
 	if err != nil {
 		return nil, err
 	}
-	w, r, err := openImage(i, request.Secrets)
+	w, r, err := openLabelled(i, request.Secrets)
 	if err != nil {
 		return nil, err
 	}
 	defer w.discard()
 
-	if _, err := r.readLabel(i); err != nil {
-		return nil, err
-	}
 	present, err := r.sizeBytes(i.spec())
 	if err != nil {
 		return nil, err
