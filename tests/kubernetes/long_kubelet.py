@@ -11,7 +11,7 @@ from tests.lab import GIB, Chap, Image, Rig, run, wait_for
 from tests.lab.ceph import RbdImage
 from tests.lab.checkout import CHECKOUT
 from tests.lab.control_plane import EXAMPLES, ControlPlane
-from tests.lab.example_storage import ExampleCeph, StorageHostRig, export_example_lun
+from tests.lab.example_storage import ExampleCeph, export_example_lun
 from tests.lab.guest import Guest
 from tests.lab.manual import as_storage_host, recipe
 from tests.lab.node import start_node
@@ -80,7 +80,7 @@ def installed(module_rig: Rig) -> Iterator[Cluster]:
 
 @pytest.fixture
 def rig(installed: Cluster) -> Iterator[Rig]:
-    with StorageHostRig() as rig:
+    with Rig() as rig:
         yield rig
         print(rig.logs())
 
@@ -96,7 +96,7 @@ def cluster(installed: Cluster, rig: Rig) -> Iterator[Cluster]:
 
 
 @pytest.fixture
-def ceph(cluster: Cluster, rig: StorageHostRig) -> ExampleCeph:
+def ceph(cluster: Cluster, rig: Rig) -> ExampleCeph:
     ceph = ExampleCeph(rig)
     cluster.apply("rbd-secret.yaml")
     patch = json.dumps({"stringData": ceph.secret()})

@@ -11,7 +11,7 @@ import pytest
 
 from tests.lab import MIB, Image, Rig, run, wait_for
 from tests.lab.checkout import CHECKOUT
-from tests.lab.example_storage import ExampleCeph, StorageHostRig
+from tests.lab.example_storage import ExampleCeph
 from tests.lab.manual import STORAGE_HOST, as_storage_host, recipe
 from tests.lab.podman import BASE_IMAGE, Podman
 from tests.lab.scribble import ORIGINAL, WRITES, expected, scribble
@@ -137,7 +137,7 @@ def test_a_new_container_takes_over_from_a_killed_one(host, lun):
 
 
 def test_serves_an_rbd_image(host):
-    with StorageHostRig() as rig:
+    with Rig() as rig:
         ceph = ExampleCeph(rig)
         content = rig.image(size=32 * MIB)
         content.write_files({"f": ORIGINAL})

@@ -21,6 +21,7 @@ from tests.lab.processes import Argument, Process, Result, run, wait_for
 from tests.lab.rig import Rig
 
 POOL = "bass"
+LOOPBACK = "127.0.0.1"
 
 # What a client needs, and no more. The rest is Ceph's default.
 CLIENT_CONF = """\
@@ -64,9 +65,9 @@ osd_memory_target = {GIB}
 class Daemon:
     """The monitor or an OSD. `network` is the clients' way to it."""
 
-    def __init__(self, rig: Rig, namespace: Path) -> None:
+    def __init__(self, rig: Rig, namespace: Path, address: str) -> None:
         self._rig = rig
-        self.port = rig.port()
+        self.port = rig.port(address)
         self.network: Network = rig.network(self.port, namespace)
         self.command: tuple[Argument, ...] = ()
         self.process: Process
@@ -111,8 +112,14 @@ class Cluster:
     """It has the pool POOL, with a replica on each OSD. `conf` is the administrator's."""
 
     def __init__(
-        self, rig: Rig, osds: int = 1, store: str = "memstore", osd_bytes: int = 4 * GIB
+        self,
+        rig: Rig,
+        osds: int = 1,
+        store: str = "memstore",
+        osd_bytes: int = 4 * GIB,
+        address: str = LOOPBACK,
     ) -> None:
+        """The daemons listen on `address`, which the caller's network namespace must have."""
         self.directory = rig.directory("ceph")
         self._osd_bytes = osd_bytes
         self._numbers = itertools.count(1)
@@ -121,8 +128,10 @@ class Cluster:
         holder.wait_until(holder.output, "a network namespace")
         namespace = Path(f"/proc/{holder.pid}/ns/net")
         self.inside: tuple[Argument, ...] = ("nsenter", f"--net={namespace}")
-        self.monitor = Daemon(rig, namespace)
-        self.osds = [Daemon(rig, namespace) for _ in range(osds)]
+        if address != LOOPBACK:
+            run(*self.inside, "ip", "address", "add", address, "dev", "lo")
+        self.monitor = Daemon(rig, namespace, address)
+        self.osds = [Daemon(rig, namespace, address) for _ in range(osds)]
 
         fsid = uuid.uuid4()
         self._daemon_conf.write_text(

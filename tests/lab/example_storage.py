@@ -1,8 +1,6 @@
 """The storage that the manual's examples name. Only inside `as_storage_host`."""
 
-import uuid
-
-from tests.lab import Chap, Image, Rig, Target, run
+from tests.lab import Chap, Image, Rig, Target
 from tests.lab.ceph import Cluster
 from tests.lab.host import Port
 from tests.lab.manual import STORAGE_HOST
@@ -19,24 +17,14 @@ def export_example_lun(rig: Rig, image: Image, chap: Chap | None = None) -> None
     target.restart()
 
 
-class StorageHostRig(Rig):
-    """Its servers can be reached from containers and guests, which have a loopback of their own."""
-
-    def port(self, address: str = STORAGE_HOST) -> Port:
-        return super().port(address)
-
-
 class ExampleCeph(Cluster):
     """It has the pool "kubernetes", and a user of that name who may use no other."""
 
-    def __init__(self, rig: StorageHostRig) -> None:
-        super().__init__(rig)
+    def __init__(self, rig: Rig) -> None:
+        # Containers and guests have a loopback of their own.
+        super().__init__(rig, address=STORAGE_HOST)
         self.add_pool("kubernetes")
         self.add_user("kubernetes", "profile rbd pool=kubernetes")
-
-    def _start_monitor(self, fsid: uuid.UUID) -> None:
-        run(*self.inside, "ip", "address", "add", STORAGE_HOST, "dev", "lo")
-        super()._start_monitor(fsid)
 
     def secret(self) -> dict[str, str]:
         return {"monitors": f"[v2:{self.monitor.port}]", "key": self.key("kubernetes")}
