@@ -29,6 +29,13 @@ def mount_ready(rig, volume, *options):
     return mount
 
 
+def assert_cuts_keep_promises(ledger, start, events, cuts):
+    for cut, state in crash_states(start, events, cuts):
+        with state.mounted() as root:
+            ledger.check(root, cut.moment)
+        state.fsck()
+
+
 @on_both_file_systems
 @pytest.mark.parametrize(
     ("option", "round_trips"),
@@ -120,10 +127,7 @@ def test_syncs_that_race_against_commits_are_durable(rig, fs, overlay):
     writes = [write for name in WRITERS for write in ledger.files[name].writes[1:]]
     assert [write.data[:20] for write in writes if durable[write.data[:64]] > write.synced] == []
     cuts = choose_cuts(events, ledger.promises, 15, random.Random(1))
-    for cut, state in crash_states(start, events, cuts):
-        with state.mounted() as root:
-            ledger.check(root, cut.moment)
-        state.fsck()
+    assert_cuts_keep_promises(ledger, start, events, cuts)
 
 
 def test_a_flush_that_serves_a_commit_and_a_bare_sync_is_no_barrier(rig):
@@ -192,10 +196,7 @@ def test_a_failed_sync_at_the_barrier_is_mended_by_a_replay(rig, fs):
         assert mount.stats()["replays"] == 1
     recent = [event for event in events if event.moment > since]
     cuts = choose_cuts(recent, ledger.promises, 9, random.Random(1))
-    for cut, state in crash_states(start, events, cuts):
-        with state.mounted() as root:
-            ledger.check(root, cut.moment)
-        state.fsck()
+    assert_cuts_keep_promises(ledger, start, events, cuts)
 
 
 def test_a_replay_puts_no_older_content_under_a_commit_that_has_landed(rig):

@@ -2,14 +2,11 @@
 
 import contextlib
 import os
-import subprocess
-import threading
 from typing import NamedTuple
 
-from tests.lab.host import abort_mounts_under
 from tests.lab.image import Image, loop_device
-from tests.lab.processes import LabError, Process, tool
 from tests.lab.rig import Rig, Volume
+from tests.lab.store_process import StoreProcess
 
 
 class Counts(NamedTuple):
@@ -27,17 +24,10 @@ class SlowStore:
     def __init__(self, rig: Rig, image: Image, device: bool = False) -> None:
         self.image = image
         self._rig = rig
-        self._lock = threading.Lock()
         directory = rig.directory("store")
         self.path = self._file = directory / "disk"
         self._file.touch()
-        self._process = Process(
-            *(tool("slow_store"), image.path, self._file),
-            log=directory / "store.log",
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+        self._process = StoreProcess("slow_store", image.path, self._file)
         rig.defer(self.kill)
         self.counts()
         # With a write-back cache, the kernel believes no size but one that it has set itself.
@@ -84,16 +74,7 @@ class SlowStore:
         self._command("reset")
 
     def kill(self) -> None:
-        if self._process.running():
-            self._process.kill()
-            self._process.child.communicate()
-        abort_mounts_under(self._file)
+        self._process.kill()
 
     def _command(self, line: str) -> Counts:
-        child = self._process.child
-        assert child.stdin and child.stdout
-        with self._lock:
-            print(line, file=child.stdin, flush=True)  # type: ignore[arg-type]
-            if answer := child.stdout.readline():
-                return Counts(*map(int, answer.split()))
-        raise LabError(f"the store has ended\n{self._process.output()}")
+        return Counts(*self._process.ask(line))

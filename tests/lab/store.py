@@ -1,14 +1,12 @@
 """A storage host whose power can be cut; tools/volatile_store.c is its disk."""
 
 import random
-import subprocess
-import threading
 
 from tests.lab import crash
-from tests.lab.host import abort_mounts_under
 from tests.lab.image import Image
-from tests.lab.processes import LabError, Process, tool, wait_for
+from tests.lab.processes import wait_for
 from tests.lab.rig import Rig, Volume
+from tests.lab.store_process import StoreProcess
 
 READS, WRITES, FLUSHES = "r", "w", "f"
 ALWAYS = 2**31 - 1
@@ -22,27 +20,17 @@ class VolatileStore:
         self._directory = rig.directory("store")
         self.path = self._directory / "disk"
         self._log = self._directory / "writes"
-        self._lock = threading.Lock()
         self.path.touch()
         self.start()
         rig.defer(self.kill)
 
     def start(self) -> None:
         """Also begins a new log."""
-        self._process = Process(
-            *(tool("volatile_store"), self.image.path, self.path, self._log),
-            log=self._directory / "store.log",
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+        self._process = StoreProcess("volatile_store", self.image.path, self.path, self._log)
         self._command("count")
 
     def kill(self) -> None:
-        if self._process.running():
-            self._process.kill()
-            self._process.child.communicate()
-        abort_mounts_under(self.path)
+        self._process.kill()
 
     def now(self) -> int:
         """The present moment on the log's clock."""
@@ -75,13 +63,7 @@ class VolatileStore:
         self._command("release")
 
     def _command(self, line: str) -> int:
-        child = self._process.child
-        assert child.stdin and child.stdout
-        with self._lock:
-            print(line, file=child.stdin, flush=True)  # type: ignore[arg-type]
-            if answer := child.stdout.readline():
-                return int(answer)
-        raise LabError(f"the store has ended\n{self._process.output()}")
+        return self._process.ask(line)[0]
 
 
 class StorageHost:

@@ -7,8 +7,8 @@ import resource
 import statistics
 import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,19 @@ from tests.lab.files import opened
 
 BYSTANDER = "bystander"
 BYSTANDER_BYTES = 32 * MIB
+
+
+@contextlib.contextmanager
+def bystander(
+    task: Callable[[Path, threading.Event], list[float]], site: Site
+) -> Iterator[Future[list[float]]]:
+    """Runs `task` on a file of its own until the block ends."""
+    stop = threading.Event()
+    with ThreadPoolExecutor() as pool:
+        try:
+            yield pool.submit(task, site.root / BYSTANDER, stop)
+        finally:
+            stop.set()
 
 
 def read_cold_pages(path: Path, stop: threading.Event) -> list[float]:
@@ -46,13 +59,8 @@ class LoadBesideReader(Load):
         make_random_file(root / BYSTANDER, BYSTANDER_BYTES)
 
     def run(self, site: Site) -> Work:
-        stop = threading.Event()
-        with ThreadPoolExecutor() as pool:
-            reader = pool.submit(read_cold_pages, site.root / BYSTANDER, stop)
-            try:
-                work = super().run(site)
-            finally:
-                stop.set()
+        with bystander(read_cold_pages, site) as reader:
+            work = super().run(site)
         site.notes["read_median_ms"] = statistics.median(reader.result())
         site.notes["read_slowest_ms"] = max(reader.result())
         return work
@@ -78,13 +86,8 @@ class LoadBesideSyncs(Load):
         make_random_file(root / BYSTANDER, MIB)
 
     def run(self, site: Site) -> Work:
-        stop = threading.Event()
-        with ThreadPoolExecutor() as pool:
-            syncer = pool.submit(sync_now_and_then, site.root / BYSTANDER, stop)
-            try:
-                work = super().run(site)
-            finally:
-                stop.set()
+        with bystander(sync_now_and_then, site) as syncer:
+            work = super().run(site)
         site.notes["drain_seconds"] = work.seconds - work.operations * (work.mean_us or 0) / 1e6
         site.notes["sync_slowest_ms"] = max(syncer.result())
         return work

@@ -13,11 +13,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <unistd.h>
 
 #include "common/util.h"
 #include "fuse/connection.h"
+#include "tests/lab/tools/store_file.h"
 
 #define SECTOR 512
 #define BLOCK 4096
@@ -41,14 +41,6 @@ struct store {
     uint8_t *bad_sectors; /* a bit for each sector; a block with any of them set is unreadable */
     struct counts counts;
 };
-
-static void insist(bool condition, const char *what)
-{
-    if (condition)
-        return;
-    perror(what);
-    exit(EXIT_FAILURE);
-}
 
 static bool is_readable(const struct store *store, uint64_t offset, uint64_t length)
 {
@@ -192,18 +184,6 @@ static bool obey(struct store *store)
     return fflush(stdout) == 0;
 }
 
-static struct fuse_session *mount_file(const char *path, struct store *store)
-{
-    struct error error;
-    int fuse_fd = connection_open(&error);
-    insist(fuse_fd >= 0, "/dev/fuse");
-    AUTO_CLOSE int mount_fd = connection_mount(fuse_fd, "bass-lab-store", S_IFREG, &error);
-    insist(mount_fd >= 0, "fsmount");
-    struct fuse_session *session = connection_session(fuse_fd, &operations, store);
-    insist(session && move_mount(mount_fd, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH) == 0, path);
-    return session;
-}
-
 int main(int argc, char **argv)
 {
     static struct store store;
@@ -219,7 +199,7 @@ int main(int argc, char **argv)
     insist(store.image_fd >= 0, argv[1]);
     store.size = lseek(store.image_fd, 0, SEEK_END);
     store.bad_sectors = g_malloc0(store.size / BLOCK + 1);
-    session = mount_file(argv[2], &store);
+    session = mount_file(argv[2], &operations, &store);
 
     struct pollfd inputs[] = {{STDIN_FILENO, POLLIN, 0}, {fuse_session_fd(session), POLLIN, 0}};
     while (!fuse_session_exited(session)) {

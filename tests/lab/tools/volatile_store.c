@@ -15,13 +15,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/mount.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "common/bytes.h"
 #include "common/util.h"
 #include "fuse/connection.h"
+#include "tests/lab/tools/store_file.h"
 
 #define SECTOR 512
 #define PARALLEL_DIRECT_WRITES (1 << 6) /* Linux 6.2; libfuse 3.14 cannot ask for it */
@@ -61,14 +61,6 @@ struct store {
     GQueue held;
     struct trap trap;
 };
-
-static void insist(bool condition, const char *what)
-{
-    if (condition)
-        return;
-    perror(what);
-    exit(EXIT_FAILURE);
-}
 
 static void record(const struct store *store, enum kind kind, struct span span)
 {
@@ -239,18 +231,6 @@ static bool obey(struct store *store)
     return fflush(stdout) == 0;
 }
 
-static struct fuse_session *mount_file(const char *path, struct store *store)
-{
-    struct error error;
-    int fuse_fd = connection_open(&error);
-    insist(fuse_fd >= 0, "/dev/fuse");
-    AUTO_CLOSE int mount_fd = connection_mount(fuse_fd, "bass-lab-store", S_IFREG, &error);
-    insist(mount_fd >= 0, "fsmount");
-    struct fuse_session *session = connection_session(fuse_fd, &operations, store);
-    insist(session && move_mount(mount_fd, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH) == 0, path);
-    return session;
-}
-
 int main(int argc, char **argv)
 {
     static struct store store;
@@ -270,7 +250,7 @@ int main(int argc, char **argv)
     store.cache = mmap(NULL, store.size, PROT_READ | PROT_WRITE, MAP_PRIVATE, store.image_fd, 0);
     insist(store.cache != MAP_FAILED, "mmap");
     store.dirty = g_array_new(false, false, sizeof(struct span));
-    session = mount_file(argv[2], &store);
+    session = mount_file(argv[2], &operations, &store);
 
     struct pollfd inputs[] = {{STDIN_FILENO, POLLIN, 0}, {fuse_session_fd(session), POLLIN, 0}};
     while (!fuse_session_exited(session) && poll(inputs, 2, -1) > 0) {
