@@ -17,7 +17,6 @@
 #define PAGE_SHIFT 12
 #define PAGE_SIZE (1U << PAGE_SHIFT)
 #define SECTOR_SHIFT 9
-#define SECTORS_PER_PAGE (PAGE_SIZE >> SECTOR_SHIFT)
 
 /* What a bpf_loop() callback returns. */
 #define LOOP_ON 0

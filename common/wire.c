@@ -129,7 +129,7 @@ bool wire_get_status(const uint8_t page[WIRE_STATUS_SIZE], struct wire_status *s
     return true;
 }
 
-void wire_put_proof(uint8_t body[WIRE_PROOF_SIZE], const struct wire_proof *proof)
+static void put_proof(uint8_t body[WIRE_PROOF_SIZE], const struct wire_proof *proof)
 {
     put_le64(body, proof->offset);
     put_le64(body + 8, proof->length);
@@ -164,6 +164,6 @@ void wire_put_proof_message(uint8_t *message, uint64_t instance, const struct wi
         .body_length = WIRE_PROOF_SIZE,
         .instance = instance,
     };
-    wire_put_proof(message + WIRE_HEADER_SIZE, proof);
+    put_proof(message + WIRE_HEADER_SIZE, proof);
     wire_put_header(message, &header, message + WIRE_HEADER_SIZE);
 }

@@ -85,7 +85,6 @@ bool wire_checksum_matches(const uint8_t *message, const void *body, size_t body
 void wire_put_status(uint8_t page[WIRE_STATUS_SIZE], const struct wire_status *status);
 bool wire_get_status(const uint8_t page[WIRE_STATUS_SIZE], struct wire_status *status);
 
-void wire_put_proof(uint8_t body[WIRE_PROOF_SIZE], const struct wire_proof *proof);
 struct wire_proof wire_get_proof(const uint8_t body[WIRE_PROOF_SIZE]);
 
 /*

@@ -11,7 +11,7 @@ from tests.lab.image import Image
 
 HEADER = struct.Struct("<IIQ")
 WRITE, FLUSH = ord("w"), ord("f")
-SECTOR, PAGE = 512, 4096
+PAGE = 4096
 
 
 @dataclass(frozen=True)
