@@ -463,7 +463,7 @@ static __always_inline void count_call(const struct system_call *call, __s64 res
     if (!file || is_overlay_thread())
         return;
     if (kind == CALL_OPEN)
-        forget_write_lead((__u64)file);
+        forget_descriptor((__u64)file);
     if (kind == CALL_OPEN || kind == CALL_LIST) {
         count_use((__u64)file, kind == CALL_OPEN, kind == CALL_LIST ? result : 0);
         return;

@@ -6,9 +6,11 @@
 #define MAX_DESCRIPTORS 16384
 #define MAX_SYNCED_FILES 4096
 
-/* What the ring asks of a write, and how many more of them than reads start it. */
+/* As in preload/habit.c: what a write must be for the ring, and how long reads and writes count. */
 #define RING_WRITE_LIMIT_BYTES 4096
 #define WRITES_BEFORE_RING 16
+#define LEAST_WRITE_LEAD (-1024)
+#define MOST_WRITE_LEAD 96
 
 /* The ring takes no write with any of these. They differ from one processor to another. */
 const volatile __u32 ringless_flags;
@@ -20,13 +22,19 @@ struct {
     __type(value, struct preload_counts);
 } preload_uses SEC(".maps");
 
-/* By the address of an open file: its writes that suit the ring, less its reads. */
+/* Not locked: a race costs a count or two. */
+struct descriptor {
+    __s32 write_lead; /* the writes that suit the ring, less the reads and other writes */
+    __u32 was_synced;
+};
+
+/* By the address of the open file. */
 struct {
     __uint(type, BPF_MAP_TYPE_LRU_HASH);
     __uint(max_entries, MAX_DESCRIPTORS);
     __type(key, __u64);
-    __type(value, __s64);
-} write_leads SEC(".maps");
+    __type(value, struct descriptor);
+} descriptors SEC(".maps");
 
 /* By the address of an inode: when a sync of it last returned. */
 struct {
@@ -71,9 +79,18 @@ __noinline int count_preload_use(__u64 address, __u64 ring_writes, __u64 ring_re
 }
 
 /* The address may have been that of a file which is now closed. */
-static __always_inline void forget_write_lead(__u64 address)
+static __always_inline void forget_descriptor(__u64 address)
 {
-    bpf_map_delete_elem(&write_leads, &address);
+    bpf_map_delete_elem(&descriptors, &address);
+}
+
+static __always_inline struct descriptor *descriptor_of(__u64 address, bool may_add)
+{
+    struct descriptor *known = bpf_map_lookup_elem(&descriptors, &address);
+    if (known || !may_add)
+        return known;
+    bpf_map_update_elem(&descriptors, &address, &(struct descriptor){}, BPF_NOEXIST);
+    return bpf_map_lookup_elem(&descriptors, &address);
 }
 
 /* The write is done, so one that ends at the file's end may have been an append. */
@@ -86,27 +103,41 @@ static __always_inline bool suits_ring(struct file *file, __u64 start, __u64 len
            READ(mapping, i_mmap_writable.counter) <= 0;
 }
 
-/* Not locked: a race costs a count or two. */
+/* Returns whether the descriptor would have had a ring. */
+static __always_inline bool move_write_lead(struct descriptor *descriptor, int step)
+{
+    __s32 lead = descriptor->write_lead;
+    if (lead + step >= LEAST_WRITE_LEAD && lead + step <= MOST_WRITE_LEAD)
+        descriptor->write_lead = lead + step;
+    return lead >= WRITES_BEFORE_RING;
+}
+
 __noinline int note_write_for_ring(__u64 address, __u64 start, __u64 length)
 {
-    __s64 *lead = bpf_map_lookup_elem(&write_leads, &address);
-    if (!suits_ring((struct file *)address, start, length)) {
-        if (lead && *lead > 0) /* such a write ends the ring */
-            *lead = 0;
-    } else if (!lead) {
-        bpf_map_update_elem(&write_leads, &address, &(__s64){1}, BPF_ANY);
-    } else if (++*lead > WRITES_BEFORE_RING) {
+    bool suits = suits_ring((struct file *)address, start, length);
+    struct descriptor *descriptor = descriptor_of(address, suits);
+    if (descriptor && move_write_lead(descriptor, suits ? 1 : -1) && suits)
         count_preload_use(address, 1, 0, 0);
-    }
     return 0;
 }
 
 __noinline int note_read_for_ring(__u64 address)
 {
-    __s64 *lead = bpf_map_lookup_elem(&write_leads, &address);
-    if (lead && --*lead >= WRITES_BEFORE_RING)
+    struct descriptor *descriptor = descriptor_of(address, false);
+    if (descriptor && move_write_lead(descriptor, -1))
         count_preload_use(address, 0, 1, 0);
     return 0;
+}
+
+/* The library leaves a descriptor's first sync to the kernel. */
+static __always_inline void note_sync_for_sharing(__u64 address, bool overlaps)
+{
+    struct descriptor *descriptor = descriptor_of(address, true);
+    if (!descriptor)
+        return;
+    if (descriptor->was_synced && overlaps)
+        count_preload_use(address, 0, 0, 1);
+    descriptor->was_synced = true;
 }
 
 static __always_inline struct syncer *current_syncer(__u64 flags)
@@ -161,8 +192,7 @@ __noinline int end_write_or_sync(__u32 fd, bool is_sync)
         *last_end_ns = now_ns;
     else
         bpf_map_update_elem(&sync_ends_ns, &address, &now_ns, BPF_ANY);
-    if (syncer->contended_inode == address)
-        count_preload_use((__u64)file, 0, 0, 1);
+    note_sync_for_sharing((__u64)file, syncer->contended_inode == address);
     syncer->contended_inode = 0;
     return 0;
 }

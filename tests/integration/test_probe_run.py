@@ -37,6 +37,9 @@ def commit(first):
         barrier.wait()
         os.pwrite(fd, b"new", page * {PAGE} + 100)
         os.fsync(fd)
+        if "reopening" in sys.argv:
+            os.close(fd)
+            fd = os.open(sys.argv[1], os.O_WRONLY)
 barrier = multiprocessing.Barrier(8)
 Worker = threading.Thread if sys.argv[2] == "threads" else multiprocessing.Process
 for first in range(8):
@@ -126,6 +129,26 @@ def test_syncs_of_one_file_at_once_gain_from_sharing(rig, table, workers):
     assert "could share a flush" in " ".join(text.read_text().split())
 
 
+@on_one_mount
+def test_a_descriptor_that_is_synced_once_gains_nothing(rig, table):
+    with probing(rig, table) as report:
+        run("/usr/bin/python3", "-c", COMMITTERS, table, "threads", "reopening")
+    assert_overlay_without_run(report)
+
+
+@on_one_mount
+def test_a_few_appends_and_later_reads_leave_the_gain(rig, table):
+    with probing(rig, table) as report, opened(table) as fd:
+        for first in range(0, PAGES, 10):
+            overwrite(fd, range(first, first + 10))
+            os.pwrite(fd, b"more", os.fstat(fd).st_size)
+        for _ in range(2 * PAGES):
+            os.pread(fd, 10, 0)
+    [program] = report["verdict"]["run_programs"]
+    assert program["reasons"] == ["ring"]
+    assert 0 < program["ring_reads"] < 100
+
+
 def test_syncs_of_different_files_gain_nothing(rig, table):
     with probing(rig, table) as report, probing_to_file(rig, table) as text:
         second = ("--name=second", f"--filename={table.with_name('other')}")
@@ -176,10 +199,10 @@ def a_page_long(path):
             os.pwrite(fd, bytes(PAGE), page * PAGE + 100)
 
 
-def appended_to_between(path):
+def appended_to_as_often(path):
     with opened(path) as fd:
-        for first in range(0, PAGES, 10):
-            overwrite(fd, range(first, first + 10))
+        for page in range(PAGES):
+            overwrite(fd, [page])
             os.pwrite(fd, b"more", os.fstat(fd).st_size)
 
 
@@ -194,7 +217,7 @@ def appended_to_between(path):
         mapped,
         synchronous,
         a_page_long,
-        appended_to_between,
+        appended_to_as_often,
     ],
 )
 def test_writes_that_the_ring_does_not_take_gain_nothing(rig, table, work):

@@ -104,12 +104,13 @@ def test_the_probe_finds_who_gains_from_bassctl_run(guest: Guest) -> None:
         overwrite() { dd if=/dev/zero of=$1 bs=4000 count=1000 conv=notrunc status=none; }
         overwrite alone
         overwrite shared 3<shared
-        seq 4 | xargs -P4 -I. sync $(yes shared | head -50)
+        syncs='import os; fd = os.open("shared", 0); [os.fsync(fd) for _ in range(200)]'
+        seq 4 | xargs -P4 -I@ python3 -c "$syncs"
         kill $probe; wait $probe; cat /tmp/report
     """)
     programs = json.loads(output[output.index("{") :])["verdict"]["run_programs"]
     reasons = {it["name"]: (it["reasons"], it["ring_writes"]) for it in programs}
-    assert reasons == {"dd": (["ring"], 1000 - 16), "sync": (["syncs"], 0)}
+    assert reasons == {"dd": (["ring"], 1000 - 16), "python3": (["syncs"], 0)}
 
 
 @pytest.mark.parametrize("fs", ["ext4", long("xfs")])
