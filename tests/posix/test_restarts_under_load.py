@@ -40,6 +40,7 @@ def test_nobody_notices(rig, restarts):
 
     results = re.findall(r"(?m)^\d+/\d+: \w+ .* (-?\d+)$", stress.output())
     assert results.count("0") > restarts
+    assert re.search(r"(?m)^\d+/\d+: write .*\] 0$", stress.output())
     codes = "|".join(map(str, FAULTS))
     assert (
         re.findall(
