@@ -124,6 +124,21 @@ def test_serves_programs_outside_and_drains_when_stopped(host, lun, privileged):
     assert lun.read_file("greeting") == b"hello\n"
 
 
+@pytest.mark.parametrize("sees_programs", [True, False], ids=["--pid host", "own PIDs"])
+def test_another_container_gets_a_ring_if_bassd_sees_its_programs(host, lun, sees_programs):
+    privileges = documented_privileges() + " --pid host" * sees_programs
+    host.start(START.replace("--privileged", privileges))
+    os.chown(host.data / "f", 1234, 1234)
+    host.podman.run(
+        "podman run --rm --user 1234 --cap-drop all -v /mnt/bass:/mnt/bass:rslave "
+        "--env LD_PRELOAD=/usr/lib/bass/libbass-ring.so bass "
+        f"sh -c 'dd if=/dev/zero bs=100 count=1000 1<>{MOUNTPOINT}/f'"
+    )
+    assert (host.bassctl("stats")["ring_writes"] > 0) == sees_programs
+    host.stop()
+    assert lun.read_file("f") == bytes(100_000) + ORIGINAL[100_000:]
+
+
 def test_a_new_container_takes_over_from_a_killed_one(host, lun):
     host.start()
     scribble(host.data / "f", seed=1)

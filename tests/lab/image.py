@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.lab.host import abort_mounts_under
-from tests.lab.processes import LabError, run
+from tests.lab.processes import LabError, run, wait_for
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -88,6 +88,14 @@ class Image:
         """What a crash at this moment would leave, if no write is under way."""
         run("cp", "--sparse=always", self.path, path)
         return Image(path, self.fs, self.block_size)
+
+    def copy_between_writes(self, path: Path) -> "Image":
+        def undisturbed_copy() -> Image | None:
+            modified = self.path.stat().st_mtime_ns
+            copy = self.copy(path)
+            return copy if self.path.stat().st_mtime_ns == modified else None
+
+        return wait_for(undisturbed_copy, "a pause in the writes to the image")
 
 
 def needs_recovery(image: Image) -> bool:

@@ -1,11 +1,13 @@
 """The Debian packages, and a check that installed programs work."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
 from tests.lab import Rig, run, wait_for
 from tests.lab.checkout import CHECKOUT
+from tests.lab.ring import LIBRARY
 from tests.lab.scribble import ORIGINAL, WRITE_SIZE, WRITES, expected, scribble
 
 
@@ -20,9 +22,9 @@ def files_under(root: Path) -> set[str]:
 
 
 def assert_main_job_runs(rig: Rig, sbin: Path) -> None:
-    """Cold small writes cross the network as bytes, with only the programs in `sbin`."""
+    """Cold small writes cross the network as bytes, also from a ring, with only `sbin`'s prefix."""
     image = rig.image()
-    image.write_files({"f": ORIGINAL})
+    image.write_files({"f": ORIGINAL, "g": ORIGINAL})
     volume = rig.volume(image, mailbox=False)
     mailbox = rig.directory() / "mailbox"
     server = rig.spawn(sbin / "bass-target", image.path, mailbox)
@@ -45,7 +47,13 @@ def assert_main_job_runs(rig: Rig, sbin: Path) -> None:
     scribble(mountpoint / "f", seed=1)
     assert (volume.network.traffic() - before).total < 10 * WRITE_SIZE * WRITES
     assert json.loads(bassctl("stats", mountpoint, "--json"))["waits_avoided"] == WRITES
+
+    library = sbin.parent / "lib/bass" / LIBRARY
+    assert bassctl("run", "printenv", "LD_PRELOAD") == f"{library}\n"
+    bassctl("run", sys.executable, CHECKOUT / "tests/lab/scribble.py", mountpoint / "g", "2")
+    assert json.loads(bassctl("stats", mountpoint, "--json"))["ring_writes"] > 0
     bassctl("umount", mountpoint)
 
     image.fsck()
     assert image.read_file("f") == expected(1)
+    assert image.read_file("g") == expected(2)

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from tests.lab import Image, Mount, Rig, Volume, run, wait_for
+from tests.lab import Image, Mount, Rig, Volume, run
 from tests.lab.image import mounted
 
 
@@ -117,14 +117,7 @@ class Stack:
     @contextlib.contextmanager
     def after_crash(self) -> Iterator[Path]:
         """What would be left if this machine stopped now."""
-        path = self.rig.directory("crash") / "lun.img"
-
-        def undisturbed_copy() -> Image | None:
-            modified = self.image.path.stat().st_mtime_ns
-            copy = self.image.copy(path)
-            return copy if self.image.path.stat().st_mtime_ns == modified else None
-
-        copy = wait_for(undisturbed_copy, "a pause in the writes to the image")
+        copy = self.image.copy_between_writes(self.rig.directory("crash") / "lun.img")
         with copy.mounted() as root:
             yield root
         copy.path.unlink()

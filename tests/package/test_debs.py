@@ -7,6 +7,7 @@ import pytest
 from tests.lab import Rig, run
 from tests.lab.checkout import CHECKOUT
 from tests.lab.packages import assert_main_job_runs, packages
+from tests.lab.ring import LIBRARY
 
 
 @pytest.mark.timeout(600)
@@ -22,7 +23,7 @@ def test_packages_carry_the_version_of_their_programs(unpacked: Path) -> None:
 
 def test_main_job_runs_without_the_checkout(rig: Rig, unpacked: Path) -> None:
     sbin = unpacked / "usr/sbin"
-    for program in sbin.iterdir():
+    for program in (*sbin.iterdir(), unpacked / "usr/lib/bass" / LIBRARY):
         assert bytes(CHECKOUT) not in program.read_bytes()
     assert_main_job_runs(rig, sbin)
 

@@ -24,7 +24,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 def root_with_packages(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
     """Both packages are installed, and nothing else of the checkout."""
     packages = (BUILD / "deb").glob("*.deb")
-    scripts = (TESTS / "lab/scribble.py", TESTS / "lab/transactions.py")
+    scripts = (TESTS / f"lab/{name}.py" for name in ("scribble", "transactions", "ring_service"))
     guest = Guest(KERNELS[0], tmp_path_factory.mktemp("guest"), [*packages, *scripts])
     try:
         guest.boot(systemd=False)

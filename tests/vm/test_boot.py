@@ -4,6 +4,7 @@ import pytest
 
 from tests.lab import Rig, Volume, run
 from tests.lab.guest import HOST_ADDRESS, Guest
+from tests.lab.guest_ring import add_ring_service, check_ring_service
 from tests.lab.guest_volumes import (
     add_database,
     assert_scribbled,
@@ -50,6 +51,7 @@ def test_shutdown_and_power_loss(rig: Rig, guest: Guest) -> None:
     add_to_fstab(guest, url(volumes["native"]), "native", "bass", "max-age=3600,overlay=off")
     attach_with_open_iscsi(guest, volumes["disk"], "disk")
     add_database(guest)
+    add_ring_service(guest, volumes["data"])
 
     def assert_all_up() -> None:
         assert guest.run("systemctl is-system-running --wait") == "running\n"
@@ -57,6 +59,7 @@ def test_shutdown_and_power_loss(rig: Rig, guest: Guest) -> None:
 
     guest.restart_with_systemd()
     assert_all_up()
+    check_ring_service(rig, guest, volumes["data"])
     guest.run(recipe("getting-started.md", "Use a disk that the kernel attached"))
     guest.run("mount --all")
     for name in volumes:

@@ -7,6 +7,7 @@ import pytest
 
 from tests.lab import Rig, Volume, wait_for
 from tests.lab.guest import SHARED, Guest
+from tests.lab.guest_ring import add_ring_service, check_ring_service
 from tests.lab.guest_volumes import (
     add_database,
     assert_scribbled,
@@ -106,6 +107,7 @@ def test_life_of_a_volume(rig: Rig, guest: Guest) -> None:
     volume = volume_with_file(rig)
     configure(guest, "data", url(volume))
     add_database(guest)
+    add_ring_service(guest, volume)
 
     # The target is late.
     volume.network.refuse()
@@ -116,6 +118,7 @@ def test_life_of_a_volume(rig: Rig, guest: Guest) -> None:
     wait_for(lambda: unit_state(guest, "bass@data") == "active", "the volume", 120)
     guest.run("systemctl start bass mariadb")
 
+    check_ring_service(rig, guest, volume)
     check_bad_configuration(guest)
     check_restart_and_stop(guest)
     guest.run("scribble /srv/data/f 1 --sync")
