@@ -8,25 +8,17 @@ from concurrent.futures import wait
 
 import pytest
 
-from tests.lab import LabError, wait_for
+from tests.lab import LabError
 from tests.lab.background import GRACE, PATIENCE, background, still_waits
 from tests.lab.contents import blank, marked, small_image, stored
 from tests.lab.device import AT, in_use
 from tests.lab.files import write_synced
 from tests.lab.host import mounts_under
+from tests.lab.kills import VICTIMS, kill
 from tests.lab.load import Load, assert_every_path_was_taken, mount_for_workload
 from tests.lab.processes import wait_for_exit
 from tests.lab.store import StorageHost
 from tests.lab.workload import Workload
-
-VICTIMS = {"overlay": slice(0, 1), "volume": slice(1, 2), "both": slice(0, 2)}
-
-
-def kill(mount, victims):
-    """Whichever process is spared must end by itself."""
-    for pid in mount.pids[VICTIMS[victims]]:
-        os.kill(pid, signal.SIGKILL)
-    wait_for(lambda: all(wait_for_exit(pid, 0) for pid in mount.pids), "both processes to end")
 
 
 @pytest.mark.parametrize("victims", VICTIMS)

@@ -1,7 +1,8 @@
 """What was written and what was promised, to hold against the files after a crash."""
 
 import math
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -67,9 +68,13 @@ class Ledger:
         self.clock = clock
         self.files = {name: History([Write(0, data, -1, -1)], -1) for name, data in files.items()}
         self.promises: list[float] = []
+        self._lock = threading.Lock()  # keeps the writes in the order in which they began
 
-    def writing(self, name: str, offset: int, data: bytes) -> None:
-        self.files.setdefault(name, History()).writes.append(Write(offset, data, self.clock()))
+    def writing(self, name: str, offset: int, data: bytes) -> Write:
+        with self._lock:
+            write = Write(offset, data, self.clock())
+            self.files.setdefault(name, History()).writes.append(write)
+        return write
 
     def removing(self, name: str) -> None:
         self.files[name].removed = self.clock()
@@ -85,8 +90,11 @@ class Ledger:
 
     def wrote_through(self, name: str, count: int) -> None:
         """The last `count` writes were synchronous, which says nothing of the earlier ones."""
+        self.synced_only(self.files[name].writes[-count:])
+
+    def synced_only(self, writes: Iterable[Write]) -> None:
         self.promises.append(now := self.clock())
-        for write in self.files[name].writes[-count:]:
+        for write in writes:
             write.synced = now
 
     def check(self, root: Path, moment: float | None = None) -> None:

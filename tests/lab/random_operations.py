@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from tests.lab import system, twins
+from tests.lab.preloaded import Caller
 from tests.lab.stack import Stack
 from tests.lab.system import PAGE, Mapping
 from tests.lab.twins import Comparison, Twin
@@ -23,7 +24,13 @@ MOST_OPEN = 6
 MOST_MOUNTS = 3  # in one example: each takes as long as a hundred other steps
 MOST_RESTARTS = 1
 OLD_TIME_NS = 10**18
-COUNTERS = ("absorbed_writes", "patch_route_bytes", "sector_route_bytes", "cache_route_bytes")
+COUNTERS = (
+    "absorbed_writes",
+    "patch_route_bytes",
+    "sector_route_bytes",
+    "cache_route_bytes",
+    "ring_writes",
+)
 
 policies = st.sampled_from(["auto", "always", "auto", "never", "*a"])
 file_names = st.sampled_from("abcabd")
@@ -87,10 +94,12 @@ with_mapping = precondition(lambda machine: machine.mappings)
 class Files(RuleBasedStateMachine):
     """Counts in `seen` what BASS did, so that the caller can tell what has been tested."""
 
-    def __init__(self, stack: Stack, plain: Path, seen: collections.Counter) -> None:
+    def __init__(
+        self, stack: Stack, plain: Path, seen: collections.Counter, on_mount: Caller
+    ) -> None:
         super().__init__()
         self.stack, self.plain, self.seen = stack, plain / "files", seen
-        self.check = Comparison()
+        self.check = Comparison(on_mount)
         self.descriptors: list[Descriptor] = []
         self.mappings: list[Mapped] = []
         self.modes: dict[int, str] = {}
@@ -111,8 +120,9 @@ class Files(RuleBasedStateMachine):
 
     def unmount(self) -> None:
         while self.descriptors:
-            for descriptor in self.descriptors.pop().twin:
-                os.close(descriptor)
+            twin = self.descriptors.pop().twin
+            for caller, descriptor in zip(self.check.callers, twin, strict=True):
+                caller(os.close, descriptor)
         while self.mappings:
             self.munmap(0)
         if self.stack.bass:

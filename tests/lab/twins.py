@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tests.lab.preloaded import Caller, call_here
 from tests.lab.system import outcome
 
 # Times that a test sets lie before this one, and the clock's lie after it.
@@ -41,7 +42,8 @@ def difference(mount: Any, plain: Any) -> str:
 class Comparison:
     """Keeps a history, since a failure that depends on a drain's timing may not come again."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_mount: Caller = call_here) -> None:
+        self.callers = Twin(on_mount, call_here)
         self.history: list[str] = []
 
     def require(self, condition: bool, complaint: str) -> None:
@@ -51,8 +53,8 @@ class Comparison:
     def _outcomes(self, call: Callable[..., Any], arguments: tuple[Any, ...]) -> Twin:
         self.history.append(f"{call.__name__}({', '.join(map(describe, arguments))})")
         mount, plain = (
-            outcome(call, *(each[side] if isinstance(each, Twin) else each for each in arguments))
-            for side in (0, 1)
+            outcome(caller, call, *(it[side] if isinstance(it, Twin) else it for it in arguments))
+            for side, caller in enumerate(self.callers)
         )
         self.history[-1] += f" = {describe(plain)}"
         return Twin(mount, plain)

@@ -11,6 +11,7 @@ from pathlib import Path
 from tests.lab.bass import Mount
 from tests.lab.image import KIB, MIB, Image
 from tests.lab.ledger import Ledger
+from tests.lab.preloaded import Caller, call_here
 from tests.lab.processes import LabError
 
 PAGE = 4 * KIB
@@ -36,9 +37,18 @@ def _store_and_sync(mapping: mmap.mmap, offset: int, data: bytes) -> None:
 
 
 class Workload:
-    """Fills `image` with files. Without a `clock`, the ledger just counts its own entries."""
+    """Fills `image` with files. Without a `clock`, the ledger just counts its own entries.
 
-    def __init__(self, image: Image, seed: int, clock: Callable[[], float] | None = None) -> None:
+    `writer` makes the ordinary writes and their syncs.
+    """
+
+    def __init__(
+        self,
+        image: Image,
+        seed: int,
+        clock: Callable[[], float] | None = None,
+        writer: Caller = call_here,
+    ) -> None:
         self.rng = rng = random.Random(seed)
         files = {name: rng.randbytes(MIB) for name in COLD}
         files |= {name: rng.randbytes(rng.randrange(100, 3 * PAGE)) for name in TAILS}
@@ -50,6 +60,7 @@ class Workload:
         self.prefers_flush = True  # at times. `bassctl flush` waits for the whole of a restart
         self.ledger = Ledger(files, clock or itertools.count().__next__)
         self._new_names = (f"new-{number}" for number in itertools.count())
+        self._writer = writer
         self._mount: Mount
         self._removable: list[str] = []
         self._pending: list[Callable[[], None]] = []
@@ -88,19 +99,19 @@ class Workload:
         """Ends in one of the four ways to sync a file, or in none."""
         ending = ending or self.rng.choice(("fsync", "fdatasync", "O_SYNC", "O_DSYNC", "no", "no"))
         flag = getattr(os, ending) if ending.startswith("O_") else 0
-        fd = os.open(self._path(name), os.O_RDWR | os.O_CREAT | flag)
+        fd = self._writer(os.open, self._path(name), os.O_RDWR | os.O_CREAT | flag)
         try:
             for offset, data in writes:
                 self.ledger.writing(name, offset, data)
-                if os.pwrite(fd, data, offset) != len(data):
+                if self._writer(os.pwrite, fd, data, offset) != len(data):
                     raise LabError(f"a write to {name} was short")
             if ending.endswith("sync"):
-                getattr(os, ending)(fd)
+                self._writer(getattr(os, ending), fd)
                 self.ledger.synced(name)
             elif flag:
                 self.ledger.wrote_through(name, len(writes))
         finally:
-            os.close(fd)
+            self._writer(os.close, fd)
 
     def _step_patch(self) -> None:
         name = self.rng.choice(COLD)

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.lab import run
+from tests.lab.ring import under_ring
 from tests.lab.stack import BOTH_MODES, Setup, Stack
 
 CONFIGURATION = """
@@ -29,13 +30,15 @@ EXCEPTIONS = {
 }
 
 
-def pjdfstest(stack: Stack, remount: bool, *patterns: str) -> dict[str, tuple[str, str]]:
+def pjdfstest(
+    stack: Stack, remount: bool, *patterns: str, wrapper=()
+) -> dict[str, tuple[str, str]]:
     """Each case's verdict, with the lines that explain it."""
     elsewhere = stack.rig.directory()
     configuration = elsewhere / "pjdfstest.toml"
     configuration.write_text(CONFIGURATION.replace("REMOUNT", str(remount).lower()))
     command = ("pjdfstest", "-c", configuration, "-p", stack.root, "-s", elsewhere, *patterns)
-    result = run(*command, check=False, timeout=200, env={"NO_COLOR": "1"})
+    result = run(*wrapper, *command, check=False, timeout=200, env={"NO_COLOR": "1"})
     cases = re.findall(r"^(\S+) +(ok|skipped|FAILED)\n((?:\t.*\n)*)", result.stdout, re.MULTILINE)
     assert f" {len(cases)} total" in result.stdout, result.stdout + result.stderr
     return {name: (verdict, detail) for name, verdict, detail in cases}
@@ -57,3 +60,13 @@ def test_nothing_fails_that_passes_on_the_lower_file_system(rig, setup):
     mount = verdicts(rig, setup)
     worse = {name: mount[name] for name in passing if mount[name][0] != "ok"}
     assert worse.keys() == EXCEPTIONS.keys() & passing, worse
+
+
+@pytest.mark.timeout(400)
+def test_nothing_fails_under_bassctl_run(rig):
+    """Its few writes each ask for a ring, but no file gets enough of them to use one."""
+    with Stack(rig, BOTH_MODES[0]) as stack:
+        cases = pjdfstest(stack, False, wrapper=under_ring(rig, eager=True))
+        assert stack.bass.stats()["ring_grants"] > 0
+    assert {name: case for name, case in cases.items() if case[0] == "FAILED"} == {}
+    assert sum(verdict == "ok" for verdict, _ in cases.values()) > 350

@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, Phase
 from hypothesis.stateful import run_state_machine_as_test
 
 from tests.lab.marks import long
+from tests.lab.preloaded import call_here, preloaded
 from tests.lab.random_operations import Files
 from tests.lab.stack import Setup, Stack
 from tests.lab.system import KERNEL
@@ -34,7 +35,9 @@ SETUPS = [
 REPEATS = [Setup("xfs", "mailbox"), Setup("xfs", "directory")]
 
 
-def run_machine(rig, setup: Setup, seed: int, examples: int) -> collections.Counter:
+def run_machine(
+    rig, setup: Setup, seed: int, examples: int, on_mount=call_here
+) -> collections.Counter:
     stack, plain, seen = Stack(rig, setup), rig.disk(setup.new_image(rig)), collections.Counter()
     settings = hypothesis.settings(
         max_examples=examples,
@@ -45,7 +48,7 @@ def run_machine(rig, setup: Setup, seed: int, examples: int) -> collections.Coun
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    machine = hypothesis.seed(seed)(lambda: Files(stack, plain, seen))
+    machine = hypothesis.seed(seed)(lambda: Files(stack, plain, seen, on_mount))
     run_state_machine_as_test(machine, settings=settings)
     print(dict(seen))
     return seen
@@ -61,3 +64,11 @@ def test_the_mount_agrees_with_its_twin(rig, setup):
     assert seen["patch_route_bytes" if patches else "sector_route_bytes"]
     assert seen["absorbing to passthrough"]
     assert seen["passthrough to absorbing"]
+
+
+@pytest.mark.timeout(0 if SHRINK else 20 * EXAMPLES)
+@pytest.mark.parametrize("setup", [long(SETUPS[0]), long(SETUPS[-1])], ids=str)
+def test_the_mount_agrees_with_its_twin_under_bassctl_run(rig, setup):
+    seed = 100 * SEED + len(SETUPS) + SETUPS.index(setup)
+    seen = run_machine(rig, setup, seed, EXAMPLES, preloaded(rig, eager=True))
+    assert seen["ring_writes"] > 50
