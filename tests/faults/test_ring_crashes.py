@@ -2,10 +2,11 @@
 
 import os
 import random
+import sys
 
 import pytest
 
-from tests.lab import MIB, LabError, counters, wait_for
+from tests.lab import MIB, LabError, counters, ring_service, wait_for
 from tests.lab.background import PATIENCE, background
 from tests.lab.contents import BLOCK, noise
 from tests.lab.crash import choose_cuts, crash_states
@@ -14,6 +15,7 @@ from tests.lab.ledger import Ledger
 from tests.lab.load import Load, mount_for_workload
 from tests.lab.marks import long
 from tests.lab.preloaded import preloaded, preloaded_threads
+from tests.lab.ring import under_ring
 from tests.lab.store import StorageHost
 from tests.lab.workload import Workload
 
@@ -91,6 +93,20 @@ def test_every_crash_state_keeps_what_each_thread_has_synced(rig, fs, mailbox, t
         assert stats["ring_writes"] > threads * COMMITS // 2
         assert (stats["shared_syncs"] > 0) == (threads > 1)
     check_crash_states(host, start, ledger, 18 if threads == 1 else 36)
+
+
+def test_a_repeated_sync_covers_stores_to_a_mapping(rig):
+    """The kernel does not write them back before an ioctl. tests/vm has the older kernels."""
+    image, done = roomy_image(rig), rig.directory() / "done"
+    image.write_files({"file": ring_service.ORIGINAL})
+    host = StorageHost(rig, image)
+    mount = rig.mount(host.volume, "absorb=always", "max-age=600")
+    command = (sys.executable, ring_service.__file__, mount.path / "file", done)
+    rig.spawn(*under_ring(rig), *command).wait_until(done.exists, "the last sync", PATIENCE)
+    assert mount.stats()["ring_writes"] > 0
+    host.power_off()
+    mount.kill()
+    assert image.read_file("file") == ring_service.expected()
 
 
 @pytest.mark.parametrize("victims", VICTIMS)

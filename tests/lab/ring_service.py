@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""A service that writes, maps and syncs one file. It runs in a guest, with the library preloaded.
+"""A service that writes, maps and syncs one file. It also runs in a guest.
 
 Usage: ring_service.py FILE DONE. After its last sync it creates DONE, and waits with the file still
 mapped, so that nothing but the syncs has stored anything.
