@@ -16,6 +16,7 @@
 #define RING_MAX_READ 4096 /* its bytes pass through the caller's stack */
 
 #define RING_BYTES 65536
+#define RING_SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 #define RING_ALIGNMENT 64
 #define RING_CAPACITY (RING_BYTES - RING_ALIGNMENT)
 
@@ -35,6 +36,8 @@ struct ring_memory {
     _Atomic uint64_t file_size; /* no write may end beyond it */
     _Atomic uint32_t limit;     /* no entry may start at or beyond it */
 
+    _Atomic uint32_t owner; /* a robust futex: the kernel sets FUTEX_OWNER_DIED when bassd dies */
+
     alignas(RING_ALIGNMENT) uint8_t entries[RING_CAPACITY];
 };
 
@@ -52,6 +55,7 @@ static inline uint32_t ring_entry_bytes(uint32_t length)
 /* Everything else is an ioctl on the file, with one of these in both directions. */
 struct ring_call {
     uint64_t magic;
+    uint64_t device; /* of the file, which differs if another FUSE server has passed the call on */
     uint64_t grant;  /* the caller's last, or 0. RING_CALL_GRANT answers with a new one */
     uint64_t offset; /* with `length`: what to read, or what must be held for a grant to pay */
     uint32_t length;
@@ -62,7 +66,9 @@ struct ring_call {
     uint32_t file_flags;
     uint32_t writes; /* that went the ordinary way since the caller's last grant */
 
-    /* Whether a sync is of data only, or an enum ring_farewell; whether a read's bytes were held.
+    /*
+     * In a call: whether a sync is of data only, or an enum ring_farewell. In an answer: whether a
+     * read's bytes were held, or a grant's enum ring_assurance.
      */
     uint32_t argument;
 };
@@ -87,8 +93,12 @@ enum ring_operation {
 enum ring_answer {
     RING_DECLINED, /* take the ordinary path, which also reports any error */
     RING_DONE,
-    RING_DONE_AND_WATCHED, /* a grant, which the close of any descriptor of the file revokes */
     RING_NEEDS_MEMORY,
+};
+
+enum ring_assurance {
+    RING_CLOSES_REVOKE = 1,   /* that of any descriptor of the file, before it returns */
+    RING_NO_OTHER_READER = 2, /* no other thread has had the kernel read pages of the file */
 };
 
 /* Why the library gives a grant up. */

@@ -18,9 +18,12 @@ bool identify_file(int fd, struct file_identity *identity)
 enum ring_answer agent_call(struct descriptor *descriptor, int fd, enum ring_operation operation,
                             struct ring_call *call, size_t data_bytes)
 {
+    struct file_identity file = {0};
+    bool is_regular = identify_file(fd, &file);
     call->magic = RING_CALL_MAGIC;
-    bool is_bass =
-        ioctl(fd, RING_IOCTL(operation, data_bytes), call) == 0 && call->magic == RING_ANSWER_MAGIC;
+    call->device = file.device;
+    bool is_bass = is_regular && ioctl(fd, RING_IOCTL(operation, data_bytes), call) == 0 &&
+                   call->magic == RING_ANSWER_MAGIC;
     descriptor->kind = is_bass ? FILE_ON_BASS : FILE_FOREIGN;
     return is_bass ? call->answer : RING_DECLINED;
 }

@@ -7,7 +7,7 @@
 bool identify_file(int fd, struct file_identity *identity);
 
 /*
- * For a regular file. Room for `data_bytes` follows the call. Notes in the descriptor whether the
+ * Room for `data_bytes` follows the call. Notes in the descriptor whether the
  * file is on BASS, and returns RING_DECLINED if it is not.
  */
 enum ring_answer agent_call(struct descriptor *descriptor, int fd, enum ring_operation operation,

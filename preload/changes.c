@@ -17,7 +17,7 @@ static void note_flags(int fd, long flags)
 {
     int saved_errno = errno;
     struct descriptor *descriptor = flags & (O_APPEND | O_DIRECT) ? descriptor_of(fd) : NULL;
-    if (descriptor && identify_file(fd, &(struct file_identity){0}))
+    if (descriptor)
         agent_revoke(descriptor, fd, RING_FAREWELL_FLAGS);
     errno = saved_errno;
 }

@@ -1,5 +1,6 @@
 #include "preload/grant.h"
 
+#include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/single_threaded.h>
 #include <sys/syscall.h>
@@ -34,14 +35,22 @@ static void note_end(struct descriptor *descriptor)
         habit_start_over(&descriptor->habit);
 }
 
+static bool is_honoured(const struct descriptor *descriptor)
+{
+    const struct ring_memory *memory = descriptor->memory;
+    return memory->grant == descriptor->grant && !(memory->owner & FUTEX_OWNER_DIED);
+}
+
 /* In this order: if the file was closed and opened again, that has revoked the grant. */
 bool grant_is_valid(struct descriptor *descriptor, int fd)
 {
     if (!descriptor->grant)
         return false;
-    if (means_same_file(descriptor, fd) && descriptor->memory->grant == descriptor->grant)
+    if (means_same_file(descriptor, fd) && is_honoured(descriptor))
         return true;
     note_end(descriptor);
+    if (descriptor->memory->owner & FUTEX_OWNER_DIED)
+        grant_forget(descriptor);
     return false;
 }
 
@@ -57,7 +66,7 @@ void grant_forget(struct descriptor *descriptor)
 static struct ring_memory *map_memory(int memory_fd)
 {
     if (ftruncate(memory_fd, RING_BYTES) < 0 ||
-        libc()->fcntl(memory_fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+        libc()->fcntl(memory_fd, F_ADD_SEALS, RING_SEALS) < 0)
         return NULL;
     void *memory =
         mmap(NULL, RING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memory_fd, 0);
@@ -84,10 +93,10 @@ static enum ring_answer offer_memory(struct descriptor *descriptor, int fd, stru
     return answer;
 }
 
-static bool drop_pages(const struct descriptor *descriptor, int fd)
+static bool drop_pages(const struct descriptor *descriptor, int fd, bool is_only_reader)
 {
     const struct ring_memory *memory = descriptor->memory;
-    for (int attempt = 1; !page_cache_drop(fd, memory->file_size); attempt++) {
+    for (int attempt = 1; !page_cache_drop(fd, memory->file_size, is_only_reader); attempt++) {
         if (__libc_single_threaded || attempt == DROP_ATTEMPTS)
             return false;
         libc()->syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = DROP_PAUSE_NS}, NULL);
@@ -112,14 +121,14 @@ static bool obtain(struct descriptor *descriptor, int fd, uint64_t offset, uint3
     enum ring_answer answer = agent_call(descriptor, fd, RING_CALL_GRANT, &call, 0);
     if (answer == RING_NEEDS_MEMORY)
         answer = offer_memory(descriptor, fd, &call);
-    if ((answer != RING_DONE && answer != RING_DONE_AND_WATCHED) || !descriptor->memory)
+    if (answer != RING_DONE || !descriptor->memory)
         return false;
 
     descriptor->last_grant = call.grant;
-    descriptor->is_watched = answer == RING_DONE_AND_WATCHED && process_owns_memory();
+    descriptor->is_watched = call.argument & RING_CLOSES_REVOKE && process_owns_memory();
     habit_note_grant(&descriptor->habit);
     /* After the grant, since whatever caches a page from then on revokes it. */
-    if (!drop_pages(descriptor, fd)) {
+    if (!drop_pages(descriptor, fd, call.argument & RING_NO_OTHER_READER)) {
         agent_revoke(descriptor, fd, RING_FAREWELL_CACHED);
         return false;
     }

@@ -43,7 +43,7 @@ void __chk_fail(void) __attribute__((noreturn));
     X(syscall)
 
 struct libc {
-#define X(name) typeof(name) *name;
+#define X(name) typeof(name) *(name);
     LIBC_FUNCTIONS(X)
 #undef X
 };

@@ -36,7 +36,7 @@ static bool mincore_finds_nothing(int fd, uint64_t file_size)
     return is_uncached;
 }
 
-bool page_cache_drop(int fd, uint64_t file_size)
+bool page_cache_drop(int fd, uint64_t file_size, bool is_only_reader)
 {
     struct {
         uint64_t offset, length;
@@ -47,5 +47,6 @@ bool page_cache_drop(int fd, uint64_t file_size)
     posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
     if (libc()->syscall(CACHESTAT_NUMBER, fd, &whole_file, &pages, 0) == 0)
         return pages.cached == 0;
-    return mincore_finds_nothing(fd, file_size);
+    /* It misses a page that has been filled, until its reader runs again and marks it. */
+    return is_only_reader && mincore_finds_nothing(fd, file_size);
 }

@@ -8,4 +8,4 @@
  * stay. bassd could force them out, but a page that is taken from under a write can come back
  * stale.
  */
-bool page_cache_drop(int fd, uint64_t file_size);
+bool page_cache_drop(int fd, uint64_t file_size, bool is_only_reader);

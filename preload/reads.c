@@ -2,7 +2,6 @@
  * read() and its kin. The kernel would fetch the whole page and cache it, which ends a grant and
  * waits for the network even if the bytes were just written. A call to bassd does neither.
  */
-#include <errno.h>
 #include <string.h>
 #include <sys/syscall.h>
 
@@ -13,10 +12,10 @@
 
 /* Returns the grant under which to read, or 0. A position is claimed only within the file. */
 static uint64_t prepare(struct descriptor *descriptor, const struct transfer *transfer,
-                        size_t length, bool may_ask)
+                        size_t length)
 {
     int fd = transfer->fd;
-    bool has_grant = grant_is_valid(descriptor, fd);
+    bool may_ask = !descriptor->grant, has_grant = grant_is_valid(descriptor, fd);
     if (!has_grant && !may_ask)
         return 0;
     off_t offset = transfer->offset == AT_POSITION ? lseek(fd, 0, SEEK_CUR) : transfer->offset;
@@ -67,43 +66,34 @@ __attribute__((noinline)) static ssize_t read_with_grant(struct descriptor *desc
     return got;
 }
 
-static ssize_t serve_with_lock(struct descriptor *descriptor, const struct transfer *transfer,
-                               bool may_ask)
+static ssize_t serve_with_lock(struct descriptor *descriptor, const struct transfer *transfer)
 {
-    pthread_testcancel();
-    int saved_errno = errno;
     size_t length = transfer_length(transfer, RING_MAX_READ);
     if (length == 0 || !descriptor_lock(descriptor))
         return NOT_SERVED;
-    uint64_t grant = prepare(descriptor, transfer, length, may_ask);
+    uint64_t grant = prepare(descriptor, transfer, length);
     descriptor_unlock(descriptor);
-    ssize_t result = grant ? read_with_grant(descriptor, transfer, length, grant) : NOT_SERVED;
-    if (result != -1)
-        errno = saved_errno;
-    return result;
+    return grant ? read_with_grant(descriptor, transfer, length, grant) : NOT_SERVED;
 }
 
-/* As for writes, a vector is read only with a grant. */
-static ssize_t serve_vector(struct transfer transfer)
+static ssize_t serve(struct transfer transfer, size_t known_length)
 {
     struct descriptor *descriptor = descriptor_if_known(transfer.fd);
-    if (descriptor && descriptor->grant)
-        return serve_with_lock(descriptor, &transfer, false);
-    if (descriptor)
-        habit_note_read(&descriptor->habit, RING_MAX_READ + 1);
-    return NOT_SERVED;
+    if (!descriptor || !(descriptor->grant || habit_note_read(&descriptor->habit, known_length)) ||
+        !transfer_can_be_served(&transfer))
+        return NOT_SERVED;
+    return transfer_run(serve_with_lock, descriptor, &transfer);
+}
+
+/* A vector is read only with a grant, so it counts as too long to ask for one. */
+static ssize_t serve_vector(struct transfer transfer)
+{
+    return serve(transfer, RING_MAX_READ + 1);
 }
 
 static ssize_t serve_buffer(int fd, void *buffer, size_t length, off_t offset)
 {
-    struct descriptor *descriptor = descriptor_if_known(fd);
-    if (!descriptor)
-        return NOT_SERVED;
-    bool has_grant = descriptor->grant;
-    if (!has_grant && !habit_note_read(&descriptor->habit, length))
-        return NOT_SERVED;
-    struct transfer transfer = {fd, &(struct iovec){buffer, length}, 1, offset};
-    return serve_with_lock(descriptor, &transfer, !has_grant);
+    return serve((struct transfer){fd, &(struct iovec){buffer, length}, 1, offset}, length);
 }
 
 EXPORTED ssize_t read(int fd, void *buffer, size_t length)

@@ -18,26 +18,26 @@ static bool is_on_bass(struct descriptor *descriptor, int fd)
     unsigned earlier = descriptor->syncs++;
     bool is_due = descriptor->kind == FILE_UNKNOWN ||
                   (descriptor->kind == FILE_FOREIGN && earlier % SYNCS_BETWEEN_LOOKS == 0);
-    if (earlier > 0 && is_due) {
-        descriptor->kind = FILE_FOREIGN;
-        if (identify_file(fd, &(struct file_identity){0}))
-            agent_call(descriptor, fd, RING_CALL_GREET, &(struct ring_call){0}, 0);
-    }
+    if (earlier > 0 && is_due)
+        agent_call(descriptor, fd, RING_CALL_GREET, &(struct ring_call){0}, 0);
     return descriptor->kind == FILE_ON_BASS;
 }
 
-/* Any other error is that of a write, which the kernel reports to a descriptor only once. */
-static bool is_about_the_call(int error)
+/* Without flags it does nothing, so it fails only for the descriptor, or by a filter. */
+static int error_of_writeback(int fd)
 {
-    return error == EBADF || error == ESPIPE || error == EINVAL || error == ENOSYS ||
-           error == EPERM;
+    int error = errno;
+    if (sync_file_range(fd, 0, 0, 0) < 0)
+        return NOT_SERVED;
+    errno = error;
+    return -1;
 }
 
 static int sync_by_call(struct descriptor *descriptor, int fd, bool data_only)
 {
-    /* Stores to mappings, as the kernel does before an FSYNC. This is the cancellation point. */
+    /* Stores to mappings, as before an FSYNC. The kernel reports their failure only once. */
     if (sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE_AND_WAIT) < 0)
-        return is_about_the_call(errno) ? NOT_SERVED : -1;
+        return error_of_writeback(fd);
     struct ring_call call = {.grant = descriptor->grant, .argument = data_only};
     return agent_call(descriptor, fd, RING_CALL_SYNC, &call, 0) == RING_DONE ? 0 : NOT_SERVED;
 }

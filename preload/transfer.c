@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <stdbool.h>
+#include <pthread.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/single_threaded.h>
 #include <unistd.h>
 
 #define LOWEST_ADDRESS 4096
@@ -62,4 +64,37 @@ void transfer_give_back(const struct transfer *transfer, size_t length, ssize_t 
     if (transfer->offset == AT_POSITION && result < (ssize_t)length)
         lseek(transfer->fd, MAX(result, 0) - (off_t)length, SEEK_CUR);
     errno = saved_errno;
+}
+
+bool transfer_can_be_served(const struct transfer *transfer)
+{
+    return transfer->offset != AT_POSITION || __libc_single_threaded;
+}
+
+static void hold_signals_back(sigset_t *old_mask)
+{
+    sigset_t held;
+    sigfillset(&held);
+    /* These would kill if they were blocked. */
+    sigdelset(&held, SIGSEGV);
+    sigdelset(&held, SIGBUS);
+    sigdelset(&held, SIGSYS);
+    pthread_sigmask(SIG_BLOCK, &held, old_mask);
+}
+
+ssize_t transfer_run(transfer_server *serve, struct descriptor *descriptor,
+                     const struct transfer *transfer)
+{
+    pthread_testcancel();
+    int old_errno = errno;
+    sigset_t old_mask;
+    bool has_position = transfer->offset == AT_POSITION;
+    if (has_position)
+        hold_signals_back(&old_mask);
+    ssize_t result = serve(descriptor, transfer);
+    int new_errno = result == -1 ? errno : old_errno;
+    if (has_position)
+        pthread_sigmask(SIG_SETMASK, &old_mask, NULL);
+    errno = new_errno;
+    return result;
 }

@@ -1,6 +1,7 @@
 /* A read or write as the program asks for it. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -10,6 +11,8 @@
 
 /* In place of a result: the call is left to libc. */
 #define NOT_SERVED ((ssize_t)-2)
+
+struct descriptor;
 
 struct transfer {
     int fd;
@@ -30,3 +33,14 @@ void transfer_scatter(const struct transfer *transfer, const uint8_t *bytes, siz
  */
 off_t transfer_claim(const struct transfer *transfer, size_t length);
 void transfer_give_back(const struct transfer *transfer, size_t length, ssize_t result);
+
+/*
+ * A claim and its transfer are several calls, between which dup2() could give the number another
+ * file. So a position is served only without other threads, and with signals held back.
+ */
+bool transfer_can_be_served(const struct transfer *transfer);
+
+/* Runs `serve` so. This is the call's cancellation point, and it keeps errno unless that fails. */
+typedef ssize_t transfer_server(struct descriptor *descriptor, const struct transfer *transfer);
+ssize_t transfer_run(transfer_server *serve, struct descriptor *descriptor,
+                     const struct transfer *transfer);

@@ -1,5 +1,4 @@
 /* write() and its kin. */
-#include <errno.h>
 #include <sys/param.h>
 #include <sys/syscall.h>
 
@@ -93,26 +92,23 @@ static bool has_or_gets_grant(struct descriptor *descriptor, int fd)
 
 static ssize_t serve_with_lock(struct descriptor *descriptor, const struct transfer *transfer)
 {
-    pthread_testcancel();
-    int saved_errno = errno;
     if (!descriptor_lock(descriptor))
         return NOT_SERVED;
     size_t length =
         has_or_gets_grant(descriptor, transfer->fd) ? transfer_length(transfer, RING_MAX_WRITE) : 0;
     ssize_t result = length > 0 ? write_with_grant(descriptor, transfer, length) : NOT_SERVED;
     descriptor_unlock(descriptor);
-    if (result != -1)
-        errno = saved_errno;
     return result;
 }
 
 /* A vector is not read for a file that may be none of ours, and counts as short. */
 static ssize_t serve(struct transfer transfer, size_t known_length)
 {
-    struct descriptor *descriptor = descriptor_of(transfer.fd);
+    struct descriptor *descriptor =
+        transfer_can_be_served(&transfer) ? descriptor_of(transfer.fd) : NULL;
     if (!descriptor || !(descriptor->grant || habit_note_write(&descriptor->habit, known_length)))
         return NOT_SERVED;
-    return serve_with_lock(descriptor, &transfer);
+    return transfer_run(serve_with_lock, descriptor, &transfer);
 }
 
 static ssize_t serve_buffer(int fd, const void *buffer, size_t length, off_t offset)

@@ -195,7 +195,7 @@ void absorber_end_promise(struct absorber *absorber)
 
 void absorber_note_damaged_ring(struct absorber *absorber)
 {
-    held_file_note_error(absorber->held, -EIO);
+    held_file_fail_opens(absorber->held, -EIO);
 }
 
 uint64_t absorber_size(struct absorber *absorber)
@@ -486,10 +486,17 @@ uint64_t absorber_errors_seen(struct absorber *absorber)
     return held_file_errors_seen(absorber->held);
 }
 
+/*
+ * All opens share one lower descriptor, which reports an error once. Each is to hear of it, so it
+ * is noted before the next sync can begin.
+ */
 static int sync_file(void *context, bool data_only)
 {
     struct absorber *absorber = context;
-    return flusher_sync_file(absorber->flusher, absorber->held, *absorber->fd, data_only);
+    int result = flusher_sync_file(absorber->flusher, absorber->held, *absorber->fd, data_only);
+    if (result < 0)
+        held_file_note_error(absorber->held, result);
+    return result;
 }
 
 static int sync_with_others(struct absorber *absorber, bool data_only)
@@ -502,16 +509,14 @@ static int sync_with_others(struct absorber *absorber, bool data_only)
 
 bool absorber_try_sync(struct absorber *absorber, bool data_only, const uint64_t *errors_seen)
 {
-    int result = sync_with_others(absorber, data_only);
-    if (result < 0)
-        held_file_note_error(absorber->held, result);
-    return result == 0 && held_file_has_no_news(absorber->held, errors_seen);
+    return sync_with_others(absorber, data_only) == 0 &&
+           held_file_has_no_news(absorber->held, errors_seen);
 }
 
 int absorber_sync(struct absorber *absorber, bool data_only, uint64_t *errors_seen)
 {
     int result = sync_with_others(absorber, data_only);
-    result = held_file_end_sync(absorber->held, result, errors_seen);
+    result = held_file_end_sync(absorber->held, errors_seen) ?: result;
     log_debug("files: inode %ju is synced, with result %d", lower_inode(*absorber->fd), result);
     return result;
 }

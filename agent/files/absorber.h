@@ -43,7 +43,7 @@ void absorber_hold_promised(struct absorber *absorber, const void *data, size_t 
                             uint64_t offset);
 void absorber_end_promise(struct absorber *absorber);
 
-/* Writes may have been lost. The file's next sync fails, and no other. */
+/* Writes may have been lost. The next sync of each open of this file fails, and no other. */
 void absorber_note_damaged_ring(struct absorber *absorber);
 
 /* While it is holding. */

@@ -295,6 +295,13 @@ void held_file_note_error(struct held_file *file, int error)
     note_error(file, error);
 }
 
+void held_file_fail_opens(struct held_file *file, int error)
+{
+    LOCKED(&file->lock);
+    file->errors.count++;
+    file->errors.last = error;
+}
+
 /* Called with the lock. */
 static void note_lost_bytes(struct held_file *file, int error)
 {
@@ -436,13 +443,10 @@ uint64_t held_file_errors_seen(struct held_file *file)
     return file->errors.count - file->errors.unreported;
 }
 
-int held_file_end_sync(struct held_file *file, int result, uint64_t *errors_seen)
+int held_file_end_sync(struct held_file *file, uint64_t *errors_seen)
 {
     LOCKED(&file->lock);
     note_lost_patches(file);
-    /* All opens share one lower descriptor, which reports an error once. Each is to hear of it. */
-    if (result < 0)
-        note_error(file, result);
     if (*errors_seen == file->errors.count)
         return 0;
     *errors_seen = file->errors.count;

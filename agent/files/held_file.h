@@ -57,6 +57,9 @@ bool held_file_read_held(struct held_file *file, void *buffer, size_t length, ui
 /* Has the file's next sync fail. */
 void held_file_note_error(struct held_file *file, int error);
 
+/* Only that of each present open. A user can cause this, so it must not keep the file in memory. */
+void held_file_fail_opens(struct held_file *file, int error);
+
 /* A write to one of these only seems to avoid a wait, so as many are left uncounted. */
 void held_file_note_cached_above(struct held_file *file, uint64_t pages);
 
@@ -75,8 +78,8 @@ uint64_t held_file_apply(struct held_file *file, void *buffer, size_t length, ui
 /* One ascending pass. It ends where the file did, so that a steady writer cannot prolong it. */
 void held_file_drain(struct held_file *file, enum urgency urgency);
 
-/* Fails if a write was lost since `*errors_seen`, or if `result`, the sync's own, is an error. */
-int held_file_end_sync(struct held_file *file, int result, uint64_t *errors_seen);
+/* Fails if a write was lost since `*errors_seen`. */
+int held_file_end_sync(struct held_file *file, uint64_t *errors_seen);
 
 /* Whether held_file_end_sync() would succeed, with no lost bytes to take. It reports nothing. */
 bool held_file_has_no_news(struct held_file *file, const uint64_t *errors_seen);

@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <stdatomic.h>
-#include <sys/mman.h>
 
 #include "agent/files/backlog.h"
 #include "agent/files/ranges.h"
@@ -116,14 +115,14 @@ uint64_t ring_attach(struct ring *ring, struct ring_memory *memory)
     return begin_grant(ring);
 }
 
-void ring_detach(struct ring *ring)
+struct ring_memory *ring_detach(struct ring *ring)
 {
     LOCKED(&ring->lock);
     assert(ring->state != RING_DETACHED);
     revoke_grant(ring, RING_NOT_ASKED_FOR);
     ring->obstacle = RING_NOT_ASKED_FOR;
-    munmap(g_steal_pointer(&ring->memory), RING_BYTES);
     ring->state = RING_DETACHED;
+    return g_steal_pointer(&ring->memory);
 }
 
 uint64_t ring_grant_again(struct ring *ring, uint64_t last_grant)

@@ -20,10 +20,10 @@ struct ring *ring_new(struct absorber *absorber, struct stats *stats);
 /* It must be detached. Accepts NULL, as do all calls that end something. */
 void ring_free(struct ring *ring);
 
-/* For rings.h. The first takes over a mapping of RING_BYTES, and returns the number of its grant.
+/* For rings.h. The first returns the number of a grant, and the second the memory.
  */
 uint64_t ring_attach(struct ring *ring, struct ring_memory *memory);
-void ring_detach(struct ring *ring);
+struct ring_memory *ring_detach(struct ring *ring);
 
 /* Returns a new grant for the memory whose last grant this was; 0 unless that is still attached. */
 uint64_t ring_grant_again(struct ring *ring, uint64_t last_grant);

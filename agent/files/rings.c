@@ -3,9 +3,9 @@
 #include <assert.h>
 #include <semaphore.h>
 #include <stdatomic.h>
-#include <sys/mman.h>
 
 #include "agent/files/backlog.h"
+#include "agent/files/death_notices.h"
 #include "common/lock.h"
 #include "common/util.h"
 
@@ -22,17 +22,21 @@ struct rings {
     uint64_t max_rings, window_us;
 
     pthread_t closer;
-    sem_t closer_call;
+    sem_t closer_has_started, closer_call;
     _Atomic bool closer_is_called, stopping;
 
     pthread_mutex_t lock; /* guards the rest */
     GHashTable *users;    /* of each attached ring */
+    struct death_notices notices;
 };
 
 static void *run_closer(void *argument)
 {
     struct rings *rings = argument;
     pthread_setname_np(pthread_self(), "bass-rings");
+    if (death_notices_init(&rings->notices) < 0)
+        rings->max_rings = 0;
+    sem_post(&rings->closer_has_started);
     while (!rings->stopping) {
         sem_wait(&rings->closer_call);
         g_usleep(rings->window_us);
@@ -47,6 +51,7 @@ static void free_rings(struct rings *rings)
 {
     g_hash_table_destroy(rings->users);
     pthread_mutex_destroy(&rings->lock);
+    sem_destroy(&rings->closer_has_started);
     sem_destroy(&rings->closer_call);
     g_free(rings);
 }
@@ -57,17 +62,21 @@ int rings_start(const struct flusher_config *config, struct flusher *flusher,
     struct rings *rings = g_new0(struct rings, 1);
     rings->backlog = flusher_backlog(flusher);
     rings->stats = config->stats;
-    rings->max_rings = config->memory_bytes / SHARE_OF_MEMORY / RING_BYTES;
+    rings->max_rings = MIN(config->memory_bytes / SHARE_OF_MEMORY / RING_BYTES, DEATH_NOTICES_MOST);
     rings->window_us = CLAMP(config->max_age_us / 16, US_PER_MS, MAX_WINDOW_US);
     rings->users = g_hash_table_new(NULL, NULL);
+    sem_init(&rings->closer_has_started, 0, 0);
     sem_init(&rings->closer_call, 0, 0);
     pthread_mutex_init(&rings->lock, NULL);
     int failure = pthread_create(&rings->closer, NULL, run_closer, rings);
-    if (failure)
+    if (failure) {
         free_rings(rings);
-    else
-        *started = rings;
-    return -failure;
+        return -failure;
+    }
+    while (sem_wait(&rings->closer_has_started) < 0)
+        continue;
+    *started = rings;
+    return 0;
 }
 
 void rings_stop(struct rings *rings)
@@ -110,18 +119,17 @@ static void count_memory(struct rings *rings)
     stats_set(&rings->stats->ring_bytes, bytes);
 }
 
-uint64_t rings_attach(struct rings *rings, struct ring *ring, struct ring_memory *memory,
-                      uid_t user)
+uint64_t rings_attach(struct rings *rings, struct ring *ring, int memory_fd, uid_t user)
 {
     LOCKED(&rings->lock);
     const char *limit = find_limit(rings, ring, user);
-    if (limit) {
-        ring_note_refusal(ring, limit);
-        munmap(memory, RING_BYTES);
+    struct ring_memory *memory = limit ? NULL : death_notices_map(&rings->notices, memory_fd);
+    if (!memory) {
+        ring_note_refusal(ring, limit ?: "bassd cannot map the program's memory");
         return 0;
     }
     if (!g_hash_table_insert(rings->users, ring, GUINT_TO_POINTER(user)))
-        ring_detach(ring);
+        death_notices_unmap(&rings->notices, ring_detach(ring));
     count_memory(rings);
     return ring_attach(ring, memory);
 }
@@ -130,7 +138,7 @@ void rings_detach(struct rings *rings, struct ring *ring)
 {
     LOCKED(&rings->lock);
     if (g_hash_table_remove(rings->users, ring))
-        ring_detach(ring);
+        death_notices_unmap(&rings->notices, ring_detach(ring));
     count_memory(rings);
 }
 

@@ -18,13 +18,8 @@ void rings_stop(struct rings *rings);
 /* Why the user can attach no memory to this ring now, or NULL. */
 const char *rings_find_limit(struct rings *rings, const struct ring *ring, uid_t user);
 
-/*
- * Takes over the mapping, in place of any earlier one, and grants it. At a limit it returns 0, and
- * the ring knows why.
- */
-uint64_t rings_attach(struct rings *rings, struct ring *ring, struct ring_memory *memory,
-                      uid_t user);
-
+/* Maps the memfd, in place of any earlier one, and grants it. Or returns 0; the ring knows why. */
+uint64_t rings_attach(struct rings *rings, struct ring *ring, int memory_fd, uid_t user);
 void rings_detach(struct rings *rings, struct ring *ring);
 
 /* ring_open(), and ring_close() in time. */

@@ -36,8 +36,9 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
                     struct fuse_file_info *info)
 {
     (void)id;
-    const struct open_file *file = open_file_of(request, info);
+    struct open_file *file = open_file_of(request, info);
     learning_note_request(file->node);
+    grants_note_read(request, file);
     note_cache_is_fresh(file);
     char *buffer = kernel_reply_space();
     /* Only the caller's own reads name a lock owner. Those that fill a mapping are never direct. */

@@ -63,7 +63,7 @@ static const char *find_obstacle(struct overlay *overlay, const struct open_file
 static bool holds_wanted_bytes(const struct open_file *file, const struct ring_call *call)
 {
     uint8_t bytes[RING_MAX_READ];
-    return file->mappable && call->length <= sizeof bytes &&
+    return file->mappable && call->length <= sizeof bytes && call->offset <= INT64_MAX &&
            absorber_read_held(file->absorber, bytes, call->length, call->offset);
 }
 
@@ -80,13 +80,24 @@ static enum ring_answer attach(fuse_req_t request, struct ring *ring, struct rin
     const char *obstacle = rings_find_limit(rings, ring, user);
     if (!obstacle && call->memory_fd < 0)
         return RING_NEEDS_MEMORY;
-    struct ring_memory *memory = NULL;
+    AUTO_CLOSE int memory_fd = -1;
     if (!obstacle)
-        obstacle = ring_user_map_memory(fuse_req_ctx(request)->pid, user, call->memory_fd, &memory);
+        obstacle =
+            ring_user_open_memory(fuse_req_ctx(request)->pid, user, call->memory_fd, &memory_fd);
     if (obstacle)
         return refuse(ring, obstacle);
-    call->grant = rings_attach(rings, ring, memory, user);
+    call->grant = rings_attach(rings, ring, memory_fd, user);
     return call->grant ? RING_DONE : RING_DECLINED;
+}
+
+static uint32_t assurances_for(fuse_req_t request, const struct open_file *file)
+{
+    /* After a writeback has failed, the kernel ends a close with that error, and sends no FLUSH. */
+    bool closes_revoke =
+        file->reports_closes && overlay_of(request)->config.stats->drain_errors == 0;
+    pid_t reader = file->reading_thread;
+    bool is_only_reader = reader == NO_THREAD || reader == fuse_req_ctx(request)->pid;
+    return (closes_revoke ? RING_CLOSES_REVOKE : 0) | (is_only_reader ? RING_NO_OTHER_READER : 0);
 }
 
 enum ring_answer grants_ask(fuse_req_t request, struct open_file *file, struct ring_call *call)
@@ -114,7 +125,17 @@ enum ring_answer grants_ask(fuse_req_t request, struct open_file *file, struct r
     file->node->doubts_cache = true;
     absorber_note_nothing_above(file->absorber);
     stats_add(&overlay->config.stats->ring_grants, 1);
-    return file->reports_closes ? RING_DONE_AND_WATCHED : RING_DONE;
+    call->argument = assurances_for(request, file);
+    return RING_DONE;
+}
+
+void grants_note_read(fuse_req_t request, struct open_file *file)
+{
+    /* Those outside of our PID namespace all have the number 0. */
+    pid_t thread = fuse_req_ctx(request)->pid ?: SEVERAL_THREADS, earlier = NO_THREAD;
+    if (!atomic_compare_exchange_strong(&file->reading_thread, &earlier, thread) &&
+        earlier != thread)
+        file->reading_thread = SEVERAL_THREADS;
 }
 
 void grants_note_write(struct overlay *overlay, const struct open_file *file)

@@ -13,6 +13,9 @@ bool grants_want_closes(fuse_req_t request, const struct open_file *file, int fl
 /* Serves RING_CALL_GRANT. */
 enum ring_answer grants_ask(fuse_req_t request, struct open_file *file, struct ring_call *call);
 
+/* For a READ. */
+void grants_note_read(fuse_req_t request, struct open_file *file);
+
 /*
  * Only an ordinary write opens a window, just before its answer. After that answer the kernel lets
  * the file's attributes expire, and tells inotify. Whoever then looks at the file closes the

@@ -73,7 +73,8 @@ struct open_file_row {
     uint32_t uid, gid;
     int32_t opening_thread;
     uint8_t writing, append_only, mappable, direct_io;
-    uint64_t reports_closes;
+    uint32_t reports_closes;
+    int32_t reading_thread;
 };
 
 static struct open_file_row row_of(const struct open_file *file)
@@ -90,6 +91,7 @@ static struct open_file_row row_of(const struct open_file *file)
         .mappable = file->mappable,
         .direct_io = file->direct_io,
         .reports_closes = file->reports_closes,
+        .reading_thread = file->reading_thread,
     };
 }
 
@@ -120,6 +122,7 @@ static struct open_file *file_of(const struct open_file_row *row, struct node *n
         .mappable = row->mappable,
         .direct_io = row->direct_io,
         .reports_closes = row->reports_closes,
+        .reading_thread = row->reading_thread,
         .errors_seen = row->errors_seen,
     };
     node_share_use(node);

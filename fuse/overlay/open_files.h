@@ -4,6 +4,9 @@
 #include "agent/handover/parcel.h"
 #include "fuse/overlay/nodes.h"
 
+#define NO_THREAD 0
+#define SEVERAL_THREADS (-1)
+
 struct open_file {
     /* These do not change once the kernel has the handle. */
     uint64_t handle;
@@ -18,6 +21,7 @@ struct open_file {
 
     uint64_t errors_seen; /* under the absorber's lock */
     _Atomic bool has_lost_stores, has_had_ring;
+    _Atomic pid_t reading_thread; /* that has sent READs, or one of the two above */
 };
 
 struct open_files;

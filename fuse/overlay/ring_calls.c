@@ -14,7 +14,7 @@ struct message {
 static enum ring_answer give_up(const struct open_file *file, const struct ring_call *call)
 {
     static const char *const reasons[RING_FAREWELLS] = {
-        [RING_FAREWELL_CACHED] = "the kernel would not drop its pages, as when they are mapped",
+        [RING_FAREWELL_CACHED] = "pages of it may still be cached, as when they are mapped",
         [RING_FAREWELL_UNPROFITABLE] = "it is read or extended more often than overwritten",
         [RING_FAREWELL_FLAGS] = "O_APPEND or O_DIRECT was turned on",
     };
@@ -71,7 +71,7 @@ void ring_calls_serve(fuse_req_t request, struct open_file *file, unsigned comma
     *call = (struct ring_call){0};
     if (size >= sizeof *call && size <= sizeof message)
         memcpy(call, input, sizeof *call);
-    if (call->magic != RING_CALL_MAGIC ||
+    if (call->magic != RING_CALL_MAGIC || call->device != overlay_device(overlay_of(request)) ||
         command != RING_IOCTL(_IOC_NR(command), size - sizeof *call)) {
         reply_result(request, -ENOTTY);
         return;

@@ -7,11 +7,16 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "agent/files/lower.h"
+#include "common/ring.h"
 #include "common/util.h"
 
-#define REQUIRED_SEALS (F_SEAL_SHRINK | F_SEAL_GROW)
+#define FORBIDDEN_SEALS (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)
+
+/* Some thousands of mappings. A program can make the list as long as it likes. */
+#define MAX_MAPS_BYTES (256 * KIB)
 
 #define REMEMBERED_THREADS 256
 #define REMEMBERED_US (10 * US_PER_SECOND)
@@ -31,7 +36,7 @@ static bool is_memfd_of(int path_fd, uid_t user)
            theirs.stx_dev_major == own.stx_dev_major && theirs.stx_dev_minor == own.stx_dev_minor;
 }
 
-const char *ring_user_map_memory(pid_t thread, uid_t user, int fd, struct ring_memory **memory)
+const char *ring_user_open_memory(pid_t thread, uid_t user, int fd, int *opened_fd)
 {
     static const char unfit[] = "the program's memory is no sealed memfd of a ring's size";
     if (thread == 0)
@@ -47,14 +52,25 @@ const char *ring_user_map_memory(pid_t thread, uid_t user, int fd, struct ring_m
         is_memfd_of(path_fd, user) ? lower_reopen(path_fd, O_RDWR | O_NONBLOCK) : -1;
     int seals = fcntl(memory_fd, F_GET_SEALS);
     struct stat status;
-    if (seals < 0 || (seals & REQUIRED_SEALS) != REQUIRED_SEALS || fstat(memory_fd, &status) < 0 ||
-        status.st_size != RING_BYTES)
+    if (seals < 0 || (seals & (RING_SEALS | FORBIDDEN_SEALS)) != RING_SEALS ||
+        fstat(memory_fd, &status) < 0 || status.st_size != RING_BYTES)
         return unfit;
-    void *mapping = mmap(NULL, RING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, memory_fd, 0);
-    if (mapping == MAP_FAILED)
-        return unfit;
-    *memory = mapping;
+    *opened_fd = take_fd(&memory_fd);
     return NULL;
+}
+
+/* NULL if it is too long. */
+static char *read_mappings(const char *path)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    g_autofree char *text = g_malloc(MAX_MAPS_BYTES);
+    size_t length = 0;
+    for (ssize_t got = 1; got > 0; length += got)
+        if (length == MAX_MAPS_BYTES ||
+            (got = read(fd, text + length, MAX_MAPS_BYTES - length)) < 0)
+            return NULL;
+    text[length] = '\0';
+    return g_steal_pointer(&text);
 }
 
 /* Threads first: that is quick, and it is programs with many that have long lists of mappings. */
@@ -66,9 +82,8 @@ static bool look_at_program(pid_t thread)
     if (stat(path, &tasks) < 0 || tasks.st_nlink != 3) /* two, and one for each thread */
         return false;
     snprintf(path, sizeof path, "/proc/%d/maps", thread);
-    g_autofree char *mappings = NULL;
-    return g_file_get_contents(path, &mappings, NULL, NULL) && strstr(mappings, RING_LIBRARY) &&
-           !strstr(mappings, "[io_uring]");
+    g_autofree char *mappings = read_mappings(path);
+    return mappings && strstr(mappings, RING_LIBRARY) && !strstr(mappings, "[io_uring]");
 }
 
 bool ring_user_is_sequential(pid_t thread)

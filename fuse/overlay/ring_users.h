@@ -4,13 +4,11 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "common/ring.h"
-
 /*
- * Maps what the thread has open as `fd`, if that is a memfd of this user's which cannot change its
- * size. Otherwise returns why not.
+ * Opens what the thread has open as `fd`, if that is a memfd of this user's that will always have a
+ * ring's size and be writable. Otherwise returns why not.
  */
-const char *ring_user_map_memory(pid_t thread, uid_t user, int fd, struct ring_memory **memory);
+const char *ring_user_open_memory(pid_t thread, uid_t user, int fd, int *memory_fd);
 
 /*
  * Whether the thread's program has the library, and closes descriptors only between its own calls:

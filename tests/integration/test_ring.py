@@ -26,12 +26,10 @@ from tests.lab.breakpoint import windows_left_open
 from tests.lab.contents import noise
 from tests.lab.files import opened, store
 from tests.lab.ring import under_ring
-from tests.lab.ring_program import Program, RingFile, libc, raw
+from tests.lab.ring_files import AT, NEW, OLD, RingFile
+from tests.lab.ring_program import Program, libc, raw
 from tests.lab.system import PAGE, PUNCH_HOLE, outcome
 
-OLD = noise(64 * PAGE)
-AT = 5 * PAGE + 100
-NEW = b"in the ring"
 NOBODY = 65534
 IN_MODIFY = 2
 IO_URING_SETUP, IO_URING_ENTER = 425, 426
@@ -553,6 +551,15 @@ def test_rule_15_in_c(module_rig, mount, path, case, count, by_ring):
     run(*under_ring(module_rig, eager=True), tool("ring_cases"), case, path)
     assert stored(mount, path) == records(count) + OLD[8 * count :]
     assert mount.stats()["ring_writes"] - before >= by_ring
+
+
+@pytest.mark.parametrize("by", ["signal", "thread"])
+def test_rule_15_a_write_beside_a_dup2_goes_wholly_to_one_file(module_rig, mount, path, by):
+    """The program checks its positions, and the other file."""
+    before = mount.stats()["ring_writes"]
+    run(*under_ring(module_rig, eager=True), tool("ring_cases"), f"{by}-rotation", path)
+    assert OLD.endswith(stored(mount, path).lstrip(b"\xff"))
+    assert (mount.stats()["ring_writes"] > before) == (by == "signal")
 
 
 def test_a_container_needs_only_the_descriptor(mount, start, path):

@@ -11,7 +11,8 @@ from tests.lab import BUILD, MIB, run
 from tests.lab.absorbing import open_files
 from tests.lab.cold_file import COLD, cold_image
 from tests.lab.ring import LIBRARY
-from tests.lab.ring_program import Program, RingFile
+from tests.lab.ring_files import RingFile
+from tests.lab.ring_program import Program
 from tests.lab.system import PAGE
 
 RUN = (BUILD / "bassctl", "run")

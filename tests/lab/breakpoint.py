@@ -50,6 +50,10 @@ class _TracedThread:
             self.stop()
         _ptrace(PTRACE_DETACH, self._thread)
 
+    def reap(self) -> None:
+        """Of a process that was killed, which cannot end before that."""
+        os.waitpid(self._thread, WAIT_FOR_THREADS)
+
     def _is_entering_fiemap(self) -> bool:
         info = ctypes.create_string_buffer(SYSCALL_INFO.size)
         _ptrace(PTRACE_GET_SYSCALL_INFO, self._thread, len(info), ctypes.addressof(info))
@@ -100,4 +104,7 @@ def windows_left_open(mount: Mount) -> Iterator[None]:
     try:
         yield
     finally:
-        thread.detach()
+        try:
+            thread.detach()
+        except ProcessLookupError:
+            thread.reap()

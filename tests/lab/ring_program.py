@@ -109,29 +109,3 @@ class Program:
         with open(f"/proc/{self.pid}/mem", "rb", buffering=0) as memory:
             words = [os.pread(memory.fileno(), 8, at) for at in self.ring_addresses()]
         return sum(struct.unpack("Q", word)[0] & (WINDOW_IS_OPEN - 1) for word in words)
-
-
-class RingFile:
-    """A file that the program has open, and what it should contain."""
-
-    def __init__(
-        self, program: Program, path: Path, content: bytes, flags: int = os.O_RDWR
-    ) -> None:
-        self.program, self.path, self.content = program, path, bytearray(content)
-        self.fd: int = program(os.open, str(path), flags)
-
-    def expect(self, data: bytes, offset: int) -> None:
-        self.content += bytes(max(0, offset - len(self.content)))
-        self.content[offset : offset + len(data)] = data
-
-    def write(self, data: bytes, offset: int) -> bool:
-        """Returns whether that went into the ring. Its windows must be left open."""
-        before = self.program.bytes_in_windows()
-        assert self.program(os.pwrite, self.fd, data, offset) == len(data)
-        self.expect(data, offset)
-        return self.program.bytes_in_windows() > before
-
-    def commit(self, data: bytes, offset: int) -> None:
-        """Afterwards these bytes are in the ring, and nowhere else."""
-        self.write(bytes(len(data)), offset)  # may be needed to open a window
-        assert self.write(data, offset), "the write has not gone into a ring"

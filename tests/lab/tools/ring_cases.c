@@ -16,6 +16,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -25,6 +26,8 @@
 #define RECORDS 8192
 #define THREADS 8
 #define SIGNALS 200
+#define ROTATIONS 1000
+#define ROTATED_BYTES 65536
 #define WRITES_WITHOUT_CALLS 100
 
 static int file;
@@ -46,6 +49,12 @@ static void write_record(int fd, uint64_t number)
 
 static volatile sig_atomic_t signals;
 
+static void interrupt_often(void (*handler)(int number))
+{
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL);
+}
+
 static void write_odd_record(int number)
 {
     (void)number;
@@ -57,8 +66,7 @@ static void write_odd_record(int number)
 
 static void write_from_signal_handlers(void)
 {
-    signal(SIGALRM, write_odd_record);
-    setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL);
+    interrupt_often(write_odd_record);
     while (signals < SIGNALS)
         for (int even = 0; even < 2 * SIGNALS; even += 2)
             write_record(file, even);
@@ -84,6 +92,63 @@ static void write_from_threads(void)
         require(pthread_create(&threads[i], NULL, write_share, (void *)i) == 0, "pthread_create");
     for (int i = 0; i < THREADS; i++)
         pthread_join(threads[i], NULL);
+}
+
+static int rotated, elsewhere;
+static _Atomic int rotations;
+
+static void rotate(int number)
+{
+    (void)number;
+    dup2(rotations++ % 2 ? file : elsewhere, rotated);
+}
+
+static void *rotate_in_thread(void *unused)
+{
+    while (rotations < ROTATIONS) {
+        g_usleep(100);
+        rotate(0);
+    }
+    return unused;
+}
+
+/* Each record lands in one of the two files, right behind the last one there. */
+static void write_while_rotating(void)
+{
+    static const uint64_t record = UINT64_MAX;
+    off_t written = 0;
+    for (; rotations < ROTATIONS; written += sizeof record) {
+        if (lseek(file, 0, SEEK_CUR) == ROTATED_BYTES)
+            require(lseek(file, 0, SEEK_SET) == 0 && (written -= ROTATED_BYTES) >= 0, "rewind");
+        require(write(rotated, &record, sizeof record) == sizeof record, "write");
+    }
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    off_t size = lseek(elsewhere, 0, SEEK_END);
+    require(size + lseek(file, 0, SEEK_CUR) == written, "the sum of the positions");
+    for (uint64_t found; size > 0; size -= sizeof found)
+        require(pread(elsewhere, &found, sizeof found, size - sizeof found) > 0 && found == record,
+                "a record in the other file");
+}
+
+static void prepare_rotation(void)
+{
+    require((elsewhere = memfd_create("elsewhere", 0)) >= 0 && (rotated = dup(file)) >= 0, "dup");
+}
+
+static void rotate_by_signal(void)
+{
+    prepare_rotation();
+    interrupt_often(rotate);
+    write_while_rotating();
+}
+
+static void rotate_by_thread(void)
+{
+    pthread_t thread;
+    prepare_rotation();
+    require(pthread_create(&thread, NULL, rotate_in_thread, NULL) == 0, "pthread_create");
+    write_while_rotating();
+    pthread_join(thread, NULL);
 }
 
 static void *write_once_cancelled(void *unused)
@@ -168,11 +233,12 @@ int main(int argc, char **argv)
         {"signals", write_from_signal_handlers},  {"threads", write_from_threads},
         {"cancellation", cancel_a_writer},        {"vfork", write_from_vfork},
         {"no-calls", write_without_system_calls}, {"sandbox", write_in_own_sandbox},
+        {"signal-rotation", rotate_by_signal},    {"thread-rotation", rotate_by_thread},
     };
     for (size_t i = 0; argc == 3 && i < G_N_ELEMENTS(cases); i++) {
         if (strcmp(argv[1], cases[i].name) == 0) {
             path = argv[2];
-            require((file = open(path, O_RDWR | O_CLOEXEC)) >= 0, path);
+            require((file = open(path, O_RDWR)) >= 0, path);
             cases[i].run();
             return 0;
         }

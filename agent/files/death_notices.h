@@ -1,0 +1,27 @@
+/*
+ * Has the kernel mark each ring when bassd dies, so that a killed bassd leaves no window open. That
+ * happens before the connection ends, and so before any close can go unreported.
+ *
+ * It is the kernel's list of robust futexes, without pthread_mutex_t: that would keep the list's
+ * pointers where a program can change them. Here each lies in a private page before its ring.
+ */
+#pragma once
+
+#include <linux/futex.h>
+#include <sys/types.h>
+
+#include "common/ring.h"
+
+#define DEATH_NOTICES_MOST ROBUST_LIST_LIMIT
+
+struct death_notices {
+    struct robust_list_head list;
+    pid_t thread;
+};
+
+/* For the thread whose end counts. It can use no robust mutex, and `notices` must outlive it. */
+int death_notices_init(struct death_notices *notices);
+
+/* The rest are for any one thread at a time. The first returns NULL if it cannot map the memfd. */
+struct ring_memory *death_notices_map(struct death_notices *notices, int memory_fd);
+void death_notices_unmap(struct death_notices *notices, struct ring_memory *memory);
