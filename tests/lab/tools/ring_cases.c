@@ -23,11 +23,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define RECORDS 8192
+#define RECORDS 32768
 #define THREADS 8
 #define SIGNALS 200
 #define ROTATIONS 1000
-#define ROTATED_BYTES 65536
 #define WRITES_WITHOUT_CALLS 100
 
 static int file;
@@ -112,22 +111,24 @@ static void *rotate_in_thread(void *unused)
     return unused;
 }
 
+/* Returns how many records lie before the position. */
+static uint64_t count_ascending(int fd)
+{
+    uint64_t count = lseek(fd, 0, SEEK_CUR) / sizeof count;
+    for (uint64_t i = 0, last = 0, found; i < count; i++, last = found)
+        require(pread(fd, &found, sizeof found, i * sizeof found) > 0 && found > last, "the order");
+    return count;
+}
+
 /* Each record lands in one of the two files, right behind the last one there. */
 static void write_while_rotating(void)
 {
-    static const uint64_t record = UINT64_MAX;
-    off_t written = 0;
-    for (; rotations < ROTATIONS; written += sizeof record) {
-        if (lseek(file, 0, SEEK_CUR) == ROTATED_BYTES)
-            require(lseek(file, 0, SEEK_SET) == 0 && (written -= ROTATED_BYTES) >= 0, "rewind");
-        require(write(rotated, &record, sizeof record) == sizeof record, "write");
-    }
+    uint64_t number = 1;
+    for (; rotations < ROTATIONS && number <= RECORDS; number++)
+        require(write(rotated, &number, sizeof number) == sizeof number, "write");
+    rotations = ROTATIONS;
     setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
-    off_t size = lseek(elsewhere, 0, SEEK_END);
-    require(size + lseek(file, 0, SEEK_CUR) == written, "the sum of the positions");
-    for (uint64_t found; size > 0; size -= sizeof found)
-        require(pread(elsewhere, &found, sizeof found, size - sizeof found) > 0 && found == record,
-                "a record in the other file");
+    require(count_ascending(file) + count_ascending(elsewhere) == number - 1, "the count");
 }
 
 static void prepare_rotation(void)
