@@ -56,7 +56,6 @@ void ring_gate_enter(struct nodes *nodes, const struct fuse_in_header *request)
     case FUSE_STATFS:
     case FUSE_GETXATTR:
     case FUSE_LISTXATTR:
-        return;
     case FUSE_GETATTR: /* node_stat() closes the ring, for lookups and listings too */
     case OPCODE_STATX:
         return;
