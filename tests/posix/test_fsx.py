@@ -82,12 +82,11 @@ def test_fsx_finds_nothing_and_its_file_is_stored(rig, setup, profile):
         run_fsx(stack, PROFILES[profile] + WEIGHTS, OPERATIONS[profile], SETUPS.index(setup) + 1)
 
 
-@pytest.mark.parametrize("profile", [long("large"), "small"])
-def test_fsx_finds_nothing_under_bassctl_run(rig, profile):
+@pytest.mark.parametrize("settings", ["", PROFILES["small"] + WEIGHTS], ids=["defaults", "small"])
+def test_fsx_finds_nothing_under_bassctl_run(rig, settings):
     """With these settings, each ring is refused or revoked before it has carried much."""
     with Stack(rig, RING_SETUPS[0]) as stack:
-        settings, wrapper = PROFILES[profile] + WEIGHTS, under_ring(rig, eager=True)
-        stats = run_fsx(stack, settings, OPERATIONS[profile] // 2, 1, wrapper)
+        stats = run_fsx(stack, settings, 4000, 1, under_ring(rig, eager=True))
     assert stats["ring_grants"] > 0 and stats["damaged_rings"] == 0
 
 
