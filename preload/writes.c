@@ -71,16 +71,11 @@ static ssize_t write_with_grant(struct descriptor *descriptor, const struct tran
         return (ssize_t)length;
     }
 
-    uint64_t old_size = descriptor->memory->file_size;
     ssize_t written = write_ordinarily(transfer, offset >= 0 ? offset : transfer->offset);
     if (offset >= 0)
         transfer_give_back(transfer, length, written);
-    if (written <= 0)
-        return written;
-    if (transfer->offset == AT_POSITION)
+    if (written > 0 && transfer->offset == AT_POSITION)
         descriptor->position = lseek(transfer->fd, 0, SEEK_CUR);
-    if (descriptor->memory->file_size > old_size)
-        grant_note_cost(descriptor, transfer->fd);
     return written;
 }
 

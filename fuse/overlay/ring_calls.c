@@ -15,7 +15,7 @@ static enum ring_answer give_up(const struct open_file *file, const struct ring_
 {
     static const char *const reasons[RING_FAREWELLS] = {
         [RING_FAREWELL_CACHED] = "pages of it may still be cached, as when they are mapped",
-        [RING_FAREWELL_UNPROFITABLE] = "it is read or extended more often than overwritten",
+        [RING_FAREWELL_UNPROFITABLE] = "it is read more often than overwritten",
         [RING_FAREWELL_FLAGS] = "O_APPEND or O_DIRECT was turned on",
     };
     if (!file->writing || call->argument >= RING_FAREWELLS)

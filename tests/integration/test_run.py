@@ -119,7 +119,7 @@ def test_stats_count_writes_by_ring_and_say_why_a_file_has_none(rig):
         assert f" {file['ring_writes']} writes by ring\n" in table()
 
         program(lambda fd: [os.pread(fd, 100, at) for at in range(0, MIB, PAGE)], cold.fd)
-        assert "none now, as it is read or extended more often than overwritten\n" in table()
+        assert "none now, as it is read more often than overwritten\n" in table()
         program.end()
 
 
