@@ -42,6 +42,7 @@ RING_WRITES = Experiment(
                 count=20_000, engine="myisam", script="oltp_insert", rows=1_000_000
             ),
             contenders=WITH_AND_WITHOUT,
+            once=("local",),
             earlier_mount=True,
             memory_bytes=GIB,
         ),
