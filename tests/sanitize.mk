@@ -3,6 +3,8 @@
 # ThreadSanitizer is slow, so it gets the tests in which many threads meet.
 THREADED_TESTS := tests/faults/test_mailbox.py \
 	$(addprefix tests/integration/,test_faults.py test_absorb_safety.py test_stats.py test_walks.py \
+	test_ring_calls.py::test_syncs_of_one_file_hold_up_no_write_and_share_a_flush \
+	test_ring_limits.py::test_rule_15_a_freeze_has_the_ring_and_stops_it \
 	test_posix_data.py::test_threads_that_share_pages_lose_nothing)
 
 # Under ASan, the simulator takes half a minute for each.

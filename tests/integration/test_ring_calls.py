@@ -21,6 +21,7 @@ from tests.lab.ring_files import (
     NEW,
     OLD,
     RingFile,
+    filled_disk,
     filled_image,
     ring_file,
 )
@@ -28,10 +29,7 @@ from tests.lab.ring_program import Program
 from tests.lab.store import VolatileStore
 from tests.lab.system import PAGE
 
-
-@pytest.fixture
-def lower(rig):
-    return rig.disk(filled_image(rig))
+lower = pytest.fixture(filled_disk, name="lower")
 
 
 def test_rule_15_a_sync_by_call_reports_a_lost_store(rig, lower):

@@ -25,6 +25,7 @@ from tests.lab.ring_files import (
     NEW,
     OLD,
     RingFile,
+    filled_disk,
     filled_image,
     reason,
     ring_file,
@@ -33,10 +34,7 @@ from tests.lab.ring_files import (
 from tests.lab.ring_program import Program, raw
 from tests.lab.system import PAGE
 
-
-@pytest.fixture
-def lower(rig):
-    return rig.disk(filled_image(rig))
+lower = pytest.fixture(filled_disk, name="lower")
 
 
 def is_stopped(pid):

@@ -19,7 +19,7 @@ from tests.lab.ring_files import (
     NAMES,
     NEW,
     OLD,
-    filled_image,
+    filled_disk,
     reason,
     ring_file,
 )
@@ -35,9 +35,7 @@ DECLINED, DONE = 0, 1
 SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
 
 
-@pytest.fixture
-def lower(rig):
-    return rig.disk(filled_image(rig))
+lower = pytest.fixture(filled_disk, name="lower")
 
 
 DAMAGE = {

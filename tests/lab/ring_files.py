@@ -50,6 +50,10 @@ def filled_image(rig: Rig, **options: Any) -> Image:
     return image
 
 
+def filled_disk(rig: Rig) -> Path:
+    return rig.disk(filled_image(rig))
+
+
 @contextlib.contextmanager
 def ring_file(rig: Rig, mount: Mount, name: str = NAMES[0], **options: Any) -> Iterator[RingFile]:
     program = Program(rig, **options)

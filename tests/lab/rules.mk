@@ -8,3 +8,8 @@ $(BUILD)/lab/tools/%: $(BUILD)/tests/lab/tools/%.o $(ARCHIVE)
 	@$(LINK)
 
 $(BUILD)/lab/tools/rbd_disk: private LDLIBS += -lrbd -lrados
+
+# It stands for a user's program. Sanitizers change what vfork and cancellation do.
+$(BUILD)/lab/tools/ring_cases: tests/lab/tools/ring_cases.c | $(REQUIREMENTS)
+	@mkdir -p $(@D)
+	@$(CC) $(BASS_CPPFLAGS) $(WARNINGS) $(CFLAGS) $(LDFLAGS) -o $@ $< $(LDLIBS)
