@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from tests.bench.contenders import contender_named
+from tests.bench.contenders import RING, contender_named
 from tests.bench.experiment import USUAL_RTT_US
 from tests.bench.experiments.programs import CONDITIONS, PROGRAMS
 from tests.bench.figures import Spread, figure, number, ratio
@@ -17,6 +17,7 @@ BLUE, ORANGE, GREY, INK = "#2166ac", "#d6604d", "#9a9a9a", "#333333"
 
 SINGLE_STEPS = {
     "cold/100": "Cold writes, 100 B",
+    "ring/cold": "The same, bassctl run",
     "files/mbox": "Appends to cold files",
     "commits/log": "Append + fdatasync",
     "whole-pages/write": "Streaming write",
@@ -69,8 +70,11 @@ def draw_bars(
 
 
 def against_plain(results: Results, name: str, keys: dict[str, str]) -> dict[str, Spread]:
+    def ours(key: str) -> str:
+        return RING if key.startswith("ring/") else "bass"
+
     return {
-        label: ratio(name, results.samples(key, "bass"), results.samples(key, "plain"))
+        label: ratio(name, results.samples(key, ours(key)), results.samples(key, "plain"))
         for key, label in keys.items()
     }
 
