@@ -4,16 +4,25 @@
 
 #include "common/util.h"
 
-/* The first range that has any of the bytes from `start` up to `end`, or NULL. */
-static struct range *first_in(const struct range_store *store, uint64_t start, uint64_t end)
+/* A key points to an offset: a range's own, which is its first field, or one that is sought. */
+static int compare_offsets(const void *left, const void *right)
 {
-    if (start >= end)
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+static struct range *range_of(GTreeNode *node)
+{
+    return node ? g_tree_node_key(node) : NULL;
+}
+
+static GTreeNode *first_ending_after(const struct range_store *store, uint64_t offset)
+{
+    if (!store->tree)
         return NULL;
-    /* One that ends in a later page is not looked at, which would be a cache miss. */
-    uint64_t last_page = round_down(end - 1, RANGE_PAGE_SIZE);
-    uint64_t limit = last_page + MIN(RANGE_PAGE_SIZE, UINT64_MAX - last_page);
-    struct range *range = btree_above(store->tree, start, limit);
-    return range && range->offset < end ? range : NULL;
+    GTreeNode *after = g_tree_upper_bound(store->tree, &offset);
+    GTreeNode *before = after ? g_tree_node_previous(after) : g_tree_node_last(store->tree);
+    return before && range_end(range_of(before)) > offset ? before : after;
 }
 
 static struct range *range_new(uint64_t start, uint64_t end)
@@ -26,9 +35,19 @@ static struct range *range_new(uint64_t start, uint64_t end)
 
 static void insert(struct range_store *store, struct range *range)
 {
-    btree_insert(&store->tree, range_end(range), range);
+    if (!store->tree)
+        store->tree = g_tree_new(compare_offsets);
+    g_tree_insert(store->tree, range, NULL);
     store->bytes += range->length;
     store->count++;
+}
+
+static void detach(struct range_store *store, const struct range *range)
+{
+    g_tree_remove(store->tree, range);
+    store->bytes -= range->length;
+    if (--store->count == 0)
+        g_tree_destroy(g_steal_pointer(&store->tree));
 }
 
 /* Copies the part of `range` that falls within a buffer for the file from `start` up to `end`. */
@@ -45,7 +64,8 @@ static void put_in_page(struct range_store *store, uint64_t start, const void *d
     uint64_t reach_start = start - (start % RANGE_PAGE_SIZE != 0);
     uint64_t reach_end = end + (end % RANGE_PAGE_SIZE != 0);
 
-    struct range *first = first_in(store, reach_start, reach_end);
+    GTreeNode *node = first_ending_after(store, reach_start);
+    struct range *first = range_of(node);
     if (first && first->offset <= start && end <= range_end(first)) {
         memcpy(first->data + (start - first->offset), data, length);
         return;
@@ -53,10 +73,9 @@ static void put_in_page(struct range_store *store, uint64_t start, const void *d
 
     uint64_t merged_start = start, merged_end = end;
     unsigned neighbours = 0;
-    for (const struct range *range = first; range;
-         range = first_in(store, range_end(range), reach_end)) {
-        merged_start = MIN(merged_start, range->offset);
-        merged_end = MAX(merged_end, range_end(range));
+    for (; node && range_of(node)->offset < reach_end; node = g_tree_node_next(node)) {
+        merged_start = MIN(merged_start, range_of(node)->offset);
+        merged_end = MAX(merged_end, range_end(range_of(node)));
         neighbours++;
     }
 
@@ -91,8 +110,9 @@ static void keep_part(struct range_store *store, const struct range *range, uint
 void ranges_erase(struct range_store *store, uint64_t start, uint64_t end)
 {
     struct range *range;
-    while ((range = first_in(store, start, end))) {
-        ranges_take(store, start);
+    while (start < end && (range = range_of(first_ending_after(store, start))) &&
+           range->offset < end) {
+        detach(store, range);
         keep_part(store, range, range->offset, start);
         keep_part(store, range, end, range_end(range));
         g_free(range);
@@ -101,26 +121,23 @@ void ranges_erase(struct range_store *store, uint64_t start, uint64_t end)
 
 void ranges_apply(const struct range_store *store, uint64_t offset, void *buffer, size_t length)
 {
-    uint64_t end = offset + length;
-    for (const struct range *range = first_in(store, offset, end); range;
-         range = first_in(store, range_end(range), end))
-        copy_overlap(range, buffer, offset, end);
+    for (GTreeNode *node = first_ending_after(store, offset);
+         node && range_of(node)->offset < offset + length; node = g_tree_node_next(node))
+        copy_overlap(range_of(node), buffer, offset, offset + length);
 }
 
 bool ranges_cover(const struct range_store *store, uint64_t start, uint64_t end)
 {
-    const struct range *range;
-    while (start < end && (range = first_in(store, start, start + 1)))
-        start = range_end(range);
+    for (GTreeNode *node = first_ending_after(store, start);
+         start < end && node && range_of(node)->offset <= start; node = g_tree_node_next(node))
+        start = range_end(range_of(node));
     return start >= end;
 }
 
 struct range *ranges_take(struct range_store *store, uint64_t offset)
 {
-    struct range *range = btree_take_above(&store->tree, offset);
-    if (range) {
-        store->bytes -= range->length;
-        store->count--;
-    }
+    struct range *range = range_of(first_ending_after(store, offset));
+    if (range)
+        detach(store, range);
     return range;
 }

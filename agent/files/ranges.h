@@ -5,11 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "agent/files/btree.h"
-
 #define RANGE_PAGE_SIZE ((uint64_t)4096)
 
-/* What a range costs beyond its bytes: its header, the allocator's, and its share of the tree. */
+/* What a range costs beyond its bytes: its header, a tree node and two allocator headers. */
 #define RANGE_OVERHEAD 96
 
 /* Never empty and never across a page boundary. Ranges in one page do not touch. */
@@ -21,7 +19,7 @@ struct range {
 
 /* All zeros is an empty store, and an empty store owns no memory. */
 struct range_store {
-    struct btree *tree; /* by their ends */
+    GTree *tree;
     uint64_t bytes;
     uint64_t count;
 };
