@@ -1,25 +1,16 @@
 #include "preload/descriptor.h"
 
 #include <errno.h>
-#include <stdatomic.h>
 #include <sys/mman.h>
 #include <time.h>
-
-#define CHUNK_DESCRIPTORS 256
-#define CHUNKS 4096 /* for as many descriptors as the kernel allows by default */
 
 /* The holder may wait for a thaw, or have jumped out of a signal handler for good. */
 #define PATIENCE_NS 100000000
 #define NS_PER_SECOND 1000000000
 
-static _Atomic(struct descriptor *) chunks[CHUNKS];
-static _Atomic bool is_disabled;
+_Atomic(struct descriptor *) descriptor_chunks[DESCRIPTOR_CHUNKS];
+_Atomic unsigned descriptors_served = DESCRIPTOR_CHUNKS * CHUNK_DESCRIPTORS;
 static __thread volatile bool holds_lock __attribute__((tls_model("initial-exec")));
-
-static bool is_served(int fd)
-{
-    return (unsigned)fd < CHUNKS * CHUNK_DESCRIPTORS && !is_disabled;
-}
 
 /* Not from malloc(), which may itself read and write. Zeros are an unlocked mutex too. */
 static void add_chunk(_Atomic(struct descriptor *) *place)
@@ -34,18 +25,12 @@ static void add_chunk(_Atomic(struct descriptor *) *place)
     errno = saved_errno;
 }
 
-struct descriptor *descriptor_if_known(int fd)
-{
-    struct descriptor *chunk = is_served(fd) ? chunks[fd / CHUNK_DESCRIPTORS] : NULL;
-    return chunk ? chunk + fd % CHUNK_DESCRIPTORS : NULL;
-}
-
 struct descriptor *descriptor_of(int fd)
 {
     struct descriptor *descriptor = descriptor_if_known(fd);
-    if (descriptor || !is_served(fd))
+    if (descriptor || (unsigned)fd >= descriptors_served)
         return descriptor;
-    add_chunk(&chunks[fd / CHUNK_DESCRIPTORS]);
+    add_chunk(&descriptor_chunks[fd / CHUNK_DESCRIPTORS]);
     return descriptor_if_known(fd);
 }
 
@@ -58,7 +43,7 @@ void descriptor_forget_habits(struct descriptor *descriptor)
 
 void descriptors_disable(void)
 {
-    is_disabled = true;
+    descriptors_served = 0;
 }
 
 static bool wait_for_lock(struct descriptor *descriptor)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -40,9 +41,31 @@ struct descriptor {
     uint32_t window, limit_changes;
 };
 
-/* NULL if the library must stay out of the way. The second makes no room for a new one. */
+#define CHUNK_DESCRIPTORS 256
+#define DESCRIPTOR_CHUNKS 4096 /* for as many descriptors as the kernel allows by default */
+
+/* For the next function, which every read and write of every program runs. */
+extern _Atomic(struct descriptor *) descriptor_chunks[DESCRIPTOR_CHUNKS]
+    __attribute__((visibility("hidden")));
+extern _Atomic unsigned descriptors_served __attribute__((visibility("hidden")));
+
+/* NULL if the library must stay out of the way. The first makes no room for a new one. */
+static inline struct descriptor *descriptor_if_known(int fd)
+{
+    unsigned number = fd;
+    struct descriptor *chunk =
+        number < descriptors_served ? descriptor_chunks[number / CHUNK_DESCRIPTORS] : NULL;
+    return chunk ? chunk + number % CHUNK_DESCRIPTORS : NULL;
+}
+
 struct descriptor *descriptor_of(int fd);
-struct descriptor *descriptor_if_known(int fd);
+
+/* Whether to leave this call to libc at once. */
+static inline bool descriptor_skips_call(int fd)
+{
+    struct descriptor *descriptor = descriptor_if_known(fd);
+    return descriptor && habit_skips_call(&descriptor->habit);
+}
 
 void descriptor_forget_habits(struct descriptor *descriptor);
 

@@ -1,7 +1,6 @@
 #include "preload/habit.h"
 
 #include <limits.h>
-#include <stdatomic.h>
 #include <sys/param.h>
 
 #include "common/ring.h"
@@ -9,7 +8,11 @@
 /* So many requests cost about as much as getting a ring. Each failure doubles the number. */
 #define WRITES_FOR_GRANT 16
 #define MAX_FAILURES 12
-#define FOREIGN_FAILURES 8
+
+#define FOREIGN_CALLS 4096
+
+/* At the lowest score, so many calls are skipped after a read that follows a read. */
+#define IDLE_READS 64
 
 /* A grant that has saved so many was worth it. Older savings do not excuse new costs. */
 #define GOOD_SAVINGS 64
@@ -70,6 +73,8 @@ bool habit_note_write(struct habit *habit, size_t length)
 bool habit_note_read(struct habit *habit, size_t length)
 {
     note_caching(habit, length);
+    if (get(&habit->score) == MIN_SCORE && !get(&habit->was_written) && !is_eager)
+        set(&habit->calls_to_skip, IDLE_READS);
     if (length > RING_MAX_READ || !get(&habit->was_written))
         return false;
     set(&habit->was_written, false);
@@ -79,6 +84,7 @@ bool habit_note_read(struct habit *habit, size_t length)
 
 void habit_note_grant(struct habit *habit)
 {
+    set(&habit->calls_to_skip, 0);
     set(&habit->score, 0);
     set(&habit->writes, 0);
 }
@@ -97,9 +103,8 @@ void habit_start_over(struct habit *habit)
 
 void habit_note_foreign(struct habit *habit)
 {
-    set(&habit->failures, FOREIGN_FAILURES);
+    set(&habit->calls_to_skip, is_eager ? 0 : FOREIGN_CALLS);
     set(&habit->score, 0);
-    add(&habit->read_backs, 0, 1 << FOREIGN_FAILURES, INT_MAX);
 }
 
 void habit_note_saving(struct habit *habit)

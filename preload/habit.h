@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -17,7 +18,16 @@ struct habit {
     _Atomic int savings;    /* under this grant */
     _Atomic int read_backs; /* reads that followed a write */
     _Atomic int was_written;
+    _Atomic int calls_to_skip;
 };
+
+static inline bool habit_skips_call(struct habit *habit)
+{
+    int left = atomic_load_explicit(&habit->calls_to_skip, memory_order_relaxed);
+    if (left > 0)
+        atomic_store_explicit(&habit->calls_to_skip, left - 1, memory_order_relaxed);
+    return left > 0;
+}
 
 /* For tests: from now on every write asks for a grant, and none is given up. */
 void habit_be_eager(void);
@@ -34,7 +44,7 @@ void habit_note_grant(struct habit *habit);
 /* After a refusal, and at the end of a grant. */
 void habit_start_over(struct habit *habit);
 
-/* The file is not on BASS. It is asked again only once the descriptor may be another's. */
+/* The file is not on BASS. Calls are skipped, until the descriptor may be another's. */
 void habit_note_foreign(struct habit *habit);
 
 /* With a grant. The second returns whether to give it up. */

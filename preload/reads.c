@@ -88,11 +88,13 @@ static ssize_t serve(struct transfer transfer, size_t known_length)
 /* A vector is read only with a grant, so it counts as too long to ask for one. */
 static ssize_t serve_vector(struct transfer transfer)
 {
-    return serve(transfer, RING_MAX_READ + 1);
+    return descriptor_skips_call(transfer.fd) ? NOT_SERVED : serve(transfer, RING_MAX_READ + 1);
 }
 
-static ssize_t serve_buffer(int fd, void *buffer, size_t length, off_t offset)
+static inline ssize_t serve_buffer(int fd, void *buffer, size_t length, off_t offset)
 {
+    if (descriptor_skips_call(fd))
+        return NOT_SERVED;
     return serve((struct transfer){fd, &(struct iovec){buffer, length}, 1, offset}, length);
 }
 

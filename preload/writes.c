@@ -96,7 +96,6 @@ static ssize_t serve_with_lock(struct descriptor *descriptor, const struct trans
     return result;
 }
 
-/* A vector is not read for a file that may be none of ours, and counts as short. */
 static ssize_t serve(struct transfer transfer, size_t known_length)
 {
     struct descriptor *descriptor =
@@ -106,9 +105,17 @@ static ssize_t serve(struct transfer transfer, size_t known_length)
     return transfer_run(serve_with_lock, descriptor, &transfer);
 }
 
-static ssize_t serve_buffer(int fd, const void *buffer, size_t length, off_t offset)
+static inline ssize_t serve_buffer(int fd, const void *buffer, size_t length, off_t offset)
 {
+    if (descriptor_skips_call(fd))
+        return NOT_SERVED;
     return serve((struct transfer){fd, &(struct iovec){(void *)buffer, length}, 1, offset}, length);
+}
+
+/* A vector is not read for a file that may be none of ours, and counts as short. */
+static ssize_t serve_vector(struct transfer transfer)
+{
+    return descriptor_skips_call(transfer.fd) ? NOT_SERVED : serve(transfer, 0);
 }
 
 EXPORTED ssize_t write(int fd, const void *buffer, size_t length)
@@ -126,14 +133,14 @@ EXPORT_ALSO_AS(pwrite64, pwrite);
 
 EXPORTED ssize_t writev(int fd, const struct iovec *parts, int count)
 {
-    ssize_t result = serve((struct transfer){fd, parts, count, AT_POSITION}, 0);
+    ssize_t result = serve_vector((struct transfer){fd, parts, count, AT_POSITION});
     return result != NOT_SERVED ? result : libc()->writev(fd, parts, count);
 }
 
 EXPORTED ssize_t pwritev(int fd, const struct iovec *parts, int count, off_t offset)
 {
     ssize_t result =
-        offset >= 0 ? serve((struct transfer){fd, parts, count, offset}, 0) : NOT_SERVED;
+        offset >= 0 ? serve_vector((struct transfer){fd, parts, count, offset}) : NOT_SERVED;
     return result != NOT_SERVED ? result : libc()->pwritev(fd, parts, count, offset);
 }
 EXPORT_ALSO_AS(pwritev64, pwritev);
@@ -141,7 +148,7 @@ EXPORT_ALSO_AS(pwritev64, pwritev);
 EXPORTED ssize_t pwritev2(int fd, const struct iovec *parts, int count, off_t offset, int flags)
 {
     ssize_t result = offset >= AT_POSITION && flags == 0
-                         ? serve((struct transfer){fd, parts, count, offset}, 0)
+                         ? serve_vector((struct transfer){fd, parts, count, offset})
                          : NOT_SERVED;
     return result != NOT_SERVED ? result : libc()->pwritev2(fd, parts, count, offset, flags);
 }

@@ -18,6 +18,8 @@ TITLES = {
     "osd_cpu_us": "The OSD's CPU each, µs",
     "mean_us": "Mean call, µs",
     "median_us": "Median call, µs",
+    "added_ns": "The library adds, ns",
+    "added_percent": "The library adds, %",
     "p99_us": "p99, µs",
     "seconds": "Seconds",
     "peak_mib": "Peak memory, MiB",

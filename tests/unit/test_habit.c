@@ -25,7 +25,8 @@ static void a_grant_that_paid_ends_the_waiting(void **state)
 {
     (void)state;
     struct habit habit = {0};
-    habit_note_foreign(&habit);
+    for (int i = 0; i < 8; i++)
+        habit_start_over(&habit);
     assert_int_equal(writes_until_asking(&habit), 4096);
     habit_note_grant(&habit);
     for (int i = 0; i < 64; i++)
@@ -71,6 +72,30 @@ static void old_savings_excuse_only_a_few_costs(void **state)
     assert_int_equal(costs, 64 + 16 + 1);
 }
 
+static int calls_skipped(struct habit *habit)
+{
+    int calls = 0;
+    while (habit_skips_call(habit))
+        calls++;
+    return calls;
+}
+
+static void foreign_files_and_mere_readers_are_looked_at_only_now_and_then(void **state)
+{
+    (void)state;
+    struct habit foreign = {0}, reader = {0};
+    habit_note_foreign(&foreign);
+    assert_int_equal(calls_skipped(&foreign), 4096);
+    for (int i = 0; i < 1024; i++) {
+        assert_int_equal(calls_skipped(&reader), 0);
+        habit_note_read(&reader, 100);
+    }
+    assert_int_equal(calls_skipped(&reader), 64);
+    habit_note_write(&reader, 100);
+    assert_true(habit_note_read(&reader, 100));
+    assert_int_equal(calls_skipped(&reader), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -79,6 +104,7 @@ int main(void)
         cmocka_unit_test(reads_and_long_writes_count_against_a_ring_but_not_for_ever),
         cmocka_unit_test(reads_after_writes_ask_ever_less_often),
         cmocka_unit_test(old_savings_excuse_only_a_few_costs),
+        cmocka_unit_test(foreign_files_and_mere_readers_are_looked_at_only_now_and_then),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

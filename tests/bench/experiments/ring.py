@@ -4,7 +4,7 @@ from tests.bench.contenders import BASELINE, NO_OVERLAY, RING
 from tests.bench.experiment import Case, Experiment
 from tests.bench.experiments.writes import SHORT_COUNT, cold_writes
 from tests.bench.workload import Workload
-from tests.bench.workloads.blocks import Load
+from tests.bench.workloads.blocks import CallCost, Load
 from tests.bench.workloads.mariadb import SysbenchAfterDroppedCache
 from tests.bench.workloads.postmark import PostMark
 from tests.bench.workloads.shared_log import SharedLog
@@ -12,7 +12,6 @@ from tests.bench.workloads.trees import Rsync
 from tests.lab import GIB, MIB
 
 WITH_AND_WITHOUT = (BASELINE, "bass", RING)
-CACHED_WRITES = Load(count=300_000, size=100, file_bytes=64 * MIB, cached=True)
 
 RING_WRITES = Experiment(
     "ring",
@@ -32,7 +31,7 @@ RING_WRITES = Experiment(
         Case(
             "cached",
             "300,000 cached writes of 100 bytes",
-            CACHED_WRITES,
+            Load(count=300_000, size=100, file_bytes=64 * MIB, cached=True),
             contenders=("local", "bass,absorb=always", f"{RING},absorb=always"),
         ),
         Case(
@@ -74,11 +73,24 @@ def elsewhere(name: str, title: str, workload: Workload) -> Case:
 RING_ELSEWHERE = Experiment(
     "ring-elsewhere",
     [
-        elsewhere("writes", "300,000 cached writes of 100 bytes", CACHED_WRITES),
         elsewhere("postmark", "20,000 PostMark transactions", PostMark(count=20_000)),
         elsewhere("rsync", "rsync of 3,000 files", Rsync(count=3000)),
     ],
     figures=("rate",),
 )
 
-EXPERIMENTS = (RING_WRITES, RING_SYNCS, RING_ELSEWHERE)
+RING_CALLS = Experiment(
+    "ring-calls",
+    [
+        Case(
+            call,
+            f"Nothing but cached {call}s of 100 bytes",
+            CallCost(count=1, call=call, file_bytes=8 * MIB, cached=True),
+            contenders=("local-run",),
+        )
+        for call in ("read", "write")
+    ],
+    figures=("median_us", "added_ns", "added_percent"),
+)
+
+EXPERIMENTS = (RING_WRITES, RING_SYNCS, RING_ELSEWHERE, RING_CALLS)

@@ -65,6 +65,22 @@ class Load(OneFile):
 
 
 @dataclass(kw_only=True)
+class CallCost(OneFile):
+    """The tool `call_cost`, which has its own count."""
+
+    call: str
+
+    def run(self, site: Site) -> Work:
+        found = json.loads(
+            run(*site.wrapper, tool("call_cost"), self.call, site.root / DATA).stdout
+        )
+        site.notes["added_ns"] = found["added_us"] * 1000
+        site.notes["added_percent"] = 100 * found["added_us"] / found["own_us"]
+        own_us = found["own_us"]
+        return Work(found["calls"], found["calls"] * own_us / 1e6, median_us=own_us)
+
+
+@dataclass(kw_only=True)
 class FioRandomWrites(OneFile):
     size: int
     max_seconds: int = 50
