@@ -8,25 +8,15 @@
 #include <unistd.h>
 
 #include "cli/arguments.h"
+#include "cli/installed.h"
 #include "common/inherited.h"
 #include "common/log.h"
 #include "common/util.h"
 
 #define REPLY_FD 3
 
-static char *find_daemon(void)
-{
-    g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
-    g_autofree char *here = g_path_get_dirname(self ?: "/");
-    const char *places[] = {".", "../sbin", "../bin", "/usr/local/sbin", "/usr/sbin"};
-    for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
-        g_autofree char *directory = g_canonicalize_filename(places[i], here);
-        g_autofree char *path = g_build_filename(directory, "bassd", NULL);
-        if (access(path, X_OK) == 0)
-            return g_steal_pointer(&path);
-    }
-    return NULL;
-}
+static const char *const daemon_places[] = {".",         "../sbin", "../bin", "/usr/local/sbin",
+                                            "/usr/sbin", NULL};
 
 static char **daemon_arguments(const char *program, const struct invocation *invocation,
                                const char *mode)
@@ -74,7 +64,7 @@ static int start(const struct invocation *invocation, const char *mode, json_obj
 {
     if (geteuid() != 0)
         return fail(error, -EPERM, "this needs root: use sudo");
-    g_autofree char *program = find_daemon();
+    g_autofree char *program = installed_find("bassd", daemon_places, X_OK);
     if (!program)
         return fail(error, -ENOENT, "cannot find bassd, beside bassctl or in /usr/sbin");
     const char *log_path = getenv("BASS_LOG_FILE") ?: "/dev/null";

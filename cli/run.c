@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/installed.h"
 #include "common/log.h"
 #include "common/ring.h"
 
@@ -18,18 +19,14 @@
 
 static char *find_library(void)
 {
-    static const char *const places[] = {".", "../lib/bass"};
-    g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
-    g_autofree char *here = g_path_get_dirname(self ?: "/usr/sbin/bassctl");
-    for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
-        g_autofree char *directory = g_canonicalize_filename(places[i], here);
-        g_autofree char *path = g_build_filename(directory, RING_LIBRARY, NULL);
-        if (access(path, R_OK) == 0)
-            return g_steal_pointer(&path);
+    static const char *const places[] = {".", "../lib/bass", NULL};
+    char *library = installed_find(RING_LIBRARY, places, R_OK);
+    if (!library) {
+        g_autofree char *here = installed_directory();
+        log_error("cannot find " RING_LIBRARY " in %s or in %s/%s: install BASS again", here, here,
+                  places[1]);
     }
-    log_error("cannot find " RING_LIBRARY " in %s or in %s/%s: install BASS again", here, here,
-              places[1]);
-    return NULL;
+    return library;
 }
 
 /* Last, so that other libraries still see each call; and once, also under another `bassctl run`. */
