@@ -6,7 +6,8 @@
 #define MAX_DESCRIPTORS 16384
 #define MAX_SYNCED_FILES 4096
 
-/* As in preload/habit.c: what a write must be for the ring, and how long reads and writes count. */
+/* As in preload/access_pattern.c: what a write must be for the ring, and how long reads and writes
+ * count. */
 #define RING_WRITE_LIMIT_BYTES 4096
 #define WRITES_BEFORE_RING 16
 #define LEAST_WRITE_LEAD (-1024)

@@ -64,13 +64,12 @@ struct ring_call {
     /* For RING_CALL_GRANT. */
     int32_t memory_fd; /* a sealed memfd of RING_BYTES, or -1 */
     uint32_t file_flags;
-    uint32_t writes; /* that went the ordinary way since the caller's last grant */
+    uint32_t writes;    /* that went the ordinary way since the caller's last grant */
+    uint8_t assurances; /* in its answer: enum ring_assurance */
 
-    /*
-     * In a call: whether a sync is of data only, or an enum ring_farewell. In an answer: whether a
-     * read's bytes were held, or a grant's enum ring_assurance.
-     */
-    uint32_t argument;
+    uint8_t revoke_reason; /* for RING_CALL_REVOKE: enum ring_revoke_reason */
+    uint8_t was_held;      /* in the answer to RING_CALL_READ: the bytes needed no fetch */
+    uint8_t data_only;     /* for RING_CALL_SYNC */
 };
 
 /* Two of them, so that a file system which answers any ioctl is not taken for BASS. */
@@ -102,9 +101,9 @@ enum ring_assurance {
 };
 
 /* Why the library gives a grant up. */
-enum ring_farewell {
-    RING_FAREWELL_CACHED,
-    RING_FAREWELL_UNPROFITABLE,
-    RING_FAREWELL_FLAGS,
-    RING_FAREWELLS,
+enum ring_revoke_reason {
+    RING_REVOKE_CACHED,
+    RING_REVOKE_UNPROFITABLE,
+    RING_REVOKE_FLAGS,
+    RING_REVOKE_REASONS,
 };

@@ -18,8 +18,8 @@ bool identify_file(int fd, struct file_identity *identity)
 enum ring_answer agent_call(struct descriptor *descriptor, int fd, enum ring_operation operation,
                             struct ring_call *call, size_t data_bytes)
 {
-    struct file_identity file = {0};
-    bool is_regular = identify_file(fd, &file);
+    struct file_identity file = {.device = call->device};
+    bool is_regular = file.device || identify_file(fd, &file);
     call->magic = RING_CALL_MAGIC;
     call->device = file.device;
     bool is_bass = is_regular && ioctl(fd, RING_IOCTL(operation, data_bytes), call) == 0 &&
@@ -28,7 +28,7 @@ enum ring_answer agent_call(struct descriptor *descriptor, int fd, enum ring_ope
     return is_bass ? call->answer : RING_DECLINED;
 }
 
-void agent_revoke(struct descriptor *descriptor, int fd, enum ring_farewell farewell)
+void agent_revoke(struct descriptor *descriptor, int fd, enum ring_revoke_reason reason)
 {
-    agent_call(descriptor, fd, RING_CALL_REVOKE, &(struct ring_call){.argument = farewell}, 0);
+    agent_call(descriptor, fd, RING_CALL_REVOKE, &(struct ring_call){.revoke_reason = reason}, 0);
 }

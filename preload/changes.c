@@ -18,7 +18,7 @@ static void note_flags(int fd, long flags)
     int saved_errno = errno;
     struct descriptor *descriptor = flags & (O_APPEND | O_DIRECT) ? descriptor_of(fd) : NULL;
     if (descriptor)
-        agent_revoke(descriptor, fd, RING_FAREWELL_FLAGS);
+        agent_revoke(descriptor, fd, RING_REVOKE_FLAGS);
     errno = saved_errno;
 }
 
@@ -107,6 +107,6 @@ EXPORTED int close(int fd)
         descriptor_unlock(descriptor);
     }
     if (descriptor)
-        descriptor_forget_habits(descriptor);
+        descriptor_forget_pattern(descriptor);
     return libc()->close(fd);
 }

@@ -34,9 +34,9 @@ struct descriptor *descriptor_of(int fd)
     return descriptor_if_known(fd);
 }
 
-void descriptor_forget_habits(struct descriptor *descriptor)
+void descriptor_forget_pattern(struct descriptor *descriptor)
 {
-    descriptor->habit = (struct habit){0};
+    descriptor->pattern = (struct access_pattern){0};
     atomic_store_explicit(&descriptor->kind, FILE_UNKNOWN, memory_order_relaxed);
     atomic_store_explicit(&descriptor->syncs, 0, memory_order_relaxed);
 }

@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 #include "common/ring.h"
-#include "preload/habit.h"
+#include "preload/access_pattern.h"
 
 enum file_kind {
     FILE_UNKNOWN,
@@ -24,7 +24,7 @@ struct file_identity {
 };
 
 struct descriptor {
-    struct habit habit;
+    struct access_pattern pattern;
     _Atomic enum file_kind kind;
     _Atomic unsigned syncs;
     _Atomic uint64_t grant; /* from when the kernel is known to cache nothing; otherwise 0 */
@@ -64,10 +64,10 @@ struct descriptor *descriptor_of(int fd);
 static inline bool descriptor_skips_call(int fd)
 {
     struct descriptor *descriptor = descriptor_if_known(fd);
-    return descriptor && habit_skips_call(&descriptor->habit);
+    return descriptor && pattern_skips_call(&descriptor->pattern);
 }
 
-void descriptor_forget_habits(struct descriptor *descriptor);
+void descriptor_forget_pattern(struct descriptor *descriptor);
 
 /* From now on there is none. */
 void descriptors_disable(void);

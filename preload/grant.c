@@ -30,9 +30,9 @@ static void note_end(struct descriptor *descriptor)
 {
     descriptor->grant = 0;
     if (descriptor->kind == FILE_FOREIGN)
-        habit_note_foreign(&descriptor->habit);
+        pattern_note_foreign(&descriptor->pattern);
     else
-        habit_start_over(&descriptor->habit);
+        pattern_start_over(&descriptor->pattern);
 }
 
 static bool is_honoured(const struct descriptor *descriptor)
@@ -111,12 +111,13 @@ static bool obtain(struct descriptor *descriptor, int fd, uint64_t offset, uint3
         return false;
     }
     struct ring_call call = {
+        .device = descriptor->file.device,
         .grant = descriptor->last_grant,
         .offset = offset,
         .length = length,
         .memory_fd = -1,
         .file_flags = libc()->fcntl(fd, F_GETFL),
-        .writes = descriptor->habit.writes,
+        .writes = descriptor->pattern.writes,
     };
     enum ring_answer answer = agent_call(descriptor, fd, RING_CALL_GRANT, &call, 0);
     if (answer == RING_NEEDS_MEMORY)
@@ -125,11 +126,11 @@ static bool obtain(struct descriptor *descriptor, int fd, uint64_t offset, uint3
         return false;
 
     descriptor->last_grant = call.grant;
-    descriptor->is_watched = call.argument & RING_CLOSES_REVOKE && process_owns_memory();
-    habit_note_grant(&descriptor->habit);
+    descriptor->is_watched = call.assurances & RING_CLOSES_REVOKE && process_owns_memory();
+    pattern_note_grant(&descriptor->pattern);
     /* After the grant, since whatever caches a page from then on revokes it. */
-    if (!drop_pages(descriptor, fd, call.argument & RING_NO_OTHER_READER)) {
-        agent_revoke(descriptor, fd, RING_FAREWELL_CACHED);
+    if (!drop_pages(descriptor, fd, call.assurances & RING_NO_OTHER_READER)) {
+        agent_revoke(descriptor, fd, RING_REVOKE_CACHED);
         return false;
     }
     descriptor->grant = call.grant;
@@ -148,8 +149,8 @@ bool grant_ask(struct descriptor *descriptor, int fd, uint64_t offset, uint32_t 
 
 void grant_note_cost(struct descriptor *descriptor, int fd)
 {
-    if (!descriptor->grant || !habit_note_cost(&descriptor->habit))
+    if (!descriptor->grant || !pattern_note_cost(&descriptor->pattern))
         return;
-    agent_revoke(descriptor, fd, RING_FAREWELL_UNPROFITABLE);
+    agent_revoke(descriptor, fd, RING_REVOKE_UNPROFITABLE);
     note_end(descriptor);
 }

@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "preload/habit.h"
+#include "preload/access_pattern.h"
 
 static pid_t owner;
 static _Atomic uint32_t limit_changes;
@@ -21,7 +21,7 @@ __attribute__((constructor)) static void start(void)
     note_owner();
     pthread_atfork(NULL, NULL, note_owner);
     if (strcmp(secure_getenv("BASS_RING") ?: "", "eager") == 0)
-        habit_be_eager();
+        pattern_be_eager();
 }
 
 bool process_owns_memory(void)

@@ -20,7 +20,7 @@ static uint64_t prepare(struct descriptor *descriptor, const struct transfer *tr
         return 0;
     off_t offset = transfer->offset == AT_POSITION ? lseek(fd, 0, SEEK_CUR) : transfer->offset;
     if (offset < 0)
-        habit_note_foreign(&descriptor->habit);
+        pattern_note_foreign(&descriptor->pattern);
     if (offset < 0 || !(has_grant || grant_ask(descriptor, fd, offset, length)))
         return 0;
     bool may_be_short = offset + length > descriptor->memory->file_size;
@@ -30,7 +30,7 @@ static uint64_t prepare(struct descriptor *descriptor, const struct transfer *tr
 static void note_outcome(struct descriptor *descriptor, int fd, bool was_held)
 {
     if (was_held) {
-        habit_note_saving(&descriptor->habit);
+        pattern_note_saving(&descriptor->pattern);
     } else if (descriptor_lock(descriptor)) {
         grant_note_cost(descriptor, fd);
         descriptor_unlock(descriptor);
@@ -40,8 +40,9 @@ static void note_outcome(struct descriptor *descriptor, int fd, bool was_held)
 /* Without the lock, since it may wait for the network. Not inlined, for its stack's sake. */
 __attribute__((noinline)) static ssize_t read_with_grant(struct descriptor *descriptor,
                                                          const struct transfer *transfer,
-                                                         size_t length, uint64_t grant)
+                                                         struct ring_call call)
 {
+    size_t length = call.length;
     off_t offset = transfer_claim(transfer, length);
     if (offset < 0)
         return NOT_SERVED;
@@ -49,7 +50,8 @@ __attribute__((noinline)) static ssize_t read_with_grant(struct descriptor *desc
         struct ring_call call;
         uint8_t data[RING_MAX_READ];
     } message;
-    message.call = (struct ring_call){.grant = grant, .offset = offset, .length = length};
+    message.call = call;
+    message.call.offset = offset;
     memset(message.data, 0, length); /* the kernel sends them, in both directions */
 
     ssize_t got;
@@ -57,7 +59,7 @@ __attribute__((noinline)) static ssize_t read_with_grant(struct descriptor *desc
         message.call.length <= length) {
         got = message.call.length;
         transfer_scatter(transfer, message.data, got);
-        note_outcome(descriptor, transfer->fd, message.call.argument);
+        note_outcome(descriptor, transfer->fd, message.call.was_held);
     } else {
         got =
             libc()->syscall(SYS_preadv, transfer->fd, transfer->parts, transfer->count, offset, 0);
@@ -72,14 +74,16 @@ static ssize_t serve_with_lock(struct descriptor *descriptor, const struct trans
     if (length == 0 || !descriptor_lock(descriptor))
         return NOT_SERVED;
     uint64_t grant = prepare(descriptor, transfer, length);
+    struct ring_call call = {.device = descriptor->file.device, .grant = grant, .length = length};
     descriptor_unlock(descriptor);
-    return grant ? read_with_grant(descriptor, transfer, length, grant) : NOT_SERVED;
+    return grant ? read_with_grant(descriptor, transfer, call) : NOT_SERVED;
 }
 
 static ssize_t serve(struct transfer transfer, size_t known_length)
 {
     struct descriptor *descriptor = descriptor_if_known(transfer.fd);
-    if (!descriptor || !(descriptor->grant || habit_note_read(&descriptor->habit, known_length)) ||
+    if (!descriptor ||
+        !(descriptor->grant || pattern_note_read(&descriptor->pattern, known_length)) ||
         !transfer_can_be_served(&transfer))
         return NOT_SERVED;
     return transfer_run(serve_with_lock, descriptor, &transfer);

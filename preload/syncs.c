@@ -38,7 +38,7 @@ static int sync_by_call(struct descriptor *descriptor, int fd, bool data_only)
     /* Stores to mappings, as before an FSYNC. The kernel reports their failure only once. */
     if (sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE_AND_WAIT) < 0)
         return error_of_writeback(fd);
-    struct ring_call call = {.grant = descriptor->grant, .argument = data_only};
+    struct ring_call call = {.grant = descriptor->grant, .data_only = data_only};
     return agent_call(descriptor, fd, RING_CALL_SYNC, &call, 0) == RING_DONE ? 0 : NOT_SERVED;
 }
 

@@ -67,7 +67,7 @@ static ssize_t write_with_grant(struct descriptor *descriptor, const struct tran
         commit(descriptor->memory, word, transfer, (struct ring_entry){offset, length})) {
         if (transfer->offset == AT_POSITION)
             descriptor->position = offset + length;
-        habit_note_saving(&descriptor->habit);
+        pattern_note_saving(&descriptor->pattern);
         return (ssize_t)length;
     }
 
@@ -82,7 +82,7 @@ static ssize_t write_with_grant(struct descriptor *descriptor, const struct tran
 static bool has_or_gets_grant(struct descriptor *descriptor, int fd)
 {
     return grant_is_valid(descriptor, fd) ||
-           (habit_wants_grant(&descriptor->habit) && grant_ask(descriptor, fd, 0, 0));
+           (pattern_wants_grant(&descriptor->pattern) && grant_ask(descriptor, fd, 0, 0));
 }
 
 static ssize_t serve_with_lock(struct descriptor *descriptor, const struct transfer *transfer)
@@ -100,7 +100,8 @@ static ssize_t serve(struct transfer transfer, size_t known_length)
 {
     struct descriptor *descriptor =
         transfer_can_be_served(&transfer) ? descriptor_of(transfer.fd) : NULL;
-    if (!descriptor || !(descriptor->grant || habit_note_write(&descriptor->habit, known_length)))
+    if (!descriptor ||
+        !(descriptor->grant || pattern_note_write(&descriptor->pattern, known_length)))
         return NOT_SERVED;
     return transfer_run(serve_with_lock, descriptor, &transfer);
 }

@@ -33,4 +33,4 @@ unit-programs: $(UNIT_PROGRAMS)
 
 $(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(ARCHIVE)
 	@$(LINK) -lcmocka
-$(BUILD)/tests/unit/test_habit: $(BUILD)/preload/habit.o
+$(BUILD)/tests/unit/test_access_pattern: $(BUILD)/preload/access_pattern.o

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "agent/files/backlog.h"
-#include "agent/files/death_notices.h"
+#include "agent/files/robust_futexes.h"
 #include "common/lock.h"
 #include "common/util.h"
 
@@ -27,14 +27,14 @@ struct rings {
 
     pthread_mutex_t lock; /* guards the rest */
     GHashTable *users;    /* of each attached ring */
-    struct death_notices notices;
+    struct robust_futexes futexes;
 };
 
 static void *run_closer(void *argument)
 {
     struct rings *rings = argument;
     pthread_setname_np(pthread_self(), "bass-rings");
-    if (death_notices_init(&rings->notices) < 0)
+    if (robust_futexes_init(&rings->futexes) < 0)
         rings->max_rings = 0;
     sem_post(&rings->closer_has_started);
     while (!rings->stopping) {
@@ -62,7 +62,7 @@ int rings_start(const struct flusher_config *config, struct flusher *flusher,
     struct rings *rings = g_new0(struct rings, 1);
     rings->backlog = flusher_backlog(flusher);
     rings->stats = config->stats;
-    rings->max_rings = MIN(config->memory_bytes / SHARE_OF_MEMORY / RING_BYTES, DEATH_NOTICES_MOST);
+    rings->max_rings = MIN(config->memory_bytes / SHARE_OF_MEMORY / RING_BYTES, MAX_ROBUST_FUTEXES);
     rings->window_us = CLAMP(config->max_age_us / 16, US_PER_MS, MAX_WINDOW_US);
     rings->users = g_hash_table_new(NULL, NULL);
     sem_init(&rings->closer_has_started, 0, 0);
@@ -123,13 +123,13 @@ uint64_t rings_attach(struct rings *rings, struct ring *ring, int memory_fd, uid
 {
     LOCKED(&rings->lock);
     const char *limit = find_limit(rings, ring, user);
-    struct ring_memory *memory = limit ? NULL : death_notices_map(&rings->notices, memory_fd);
+    struct ring_memory *memory = limit ? NULL : robust_futexes_map(&rings->futexes, memory_fd);
     if (!memory) {
         ring_note_refusal(ring, limit ?: "bassd cannot map the program's memory");
         return 0;
     }
     if (!g_hash_table_insert(rings->users, ring, GUINT_TO_POINTER(user)))
-        death_notices_unmap(&rings->notices, ring_detach(ring));
+        robust_futexes_unmap(&rings->futexes, ring_detach(ring));
     count_memory(rings);
     return ring_attach(ring, memory);
 }
@@ -138,7 +138,7 @@ void rings_detach(struct rings *rings, struct ring *ring)
 {
     LOCKED(&rings->lock);
     if (g_hash_table_remove(rings->users, ring))
-        death_notices_unmap(&rings->notices, ring_detach(ring));
+        robust_futexes_unmap(&rings->futexes, ring_detach(ring));
     count_memory(rings);
 }
 

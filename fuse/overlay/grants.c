@@ -125,7 +125,7 @@ enum ring_answer grants_ask(fuse_req_t request, struct open_file *file, struct r
     file->node->doubts_cache = true;
     absorber_note_nothing_above(file->absorber);
     stats_add(&overlay->config.stats->ring_grants, 1);
-    call->argument = assurances_for(request, file);
+    call->assurances = assurances_for(request, file);
     return RING_DONE;
 }
 

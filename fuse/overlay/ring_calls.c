@@ -13,14 +13,14 @@ struct message {
 
 static enum ring_answer give_up(const struct open_file *file, const struct ring_call *call)
 {
-    static const char *const reasons[RING_FAREWELLS] = {
-        [RING_FAREWELL_CACHED] = "pages of it may still be cached, as when they are mapped",
-        [RING_FAREWELL_UNPROFITABLE] = "it is read more often than overwritten",
-        [RING_FAREWELL_FLAGS] = "O_APPEND or O_DIRECT was turned on",
+    static const char *const reasons[RING_REVOKE_REASONS] = {
+        [RING_REVOKE_CACHED] = "pages of it may still be cached, as when they are mapped",
+        [RING_REVOKE_UNPROFITABLE] = "it is read more often than overwritten",
+        [RING_REVOKE_FLAGS] = "O_APPEND or O_DIRECT was turned on",
     };
-    if (!file->writing || call->argument >= RING_FAREWELLS)
+    if (!file->writing || call->revoke_reason >= RING_REVOKE_REASONS)
         return RING_DECLINED;
-    ring_revoke(file->node->ring, reasons[call->argument]);
+    ring_revoke(file->node->ring, reasons[call->revoke_reason]);
     return RING_DONE;
 }
 
@@ -39,8 +39,8 @@ static enum ring_answer read_bytes(const struct open_file *file, struct message 
         call->offset > INT64_MAX - RING_MAX_READ)
         return RING_DECLINED;
     learning_note_request(file->node);
-    call->argument = absorber_read_held(file->absorber, message->data, call->length, call->offset);
-    if (call->argument)
+    call->was_held = absorber_read_held(file->absorber, message->data, call->length, call->offset);
+    if (call->was_held)
         return RING_DONE;
     ssize_t got = absorber_read_uncached(file->absorber, message->data, call->length, call->offset);
     call->length = MAX(got, 0);
@@ -57,7 +57,7 @@ static enum ring_answer sync_file(struct overlay *overlay, struct open_file *fil
     if (file->node->mappable_opens > 0 && !has_grant(file, call) && !linux_is_at_least("6.16"))
         return RING_DECLINED;
     uint64_t started_us = now_us();
-    if (!absorber_try_sync(file->absorber, call->argument, &file->errors_seen))
+    if (!absorber_try_sync(file->absorber, call->data_only, &file->errors_seen))
         return RING_DECLINED;
     latency_record(&overlay->config.stats->fsync_latency, now_us() - started_us);
     return RING_DONE;

@@ -43,7 +43,7 @@ def test_rule_15_a_sync_by_call_reports_a_lost_store(rig, lower):
 
 
 def test_a_read_of_what_was_just_written_does_not_wait_for_the_network(rig):
-    """The first write of each, with no ring yet, and with the library's usual habits."""
+    """The first write of each, with no ring yet, and with a library that is not eager."""
 
     def write_and_read(fd, other):
         found = []

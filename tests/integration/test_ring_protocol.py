@@ -28,7 +28,7 @@ from tests.lab.system import PAGE, outcome
 
 # As in common/ring.h.
 RING_BYTES, ENTRIES_AT = 64 * KIB, 64
-CALL = struct.Struct("QQQQIIiIII")
+CALL = struct.Struct("QQQQIIiII4x")
 CALL_MAGIC = 0x6261737372696E01
 GRANT, READ, SYNC = 1, 3, 4
 DECLINED, DONE = 0, 1
@@ -76,7 +76,7 @@ def test_rule_15_a_program_that_scribbles_on_its_ring_harms_only_its_file(rig, l
 def call(descriptor, operation, memory_fd=-1, grant=0, length=0, device=None):
     """Returns the answer, the grant and the data."""
     device = device or os.fstat(descriptor).st_dev
-    message = bytearray(CALL.pack(CALL_MAGIC, device, grant, 0, length, 0, memory_fd, 0, 0, 0))
+    message = bytearray(CALL.pack(CALL_MAGIC, device, grant, 0, length, 0, memory_fd, 0, 0))
     message += bytes(length)
     fcntl.ioctl(descriptor, 3 << 30 | len(message) << 16 | 0xBA << 8 | operation, message)
     fields = CALL.unpack_from(message)

@@ -12,16 +12,16 @@
 
 #include "common/ring.h"
 
-#define DEATH_NOTICES_MOST ROBUST_LIST_LIMIT
+#define MAX_ROBUST_FUTEXES ROBUST_LIST_LIMIT
 
-struct death_notices {
+struct robust_futexes {
     struct robust_list_head list;
     pid_t thread;
 };
 
-/* For the thread whose end counts. It can use no robust mutex, and `notices` must outlive it. */
-int death_notices_init(struct death_notices *notices);
+/* For the thread whose end counts. It can use no robust mutex, and `futexes` must outlive it. */
+int robust_futexes_init(struct robust_futexes *futexes);
 
 /* The rest are for any one thread at a time. The first returns NULL if it cannot map the memfd. */
-struct ring_memory *death_notices_map(struct death_notices *notices, int memory_fd);
-void death_notices_unmap(struct death_notices *notices, struct ring_memory *memory);
+struct ring_memory *robust_futexes_map(struct robust_futexes *futexes, int memory_fd);
+void robust_futexes_unmap(struct robust_futexes *futexes, struct ring_memory *memory);

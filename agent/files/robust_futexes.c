@@ -1,4 +1,4 @@
-#include "agent/files/death_notices.h"
+#include "agent/files/robust_futexes.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -12,17 +12,17 @@ static struct robust_list *link_of(struct ring_memory *memory)
     return (struct robust_list *)((char *)memory - getpagesize());
 }
 
-int death_notices_init(struct death_notices *notices)
+int robust_futexes_init(struct robust_futexes *futexes)
 {
-    notices->thread = gettid();
-    notices->list = (struct robust_list_head){
-        .list.next = &notices->list.list,
+    futexes->thread = gettid();
+    futexes->list = (struct robust_list_head){
+        .list.next = &futexes->list.list,
         .futex_offset = getpagesize() + offsetof(struct ring_memory, owner),
     };
-    return syscall(SYS_set_robust_list, &notices->list, sizeof notices->list) < 0 ? -errno : 0;
+    return syscall(SYS_set_robust_list, &futexes->list, sizeof futexes->list) < 0 ? -errno : 0;
 }
 
-struct ring_memory *death_notices_map(struct death_notices *notices, int memory_fd)
+struct ring_memory *robust_futexes_map(struct robust_futexes *futexes, int memory_fd)
 {
     size_t page = getpagesize();
     int access = PROT_READ | PROT_WRITE;
@@ -37,16 +37,16 @@ struct ring_memory *death_notices_map(struct death_notices *notices, int memory_
     }
 
     /* The kernel may walk the list at any moment. */
-    memory->owner = notices->thread;
-    link_of(memory)->next = notices->list.list.next;
+    memory->owner = futexes->thread;
+    link_of(memory)->next = futexes->list.list.next;
     atomic_thread_fence(memory_order_release);
-    notices->list.list.next = link_of(memory);
+    futexes->list.list.next = link_of(memory);
     return memory;
 }
 
-void death_notices_unmap(struct death_notices *notices, struct ring_memory *memory)
+void robust_futexes_unmap(struct robust_futexes *futexes, struct ring_memory *memory)
 {
-    struct robust_list *before = &notices->list.list;
+    struct robust_list *before = &futexes->list.list;
     while (before->next != link_of(memory))
         before = before->next;
     before->next = link_of(memory)->next;
