@@ -11,6 +11,7 @@
 
 #define SYSCALL_ARGUMENTS 6
 #define PRCTL_ARGUMENTS 4
+#define CLONE_ARGUMENTS 3
 
 /* The flags are shared with every copy of the descriptor, in any process. bassd knows who cares. */
 static void note_flags(int fd, long flags)
@@ -20,6 +21,14 @@ static void note_flags(int fd, long flags)
     if (descriptor)
         agent_revoke(descriptor, fd, RING_REVOKE_FLAGS);
     errno = saved_errno;
+}
+
+/* Before the call, so that a child knows it too. */
+static void note_attempt(long number, const long *arguments)
+{
+    if (number == SYS_io_uring_setup || number == SYS_io_uring_enter || number == SYS_clone3 ||
+        (number == SYS_clone && arguments[0] & CLONE_FILES))
+        process_note_shared_descriptors();
 }
 
 /* A program that filters its own system calls has not reckoned with ours. */
@@ -48,11 +57,23 @@ EXPORTED long syscall(long number, ...)
     va_start(list, number);
     take_arguments(list, given, SYSCALL_ARGUMENTS);
     va_end(list);
+    note_attempt(number, given);
     long result =
         libc()->syscall(number, given[0], given[1], given[2], given[3], given[4], given[5]);
     if (result >= 0)
         note_success(number, given);
     return result;
+}
+
+EXPORTED int clone(int (*function)(void *), void *stack, int flags, void *argument, ...)
+{
+    long given[CLONE_ARGUMENTS];
+    va_list list;
+    va_start(list, argument);
+    take_arguments(list, given, CLONE_ARGUMENTS);
+    va_end(list);
+    note_attempt(SYS_clone, &(long){flags});
+    return libc()->clone(function, stack, flags, argument, given[0], given[1], given[2]);
 }
 
 EXPORTED int prctl(int option, ...)

@@ -15,13 +15,13 @@
 #define DROP_PAUSE_NS 100000
 
 /*
- * The kernel frees a descriptor's number before it tells bassd of the close. Only another thread
- * could use it in between. A grant is for a file's only open, so the inode identifies that.
+ * The kernel frees a descriptor's number before it tells bassd of the close. A process that is
+ * alone cannot use it in between. A grant is for a file's only open, so the inode identifies that.
  */
 static bool means_same_file(const struct descriptor *descriptor, int fd)
 {
     struct file_identity now;
-    return (descriptor->is_watched && __libc_single_threaded) ||
+    return (descriptor->is_watched && process_is_alone()) ||
            (identify_file(fd, &now) && now.device == descriptor->file.device &&
             now.inode == descriptor->file.inode);
 }
@@ -41,11 +41,25 @@ static bool is_honoured(const struct descriptor *descriptor)
     return memory->grant == descriptor->grant && !(memory->owner & FUTEX_OWNER_DIED);
 }
 
+/* What may have changed past the library is looked at once for each window. */
+static void refresh(struct descriptor *descriptor)
+{
+    uint32_t window = descriptor->memory->word >> RING_WORD_WINDOW_SHIFT;
+    uint32_t limit_changes = process_limit_changes();
+    if (descriptor->window == window && descriptor->limit_changes == limit_changes)
+        return;
+    descriptor->window = window;
+    descriptor->limit_changes = limit_changes;
+    descriptor->size_limit = process_file_size_limit();
+    process_look_for_io_uring();
+}
+
 /* In this order: if the file was closed and opened again, that has revoked the grant. */
 bool grant_is_valid(struct descriptor *descriptor, int fd)
 {
     if (!descriptor->grant)
         return false;
+    refresh(descriptor);
     if (means_same_file(descriptor, fd) && is_honoured(descriptor))
         return true;
     note_end(descriptor);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <sys/prctl.h>
@@ -39,6 +40,7 @@ void __chk_fail(void) __attribute__((noreturn));
     X(fcntl)              \
     X(setrlimit)          \
     X(prlimit)            \
+    X(clone)              \
     X(prctl)              \
     X(syscall)
 

@@ -1,14 +1,23 @@
 #include "preload/process.h"
 
+#include <errno.h>
+#include <linux/io_uring.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/single_threaded.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "preload/access_pattern.h"
+#include "preload/libc.h"
+
+/* Not NULL if the program has liburing, which makes its system calls past libc. */
+extern void io_uring_queue_init(void) __attribute__((weak));
 
 static pid_t owner;
+static _Atomic bool shares_descriptors;
 static _Atomic uint32_t limit_changes;
 
 static void note_owner(void)
@@ -27,6 +36,25 @@ __attribute__((constructor)) static void start(void)
 bool process_owns_memory(void)
 {
     return getpid() == owner;
+}
+
+bool process_is_alone(void)
+{
+    return __libc_single_threaded && !shares_descriptors && !io_uring_queue_init;
+}
+
+void process_note_shared_descriptors(void)
+{
+    shares_descriptors = true;
+}
+
+/* It submits nothing. A thread that has never used io_uring gets EINVAL, before the EBADF. */
+void process_look_for_io_uring(void)
+{
+    if (process_is_alone() &&
+        (libc()->syscall(SYS_io_uring_enter, 0, 0, 0, IORING_ENTER_REGISTERED_RING, NULL, 0) >= 0 ||
+         (errno != EINVAL && errno != ENOSYS && errno != EPERM)))
+        process_note_shared_descriptors();
 }
 
 uint64_t process_file_size_limit(void)

@@ -6,8 +6,9 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/single_threaded.h>
 #include <unistd.h>
+
+#include "preload/process.h"
 
 #define LOWEST_ADDRESS 4096
 
@@ -68,7 +69,7 @@ void transfer_give_back(const struct transfer *transfer, size_t length, ssize_t 
 
 bool transfer_can_be_served(const struct transfer *transfer)
 {
-    return transfer->offset != AT_POSITION || __libc_single_threaded;
+    return transfer->offset != AT_POSITION || process_is_alone();
 }
 
 static void hold_signals_back(sigset_t *old_mask)

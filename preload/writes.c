@@ -4,7 +4,6 @@
 
 #include "preload/grant.h"
 #include "preload/libc.h"
-#include "preload/process.h"
 #include "preload/transfer.h"
 
 /*
@@ -17,23 +16,12 @@ static ssize_t write_ordinarily(const struct transfer *transfer, off_t offset)
                            transfer->parts, transfer->count, offset, 0);
 }
 
-static bool has_room(const struct ring_memory *memory, uint64_t word, size_t length)
+/* Not in a window that has opened since the grant was checked. */
+static bool has_room(const struct descriptor *descriptor, uint64_t word, size_t length)
 {
     uint32_t end = word & RING_WORD_END;
-    return word & RING_WORD_OPEN && end < memory->limit &&
-           end + ring_entry_bytes(length) <= RING_CAPACITY;
-}
-
-/* How far writes may reach in this window. Another process can change our limit unseen. */
-static uint64_t reach_of(struct descriptor *descriptor, uint64_t word)
-{
-    uint32_t window = word >> RING_WORD_WINDOW_SHIFT, changes = process_limit_changes();
-    if (descriptor->window != window || descriptor->limit_changes != changes) {
-        descriptor->window = window;
-        descriptor->limit_changes = changes;
-        descriptor->size_limit = process_file_size_limit();
-    }
-    return MIN(descriptor->memory->file_size, descriptor->size_limit);
+    return word & RING_WORD_OPEN && word >> RING_WORD_WINDOW_SHIFT == descriptor->window &&
+           end < descriptor->memory->limit && end + ring_entry_bytes(length) <= RING_CAPACITY;
 }
 
 /* bassd must see the entry once it sees the word. If that has changed, the entry never existed. */
@@ -53,7 +41,7 @@ static off_t claim_if_likely_to_fit(struct descriptor *descriptor, uint64_t word
 {
     bool may_append = transfer->offset == AT_POSITION &&
                       descriptor->position + length > descriptor->memory->file_size;
-    if (may_append || !has_room(descriptor->memory, word, length))
+    if (may_append || !has_room(descriptor, word, length))
         return -1;
     return transfer_claim(transfer, length);
 }
@@ -63,7 +51,8 @@ static ssize_t write_with_grant(struct descriptor *descriptor, const struct tran
 {
     uint64_t word = descriptor->memory->word;
     off_t offset = claim_if_likely_to_fit(descriptor, word, transfer, length);
-    if (offset >= 0 && offset + length <= reach_of(descriptor, word) &&
+    uint64_t reach = MIN(descriptor->memory->file_size, descriptor->size_limit);
+    if (offset >= 0 && offset + length <= reach &&
         commit(descriptor->memory, word, transfer, (struct ring_entry){offset, length})) {
         if (transfer->offset == AT_POSITION)
             descriptor->position = offset + length;

@@ -11,7 +11,7 @@
 const char *ring_user_open_memory(pid_t thread, uid_t user, int fd, int *memory_fd);
 
 /*
- * Whether the thread's program has the library, and closes descriptors only between its own calls:
- * it has no other thread, and no io_uring. The answer may be some seconds old.
+ * Whether the thread's program has the library, no other thread and no io_uring. The answer may be
+ * some seconds old, so it serves only for speed: the library makes sure for itself.
  */
 bool ring_user_is_sequential(pid_t thread);

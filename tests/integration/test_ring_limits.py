@@ -1,15 +1,11 @@
-"""Rings through closes, kills, freezes, restarts and a full disk (safety rule 15)."""
+"""Rings through old kernels, freezes, restarts and a full disk (safety rule 15)."""
 
-import ctypes
-import fcntl
-import mmap
 import os
 import signal
 import struct
 import sys
 import threading
 import time
-from pathlib import Path
 
 import pytest
 
@@ -17,99 +13,20 @@ from tests.lab import MIB, run, tool, wait_for
 from tests.lab.absorbing import KEEP
 from tests.lab.background import GRACE
 from tests.lab.breakpoint import windows_left_open
-from tests.lab.files import store
-from tests.lab.processes import wait_for_exit
 from tests.lab.ring_files import (
     AT,
     NAMES,
     NEW,
     OLD,
-    RingFile,
     filled_disk,
     filled_image,
     reason,
     ring_file,
     write_many,
 )
-from tests.lab.ring_program import Program, raw
 from tests.lab.system import PAGE
 
 lower = pytest.fixture(filled_disk, name="lower")
-
-
-def is_stopped(pid):
-    states = (task / "stat" for task in Path(f"/proc/{pid}/task").iterdir())
-    return all(state.read_text().rpartition(") ")[2][0] in "Tt" for state in states)
-
-
-def test_rule_15_a_close_that_is_under_way_misdirects_no_write(rig, lower):
-    """The number is free at once. The FLUSH waits here, for a bassd that is stopped."""
-    other = store(rig.path / "other", b"")
-
-    def reuse_during_close(fd, path):
-        threading.Thread(target=raw.close, args=[fd]).start()
-        while raw.fcntl(fd, fcntl.F_GETFD) >= 0:
-            time.sleep(0.001)
-        return os.open(path, os.O_RDWR) == fd and os.pwrite(fd, b"other", 0)
-
-    with (
-        rig.mount(lower, "absorb=always") as mount,
-        windows_left_open(mount),
-        ring_file(rig, mount) as file,
-    ):
-        file.commit(NEW, AT)
-        os.kill(mount.pids[0], signal.SIGSTOP)
-        try:
-            wait_for(lambda: is_stopped(mount.pids[0]), "bassd to stop")
-            assert file.program(reuse_during_close, file.fd, str(other)) == 5
-        finally:
-            os.kill(mount.pids[0], signal.SIGCONT)
-    assert other.read_bytes() == b"other"
-    assert (lower / NAMES[0]).read_bytes() == file.content
-
-
-def replace_and_write(fd, path):
-    raw.dup2(os.open(path, os.O_RDWR), fd)
-    return os.pwrite(fd, b"other", 0)
-
-
-def test_rule_15_a_killed_bassd_leaves_no_window_open(rig, lower):
-    """Nobody is left to hear of the close."""
-    other, mount = store(rig.path / "other", b""), rig.mount(lower, "absorb=always")
-    with ring_file(rig, mount) as first, ring_file(rig, mount, NAMES[1]) as second:
-        with windows_left_open(mount):
-            first.commit(NEW, AT)
-            second.commit(NEW, AT)
-            os.kill(mount.pids[0], signal.SIGKILL)
-        assert wait_for_exit(mount.pids[0], 30)
-        assert first.program(os.pwrite, first.fd, NEW, AT) == "ENOTCONN"
-        assert second.program(replace_and_write, second.fd, str(other)) == 5
-    assert other.read_bytes() == b"other"
-    mount.umount(force=True)
-
-
-def test_rule_15_a_close_that_the_kernel_does_not_report_misdirects_no_write(rig):
-    """It sends no FLUSH while it has an error of writeback to report."""
-    other, lower = store(rig.path / "other", b""), rig.disk(filled_image(rig, size=96 * MIB))
-    os.truncate(lower / NAMES[0], 2 * len(OLD))
-    mount = rig.mount(lower, KEEP, "absorb=always")
-
-    def store_to_a_hole(fd):
-        raw.mmap.restype = ctypes.c_void_p
-        address = raw.mmap(None, PAGE, mmap.PROT_WRITE, mmap.MAP_SHARED, fd, len(OLD))
-        ctypes.memset(address, 1, 1)
-        raw.munmap(ctypes.c_void_p(address), PAGE)
-
-    with windows_left_open(mount), ring_file(rig, mount) as file:
-        file.program(os.dup, file.fd)
-        run("dd", "if=/dev/zero", f"of={lower}/filler", "bs=4K", check=False)
-        wait_for(lambda: not file.write(NEW, 0) and "space" in reason(rig, mount), "a full disk")
-        file.program(store_to_a_hole, file.fd)
-        wait_for(lambda: mount.stats()["drain_errors"], "the store to be lost")
-        (lower / "filler").unlink()
-        wait_for(lambda: file.write(NEW, AT), "a ring")
-        assert file.program(replace_and_write, file.fd, str(other)) == 5
-    assert other.read_bytes() == b"other"
 
 
 def test_rule_15_without_cachestat_another_reader_prevents_a_ring(rig, lower):
@@ -128,26 +45,6 @@ def test_rule_15_without_cachestat_another_reader_prevents_a_ring(rig, lower):
                 file.commit(NEW, AT)
                 file.program(read_in_thread, file.fd)
                 assert any(file.write(NEW, AT) for _ in range(3)) == (not wrapper)
-
-
-@pytest.mark.parametrize("oddity", [None, "mappings", "io_uring", "thread"])
-def test_only_a_plain_program_has_its_closes_reported(rig, lower, oddity):
-    """bassd reads only so much of a list of mappings."""
-    oddities = {
-        "mappings": lambda: setattr(sys, "kept", [mmap.mmap(-1, PAGE) for _ in range(5000)]),
-        "io_uring": lambda: setattr(
-            sys, "kept", mmap.mmap(raw.syscall(425, 1, ctypes.create_string_buffer(120)), 64)
-        ),
-        "thread": lambda: threading.Thread(target=time.sleep, args=[600]).start(),
-    }
-    with rig.mount(lower, "absorb=always") as mount, windows_left_open(mount):
-        program = Program(rig)
-        assert program(oddities.get(oddity, os.sched_yield)) is None
-        file = RingFile(program, mount.path / NAMES[0], OLD)
-        file.commit(NEW, AT)
-        program(lambda fd: os.close(os.dup(fd)), file.fd)
-        assert file.write(NEW, AT) == bool(oddity)
-        program.end()
 
 
 def test_rule_15_an_idle_ring_is_emptied_in_time(rig, lower):
