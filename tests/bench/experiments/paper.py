@@ -1,6 +1,6 @@
 """The paper's applications, at its sizes, with less page cache than data."""
 
-from tests.bench.contenders import NO_OVERLAY
+from tests.bench.contenders import NO_OVERLAY, RING
 from tests.bench.experiment import Case, Experiment
 from tests.bench.workload import Workload
 from tests.bench.workloads.mariadb import SysbenchAfterDroppedCache
@@ -17,7 +17,7 @@ def as_in_paper(name: str, title: str, workload: Workload, memory_mib: int, pape
         name,
         f"{title}, in {memory_mib} MiB",
         workload,
-        once=(NO_OVERLAY,),
+        once=(RING, NO_OVERLAY),
         paper=paper,
         runs=1,
         bytes_per_second=BYTES_PER_SECOND,
