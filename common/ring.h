@@ -9,7 +9,7 @@
 #include <sys/ioctl.h>
 
 #define RING_LIBRARY "libbass-ring.so"
-#define RING_VERSION 1
+#define RING_VERSION 2
 
 /* Less than a page: the kernel caches nothing of such a write, unless it has the page already. */
 #define RING_MAX_WRITE 4095
@@ -62,6 +62,7 @@ struct ring_call {
     uint32_t answer; /* enum ring_answer */
 
     /* For RING_CALL_GRANT. */
+    uint64_t inode;    /* of the file, which the descriptor may have ceased to mean */
     int32_t memory_fd; /* a sealed memfd of RING_BYTES, or -1 */
     uint32_t file_flags;
     uint32_t writes;    /* that went the ordinary way since the caller's last grant */

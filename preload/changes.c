@@ -7,6 +7,7 @@
 #include "preload/agent.h"
 #include "preload/grant.h"
 #include "preload/libc.h"
+#include "preload/numbers.h"
 #include "preload/process.h"
 
 #define SYSCALL_ARGUMENTS 6
@@ -26,9 +27,11 @@ static void note_flags(int fd, long flags)
 /* Before the call, so that a child knows it too. */
 static void note_attempt(long number, const long *arguments)
 {
-    if (number == SYS_io_uring_setup || number == SYS_io_uring_enter || number == SYS_clone3 ||
-        (number == SYS_clone && arguments[0] & CLONE_FILES))
-        process_note_shared_descriptors();
+    if (number == SYS_io_uring_setup || number == SYS_io_uring_enter)
+        process_note_io_uring();
+    else if (number == SYS_clone3 ||
+             (number == SYS_clone && arguments[0] & (CLONE_FILES | CLONE_VM)))
+        process_note_clone();
 }
 
 /* A program that filters its own system calls has not reckoned with ours. */
@@ -118,6 +121,22 @@ EXPORTED int prlimit(pid_t pid, __rlimit_resource_t resource, const struct rlimi
     return result;
 }
 EXPORT_ALSO_AS(prlimit64, prlimit);
+
+EXPORTED int dup2(int fd, int number)
+{
+    numbers_begin_change();
+    int result = libc()->dup2(fd, number);
+    numbers_end_change();
+    return result;
+}
+
+EXPORTED int dup3(int fd, int number, int flags)
+{
+    numbers_begin_change();
+    int result = libc()->dup3(fd, number, flags);
+    numbers_end_change();
+    return result;
+}
 
 /* Only to free memory, and to judge the next file afresh: there are many other ways to close. */
 EXPORTED int close(int fd)

@@ -1,7 +1,7 @@
 /*
  * What the library knows of each descriptor. The number may have come to mean another file without
  * our seeing it, so this is only advice until grant.h has checked it. A forked child knows nothing.
- * All of it is safe in a signal handler.
+ * All of it may be called in a signal handler.
  */
 #pragma once
 

@@ -7,6 +7,7 @@
 
 #include "preload/agent.h"
 #include "preload/libc.h"
+#include "preload/numbers.h"
 #include "preload/page_cache.h"
 #include "preload/process.h"
 
@@ -50,6 +51,8 @@ static void refresh(struct descriptor *descriptor)
         return;
     descriptor->window = window;
     descriptor->limit_changes = limit_changes;
+    if (window == 0) /* closed */
+        return;
     descriptor->size_limit = process_file_size_limit();
     process_look_for_io_uring();
 }
@@ -76,10 +79,13 @@ void grant_forget(struct descriptor *descriptor)
         munmap(memory, RING_BYTES);
 }
 
-/* No child gets the mapping: it may close the file, and give up its rights. */
+/*
+ * No child gets the mapping: it may close the file, and give up its rights. Unlike ftruncate(),
+ * fallocate() cuts nothing off if a program that closes what it does not own has reused the number.
+ */
 static struct ring_memory *map_memory(int memory_fd)
 {
-    if (ftruncate(memory_fd, RING_BYTES) < 0 ||
+    if (libc()->syscall(SYS_fallocate, memory_fd, 0, 0L, (long)RING_BYTES) < 0 ||
         libc()->fcntl(memory_fd, F_ADD_SEALS, RING_SEALS) < 0)
         return NULL;
     void *memory =
@@ -129,6 +135,7 @@ static bool obtain(struct descriptor *descriptor, int fd, uint64_t offset, uint3
         .grant = descriptor->last_grant,
         .offset = offset,
         .length = length,
+        .inode = descriptor->file.inode,
         .memory_fd = -1,
         .file_flags = libc()->fcntl(fd, F_GETFL),
         .writes = descriptor->pattern.writes,
@@ -151,9 +158,20 @@ static bool obtain(struct descriptor *descriptor, int fd, uint64_t offset, uint3
     return true;
 }
 
+static bool obtain_with_pinned_numbers(struct descriptor *descriptor, int fd, uint64_t offset,
+                                       uint32_t length)
+{
+    sigset_t old_mask;
+    if (!numbers_pin(&old_mask))
+        return false;
+    bool is_granted = obtain(descriptor, fd, offset, length);
+    numbers_unpin(&old_mask);
+    return is_granted;
+}
+
 bool grant_ask(struct descriptor *descriptor, int fd, uint64_t offset, uint32_t length)
 {
-    if (obtain(descriptor, fd, offset, length))
+    if (obtain_with_pinned_numbers(descriptor, fd, offset, length))
         return grant_is_valid(descriptor, fd);
     /* That a read's bytes are not held says nothing about the writes to come. */
     if (length == 0 || descriptor->kind == FILE_FOREIGN)

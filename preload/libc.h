@@ -37,6 +37,8 @@ void __chk_fail(void) __attribute__((noreturn));
     X(fsync)              \
     X(fdatasync)          \
     X(close)              \
+    X(dup2)               \
+    X(dup3)               \
     X(fcntl)              \
     X(setrlimit)          \
     X(prlimit)            \

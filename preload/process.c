@@ -17,7 +17,7 @@
 extern void io_uring_queue_init(void) __attribute__((weak));
 
 static pid_t owner;
-static _Atomic bool shares_descriptors;
+static _Atomic bool has_cloned, may_have_io_uring;
 static _Atomic uint32_t limit_changes;
 
 static void note_owner(void)
@@ -38,23 +38,50 @@ bool process_owns_memory(void)
     return getpid() == owner;
 }
 
-bool process_is_alone(void)
+bool process_has_one_task(void)
 {
-    return __libc_single_threaded && !shares_descriptors && !io_uring_queue_init;
+    return __libc_single_threaded && !has_cloned;
 }
 
-void process_note_shared_descriptors(void)
+bool process_is_alone(void)
 {
-    shares_descriptors = true;
+    return process_has_one_task() && !may_have_io_uring && !io_uring_queue_init;
+}
+
+void process_note_clone(void)
+{
+    has_cloned = true;
+}
+
+void process_note_io_uring(void)
+{
+    may_have_io_uring = true;
 }
 
 /* It submits nothing. A thread that has never used io_uring gets EINVAL, before the EBADF. */
+static bool kernel_denies_io_uring(void)
+{
+    return libc()->syscall(SYS_io_uring_enter, 0, 0, 0, IORING_ENTER_REGISTERED_RING, NULL, 0) <
+               0 &&
+           (errno == EINVAL || errno == ENOSYS);
+}
+
+/* A filter of system calls may kill for the question. */
 void process_look_for_io_uring(void)
 {
-    if (process_is_alone() &&
-        (libc()->syscall(SYS_io_uring_enter, 0, 0, 0, IORING_ENTER_REGISTERED_RING, NULL, 0) >= 0 ||
-         (errno != EINVAL && errno != ENOSYS && errno != EPERM)))
-        process_note_shared_descriptors();
+    if (process_is_alone() && (libc()->prctl(PR_GET_SECCOMP) > 0 || !kernel_denies_io_uring()))
+        process_note_io_uring();
+}
+
+void process_block_signals(sigset_t *old_mask)
+{
+    sigset_t held;
+    sigfillset(&held);
+    /* These would kill if they were blocked. */
+    sigdelset(&held, SIGSEGV);
+    sigdelset(&held, SIGBUS);
+    sigdelset(&held, SIGSYS);
+    pthread_sigmask(SIG_BLOCK, &held, old_mask);
 }
 
 uint64_t process_file_size_limit(void)
@@ -71,4 +98,11 @@ uint32_t process_limit_changes(void)
 void process_note_limit_change(void)
 {
     limit_changes++;
+}
+
+/* AddressSanitizer's shared runtime otherwise refuses to start after another library. */
+EXPORTED const char *__asan_default_options(void);
+const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
 }

@@ -69,18 +69,7 @@ void transfer_give_back(const struct transfer *transfer, size_t length, ssize_t 
 
 bool transfer_can_be_served(const struct transfer *transfer)
 {
-    return transfer->offset != AT_POSITION || process_is_alone();
-}
-
-static void hold_signals_back(sigset_t *old_mask)
-{
-    sigset_t held;
-    sigfillset(&held);
-    /* These would kill if they were blocked. */
-    sigdelset(&held, SIGSEGV);
-    sigdelset(&held, SIGBUS);
-    sigdelset(&held, SIGSYS);
-    pthread_sigmask(SIG_BLOCK, &held, old_mask);
+    return transfer->offset != AT_POSITION || process_has_one_task();
 }
 
 ssize_t transfer_run(transfer_server *serve, struct descriptor *descriptor,
@@ -91,7 +80,7 @@ ssize_t transfer_run(transfer_server *serve, struct descriptor *descriptor,
     sigset_t old_mask;
     bool has_position = transfer->offset == AT_POSITION;
     if (has_position)
-        hold_signals_back(&old_mask);
+        process_block_signals(&old_mask);
     ssize_t result = serve(descriptor, transfer);
     int new_errno = result == -1 ? errno : old_errno;
     if (has_position)

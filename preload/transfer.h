@@ -36,7 +36,7 @@ void transfer_give_back(const struct transfer *transfer, size_t length, ssize_t 
 
 /*
  * A claim and its transfer are several calls, between which dup2() could give the number another
- * file. So a position is served only in a process that is alone, and with signals held back.
+ * file. So a position is served only in a process with one task, and with signals held back.
  */
 bool transfer_can_be_served(const struct transfer *transfer);
 

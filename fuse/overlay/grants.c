@@ -67,6 +67,12 @@ static bool holds_wanted_bytes(const struct open_file *file, const struct ring_c
            absorber_read_held(file->absorber, bytes, call->length, call->offset);
 }
 
+static bool is_meant(const struct open_file *file, const struct ring_call *call)
+{
+    struct stat status;
+    return fstat(file->node->fd, &status) == 0 && status.st_ino == call->inode;
+}
+
 static enum ring_answer refuse(struct ring *ring, const char *reason)
 {
     ring_note_refusal(ring, reason);
@@ -103,7 +109,7 @@ static uint32_t assurances_for(fuse_req_t request, const struct open_file *file)
 enum ring_answer grants_ask(fuse_req_t request, struct open_file *file, struct ring_call *call)
 {
     struct overlay *overlay = overlay_of(request);
-    if (file->node->mode != MODE_ABSORBING || !file->writing ||
+    if (file->node->mode != MODE_ABSORBING || !file->writing || !is_meant(file, call) ||
         (call->length > 0 && !holds_wanted_bytes(file, call)))
         return RING_DECLINED;
     struct ring *ring = ring_of(overlay, file);

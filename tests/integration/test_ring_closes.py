@@ -14,11 +14,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import MIB, run, wait_for
+from tests.lab import MIB, run, tool, wait_for
 from tests.lab.absorbing import KEEP
 from tests.lab.breakpoint import windows_left_open
 from tests.lab.files import store
 from tests.lab.processes import wait_for_exit
+from tests.lab.ring import under_ring
 from tests.lab.ring_files import (
     AT,
     NAMES,
@@ -123,6 +124,24 @@ def test_rule_15_a_close_that_is_under_way_misdirects_no_write(rig, lower, close
             assert file.program(reuse_when_free, file.fd, str(other)) == 5
     assert other.read_bytes() == b"other"
     assert (lower / NAMES[0]).read_bytes() == file.content
+
+
+@pytest.mark.parametrize("case", ["swap", "redirect", "clone"])
+def test_rule_15_a_dup2_during_a_grant_harms_neither_file(rig, lower, case):
+    """The program checks both."""
+    with rig.mount(lower, "absorb=always") as mount:
+        other = mount.path / NAMES[1] if case == "swap" else store(rig.path / "other", OLD)
+        run(*under_ring(rig, eager=True), tool("ring_swaps"), case, mount.path / NAMES[0], other)
+        assert mount.stats()["ring_grants"] > 0
+
+
+def test_a_program_whose_filter_kills_for_io_uring_gets_a_ring(rig, lower):
+    with (
+        rig.mount(lower, "absorb=always") as mount,
+        windows_left_open(mount),
+        ring_file(rig, mount, wrapper=(tool("without"), "io_uring")) as file,
+    ):
+        file.commit(NEW, AT)
 
 
 def replace_and_write(fd, path):

@@ -28,8 +28,8 @@ from tests.lab.system import PAGE, outcome
 
 # As in common/ring.h.
 RING_BYTES, ENTRIES_AT = 64 * KIB, 64
-CALL = struct.Struct("QQQQIIiII4x")
-CALL_MAGIC = 0x6261737372696E01
+CALL = struct.Struct("QQQQIIQiII4x")
+CALL_MAGIC = 0x6261737372696E02
 GRANT, READ, SYNC = 1, 3, 4
 DECLINED, DONE = 0, 1
 SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
@@ -73,10 +73,11 @@ def test_rule_15_a_program_that_scribbles_on_its_ring_harms_only_its_file(rig, l
     assert (lower / NAMES[0]).read_bytes() == file.content
 
 
-def call(descriptor, operation, memory_fd=-1, grant=0, length=0, device=None):
-    """Returns the answer, the grant and the data."""
-    device = device or os.fstat(descriptor).st_dev
-    message = bytearray(CALL.pack(CALL_MAGIC, device, grant, 0, length, 0, memory_fd, 0, 0))
+def call(descriptor, operation, memory_fd=-1, grant=0, length=0, meant=None):
+    """Returns the answer, the grant and the data. `meant` is the file that the caller has seen."""
+    file = os.stat(meant or descriptor)
+    head = (CALL_MAGIC, file.st_dev, grant, 0, length, 0)
+    message = bytearray(CALL.pack(*head, file.st_ino, memory_fd, 0, 0))
     message += bytes(length)
     fcntl.ioctl(descriptor, 3 << 30 | len(message) << 16 | 0xBA << 8 | operation, message)
     fields = CALL.unpack_from(message)
@@ -117,6 +118,16 @@ def test_rule_15_only_sealed_memory_of_the_callers_own_is_taken(rig, lower):
                 memory.madvise(mmap.MADV_REMOVE)
             os.fsync(file)
         assert os.pread(file, len(NEW), AT) == NEW
+
+
+def test_rule_15_a_grant_is_only_for_the_file_that_is_meant(rig, lower):
+    with (
+        rig.mount(lower, "absorb=always") as mount,
+        opened(mount.path / NAMES[0]) as file,
+        memfd() as memory,
+    ):
+        assert call(file, GRANT, memory, meant=mount.path / NAMES[1])[0] == DECLINED
+        assert call(file, GRANT, memory)[0] == DONE
 
 
 def test_rule_15_a_grant_allows_only_what_the_descriptor_does(rig, lower):
@@ -171,4 +182,4 @@ def test_rule_15_a_call_that_another_file_system_passes_on_is_refused(rig, lower
     """Its own fsync must not be skipped."""
     with rig.mount(lower) as mount, opened(mount.path / NAMES[0]) as file:
         assert call(file, SYNC)[0] == DONE
-        assert outcome(lambda: call(file, SYNC, device=lower.stat().st_dev)) == "ENOTTY"
+        assert outcome(lambda: call(file, SYNC, meant=lower / NAMES[0])) == "ENOTTY"

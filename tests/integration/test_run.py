@@ -71,6 +71,14 @@ def test_a_static_program_simply_runs():
     assert (result.stdout, result.stderr) == (run("/sbin/ldconfig", "--version").stdout, "")
 
 
+def test_a_program_with_the_shared_runtime_of_addresssanitizer_runs(tmp_path):
+    """That refuses to start after any other library, unless it is told."""
+    program = tmp_path / "sanitized"
+    run("clang", "-xc", "-o", program, "-", "-lasan", stdin="int main(void) { return 7; }")
+    result = run(*RUN, program, check=False)
+    assert (result.returncode, result.stderr) == (7, "")
+
+
 def test_the_library_links_only_libc_and_cannot_print():
     sections = run("readelf", "--dynamic", "--dyn-syms", "--wide", BUILD / LIBRARY).stdout
     assert re.findall(r"NEEDED.*\[(libc\.so\.6|(?!ld-linux).*)\]", sections) == ["libc.so.6"]

@@ -10,6 +10,6 @@ $(BUILD)/lab/tools/%: $(BUILD)/tests/lab/tools/%.o $(ARCHIVE)
 $(BUILD)/lab/tools/rbd_disk: private LDLIBS += -lrbd -lrados
 
 # It stands for a user's program. Sanitizers change what vfork and cancellation do.
-$(BUILD)/lab/tools/ring_cases: tests/lab/tools/ring_cases.c | $(REQUIREMENTS)
+$(BUILD)/lab/tools/ring_%: tests/lab/tools/ring_%.c | $(REQUIREMENTS)
 	@mkdir -p $(@D)
 	@$(CC) $(BASS_CPPFLAGS) $(WARNINGS) $(CFLAGS) $(LDFLAGS) -o $@ $< $(LDLIBS)
