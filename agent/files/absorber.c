@@ -339,7 +339,7 @@ static ssize_t write_at_once(struct absorber *absorber, struct span span, struct
     AUTO_CLOSE int direct_fd = direct ? open_direct(absorber, O_WRONLY) : -1;
     if (direct && direct_fd < 0)
         return direct_fd;
-    flusher_make_way(absorber->flusher, length_of(span));
+    KEEP_CLAIM(flusher_make_way(absorber->flusher, length_of(span)));
     absorber_begin(absorber);
     ssize_t written = write_through(absorber, direct ? direct_fd : *absorber->fd, span, writer);
     held_file_end_io(absorber->held);
@@ -367,7 +367,7 @@ ssize_t absorber_write(struct absorber *absorber, const void *data, size_t lengt
 ssize_t absorber_append(struct absorber *absorber, const void *data, size_t length,
                         struct identity writer)
 {
-    flusher_make_way(absorber->flusher, length);
+    KEEP_CLAIM(flusher_make_way(absorber->flusher, length));
     absorber_begin(absorber);
     struct iovec bytes = {(void *)data, length};
     ssize_t written = identity_assume(writer);

@@ -140,7 +140,7 @@ int flusher_check_stoppage(const struct flusher *flusher, int fd)
 bool flusher_space_is_short(struct flusher *flusher)
 {
     space_measure(&flusher->space, now_us());
-    return backlog_ranges(flusher->backlog) >= flusher->space.spare_blocks;
+    return backlog_ranges(flusher->backlog) >= space_spare_blocks(&flusher->space);
 }
 
 void flusher_note_error(struct flusher *flusher, int error)
@@ -185,13 +185,14 @@ bool flusher_hasten(struct flusher *flusher, uint64_t before_us)
     return backlog_hasten(flusher->backlog, before_us);
 }
 
-void flusher_make_way(struct flusher *flusher, uint64_t bytes)
+struct space_claim flusher_make_way(struct flusher *flusher, uint64_t bytes)
 {
     space_measure(&flusher->space, now_us());
-    space_charge(&flusher->space, bytes / RANGE_PAGE_SIZE + 1);
+    struct space_claim claim = space_claim(&flusher->space, bytes);
     uint64_t ranges = backlog_ranges(flusher->backlog);
-    if (ranges > 0 && ranges >= flusher->space.spare_blocks)
+    if (ranges > 0 && ranges >= space_spare_blocks(&flusher->space))
         flusher_drain_all(flusher);
+    return claim;
 }
 
 int flusher_sync(struct flusher *flusher, _Atomic uint64_t *errors_seen)

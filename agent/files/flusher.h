@@ -15,6 +15,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "agent/files/space.h"
 #include "agent/handover/parcel.h"
 #include "agent/volume/client.h"
 #include "common/stats.h"
@@ -74,8 +75,11 @@ int flusher_sync_lower(struct flusher *flusher, int fd, bool data_only);
 /* While paused, there is no room for any write. What was held is left to the next sync. */
 void flusher_set_paused(struct flusher *flusher, bool paused);
 
-/* Call before what may take this much space, and with no locks: held writes get theirs first. */
-void flusher_make_way(struct flusher *flusher, uint64_t bytes);
+/*
+ * Call before what may take this much space, and with no locks: held writes get theirs first.
+ * Keep the claim until it has been taken.
+ */
+struct space_claim flusher_make_way(struct flusher *flusher, uint64_t bytes);
 
 /* Whether the file system is nearly full for ordinary users. */
 bool flusher_space_is_short(struct flusher *flusher);

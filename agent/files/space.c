@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <glib.h>
-#include <stdatomic.h>
 #include <sys/quota.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
@@ -17,6 +16,9 @@
 #define MARGIN_SHARE 16
 #define MIN_MARGIN (16 * MIB)
 #define MAX_MARGIN (2048 * MIB)
+
+/* 4 PiB. A program may ask for any length, and the sum of the claims must not wrap. */
+#define MAX_CLAIM_BLOCKS (UINT64_C(1) << 40)
 
 #define QUOTA_TYPES 3 /* user, group and project */
 
@@ -51,8 +53,9 @@ void space_measure(struct space *space, uint64_t now)
     if (is_recent(space, now))
         return;
     struct statvfs usage;
+    uint64_t charged = space->charged;
     bool known = fstatvfs(space->fd, &usage) == 0;
-    space->spare_blocks = known ? count_spare_blocks(&usage) : 0;
+    space->charge_limit = charged + (known ? count_spare_blocks(&usage) : 0);
     space->forbids_delay = !known || usage.f_flag & (ST_SYNCHRONOUS | ST_RDONLY);
     space->has_quotas = quotas_may_be_on(space->fd);
     space->measured_us = now;
@@ -60,12 +63,31 @@ void space_measure(struct space *space, uint64_t now)
 
 void space_charge(struct space *space, uint64_t blocks)
 {
-    uint64_t spare = space->spare_blocks;
-    while (!atomic_compare_exchange_weak(&space->spare_blocks, &spare, spare - MIN(spare, blocks)))
-        continue;
+    space->charged += blocks;
+}
+
+struct space_claim space_claim(struct space *space, uint64_t bytes)
+{
+    struct space_claim claim = {space, MIN(bytes / RANGE_PAGE_SIZE + 1, MAX_CLAIM_BLOCKS)};
+    space->claimed += claim.blocks;
+    return claim;
+}
+
+void space_end_claim(const struct space_claim *claim)
+{
+    space_charge(claim->space, claim->blocks);
+    claim->space->claimed -= claim->blocks;
+}
+
+/* Claims are read first, so one that ends meanwhile counts twice and not never. */
+uint64_t space_spare_blocks(const struct space *space)
+{
+    uint64_t claimed = space->claimed, limit = space->charge_limit;
+    int64_t spare = (int64_t)(limit - space->charged - claimed);
+    return MAX(spare, 0);
 }
 
 bool space_is_ample(const struct space *space, uint64_t ranges, uint64_t now)
 {
-    return is_recent(space, now) && !space->has_quotas && ranges < space->spare_blocks;
+    return is_recent(space, now) && !space->has_quotas && ranges < space_spare_blocks(space);
 }

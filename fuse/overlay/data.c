@@ -190,7 +190,8 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offs
 {
     (void)id;
     const struct open_file *file = open_file_of(request, info);
-    flusher_make_way(overlay_of(request)->flusher, mode & FALLOC_FL_PUNCH_HOLE ? 0 : length);
+    uint64_t new_bytes = mode & FALLOC_FL_PUNCH_HOLE ? 0 : length;
+    KEEP_CLAIM(flusher_make_way(overlay_of(request)->flusher, new_bytes));
     absorber_begin(file->absorber);
     int result = identity_assume(caller_of(request));
     if (result == 0 && fallocate(file->node->fd, mode, offset, length) < 0)
@@ -248,8 +249,9 @@ static void on_copy_file_range(fuse_req_t request, fuse_ino_t from_id, off_t fro
     /* Programs ask for far more than there is, to copy all of it. */
     struct stat source;
     length = MIN(length, MAX_COPY_BYTES);
-    if (node_stat(from->node, &source) == 0)
-        flusher_make_way(overlay_of(request)->flusher, MIN(length, (uint64_t)source.st_size));
+    uint64_t new_bytes =
+        node_stat(from->node, &source) == 0 ? MIN(length, (uint64_t)source.st_size) : length;
+    KEEP_CLAIM(flusher_make_way(overlay_of(request)->flusher, new_bytes));
     absorber_begin(first);
     absorber_begin(second);
     ssize_t copied = identity_assume(caller_of(request));

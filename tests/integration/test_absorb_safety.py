@@ -25,7 +25,7 @@ from tests.lab.absorbing import (
     routes,
     wait_until_settled,
 )
-from tests.lab.background import PATIENCE, background
+from tests.lab.background import PATIENCE, background, still_waits
 from tests.lab.breakpoint import drain_stopped
 from tests.lab.contents import noise
 from tests.lab.files import opened
@@ -456,3 +456,27 @@ def test_rule_7_with_little_space_only_overwrites_are_held(rig):
         assert failure.value.errno == errno.ENOSPC
         assert mount.stats()["absorbed_writes"] == 1
         os.fsync(file.descriptor)
+
+
+def test_rule_7_space_that_a_waiting_call_will_take_is_not_promised(rig):
+    """The allocation waits for a thaw, so statfs still shows all of the space as free."""
+    lower = rig.disk(cold_image(rig, size=96 * MIB, mkfs=["-m0"]))
+    os.truncate(lower / "file", 64 * MIB)
+    (lower / "filler").touch()
+    with (
+        rig.mount(lower, KEEP, "absorb=always") as mount,
+        opened(mount.path / "file") as file,
+        opened(mount.path / "filler") as filler,
+    ):
+        run("fsfreeze", "--freeze", lower)
+        try:
+            allocation = background(outcome, os.posix_fallocate, filler, 0, 1024 * MIB)
+            assert still_waits(allocation)
+            write = background(outcome, os.pwrite, file, b"new", 32 * MIB)
+            wait([write], RACE)
+        finally:
+            run("fsfreeze", "--unfreeze", lower)
+        assert allocation.result(PATIENCE) == "ENOSPC"
+        write.result(PATIENCE)
+        assert outcome(os.fsync, file) != "ENOSPC"
+        assert mount.stats()["absorbed_writes"] == 0
