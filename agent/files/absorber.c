@@ -165,12 +165,15 @@ bool absorber_try_hold(struct absorber *absorber, const void *data, size_t lengt
     return held;
 }
 
+/* A promise ends a write. What statfs had said for that write must not count as stale by then. */
+#define OPENING_WRITE_US (20 * US_PER_MS)
+
 const char *absorber_promise(struct absorber *absorber, uint64_t *writes)
 {
     uint64_t now = now_us(), ranges = backlog_ranges(absorber->backlog) + BACKLOG_PROMISED_RANGES;
     if (!lower_allows_delay(absorber, now))
         return "the lower file must see each write at once";
-    if (!space_is_ample(absorber->routes->space, ranges, now))
+    if (!space_is_ample(absorber->routes->space, ranges, now - OPENING_WRITE_US))
         return "space is short, or quotas are on";
     if (!held_file_claim(absorber->held))
         return "it is in use outside of the overlay";
