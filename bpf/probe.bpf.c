@@ -18,6 +18,7 @@ struct writer {
     __u64 start, end;
     __u64 asked_end;        /* where an iomap write will end, if all goes well */
     __u64 blocked_since_ns; /* zero unless this chunk has had to read */
+    __u64 blocked_ns;       /* in the earlier chunks */
     __u64 blocked_page;
     bool read_inner_page; /* and that was not for the file's last, partial page */
     bool in_chunk;
@@ -105,6 +106,7 @@ static __always_inline void end_chunk(struct writer *writer, struct inode *inode
     };
     writer->is_partial |= is_partial;
     writer->has_blocked |= blocked;
+    writer->blocked_ns += more.blocked_ns;
 
     /* What the overlay writes was counted when the program wrote it. */
     if (!is_overlay_thread()) {
@@ -450,7 +452,7 @@ __noinline int count_use(__u64 address, __u64 opens, __u64 listed_bytes)
 }
 
 static __always_inline void count_call(const struct system_call *call, __s64 result,
-                                       bool wrote_below)
+                                       bool wrote_below, __u64 blocked_ns)
 {
     enum call_kind kind = kind_of(call);
     if (kind == CALL_MOVE)
@@ -462,6 +464,10 @@ static __always_inline void count_call(const struct system_call *call, __s64 res
     struct file *file = watched_file(kind == CALL_OPEN ? result : call->first_argument);
     if (!file || is_overlay_thread())
         return;
+    if (kind == CALL_STAT) {
+        note_stat_for_ring((__u64)file);
+        return;
+    }
     if (kind == CALL_OPEN)
         forget_descriptor((__u64)file);
     if (kind == CALL_OPEN || kind == CALL_LIST) {
@@ -476,12 +482,12 @@ static __always_inline void count_call(const struct system_call *call, __s64 res
         return;
     if (kind == CALL_READ || kind == CALL_READ_AT) {
         note_read((__u64)file, start, result);
-        note_read_for_ring((__u64)file);
+        note_read_for_ring((__u64)file, result);
         return;
     }
     if (!wrote_below && is_overlay(inode_device(READ(file, f_inode))))
         count_overlay_write((__u64)file, start, result);
-    note_write_for_ring((__u64)file, start, result);
+    note_write_for_ring((__u64)file, start, result, blocked_ns);
 }
 
 SEC("tp_btf/sys_exit")
@@ -489,13 +495,14 @@ int BPF_PROG(call_returned, struct pt_regs *registers, long result)
 {
     struct writer *writer = current_writer(0);
     bool wrote_below = writer && writer->in_call;
+    __u64 blocked_ns = wrote_below ? writer->blocked_ns : 0;
     if (writer)
         writer->in_call = false;
     end_waits_of_call();
 
     struct system_call call;
     if (read_system_call((__u64)registers, &call))
-        count_call(&call, result, wrote_below);
+        count_call(&call, result, wrote_below, blocked_ns);
     forget_uncached();
     return 0;
 }

@@ -35,6 +35,7 @@ enum call_kind {
     CALL_WRITE,
     CALL_WRITE_AT,
     CALL_SYNC,
+    CALL_STAT,
 };
 #define CALL_NUMBERS 512
 

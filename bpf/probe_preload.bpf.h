@@ -6,12 +6,15 @@
 #define MAX_DESCRIPTORS 16384
 #define MAX_SYNCED_FILES 4096
 
-/* As in preload/access_pattern.c: what a write must be for the ring, and how long reads and writes
- * count. */
-#define RING_WRITE_LIMIT_BYTES 4096
-#define WRITES_BEFORE_RING 16
-#define LEAST_WRITE_LEAD (-1024)
-#define MOST_WRITE_LEAD 96
+/* As in common/ring.h, preload/access_pattern.c and agent/files/rings.c. */
+#define RING_MAX_WRITE 4095
+#define RING_MAX_READ 4096
+#define WRITES_FOR_GRANT 16
+#define MAX_FAILURES 12
+#define GOOD_SAVINGS 64
+#define MIN_SCORE (-1024)
+#define BYTES_PER_REQUEST 16384
+#define WINDOW_NS 10000000
 
 /* The ring takes no write with any of these. They differ from one processor to another. */
 const volatile __u32 ringless_flags;
@@ -23,10 +26,12 @@ struct {
     __type(value, struct preload_counts);
 } preload_uses SEC(".maps");
 
-/* Not locked: a race costs a count or two. */
+/* What the library and bassd would know of it. Not locked: a race costs a count or two. */
 struct descriptor {
-    __s32 write_lead; /* the writes that suit the ring, less the reads and other writes */
-    __u32 was_synced;
+    __u64 window_end_ns;            /* zero once something has closed the window */
+    __s32 score, failures, savings; /* as in struct access_pattern */
+    bool has_grant;
+    bool was_synced;
 };
 
 /* By the address of the open file. */
@@ -94,40 +99,97 @@ static __always_inline struct descriptor *descriptor_of(__u64 address, bool may_
     return bpf_map_lookup_elem(&descriptors, &address);
 }
 
-/* The write is done, so one that ends at the file's end may have been an append. */
-static __always_inline bool suits_ring(struct file *file, __u64 start, __u64 length)
+static __always_inline bool may_have_ring(struct file *file)
 {
     struct inode *inode = READ(file, f_inode);
     struct address_space *mapping = READ(inode, i_mapping);
-    return length < RING_WRITE_LIMIT_BYTES && start + length < (__u64)READ(inode, i_size) &&
-           !(READ(file, f_flags) & ringless_flags) && count_opens(inode) == 1 &&
+    return !(READ(file, f_flags) & ringless_flags) && count_opens(inode) == 1 &&
            READ(mapping, i_mmap_writable.counter) <= 0;
 }
 
-/* Returns whether the descriptor would have had a ring. */
-static __always_inline bool move_write_lead(struct descriptor *descriptor, int step)
+/* After a refusal, and at the end of a grant. */
+static __always_inline void start_over(struct descriptor *descriptor)
 {
-    __s32 lead = descriptor->write_lead;
-    if (lead + step >= LEAST_WRITE_LEAD && lead + step <= MOST_WRITE_LEAD)
-        descriptor->write_lead = lead + step;
-    return lead >= WRITES_BEFORE_RING;
+    __s32 failures = descriptor->savings >= GOOD_SAVINGS ? 0 : descriptor->failures + 1;
+    *descriptor = (struct descriptor){.failures = min_u64(failures, MAX_FAILURES),
+                                      .was_synced = descriptor->was_synced};
 }
 
-__noinline int note_write_for_ring(__u64 address, __u64 start, __u64 length)
+/* A call that leaves pages in the kernel's cache, which no grant outlasts. */
+static __always_inline void note_caching(struct descriptor *descriptor, __u64 length)
 {
-    bool suits = suits_ring((struct file *)address, start, length);
-    struct descriptor *descriptor = descriptor_of(address, suits);
-    if (descriptor && move_write_lead(descriptor, suits ? 1 : -1) && suits)
+    __s32 score = descriptor->score - 1 - (__s32)(length / BYTES_PER_REQUEST);
+    if (descriptor->has_grant)
+        start_over(descriptor);
+    else
+        descriptor->score = score > MIN_SCORE ? score : MIN_SCORE;
+}
+
+/* Returns whether a small write has a grant, or gets one. */
+static __always_inline bool has_or_gets_grant(struct descriptor *descriptor, struct file *file)
+{
+    if (!descriptor->has_grant && ++descriptor->score < WRITES_FOR_GRANT << descriptor->failures)
+        return false;
+    if (!may_have_ring(file)) {
+        start_over(descriptor);
+        return false;
+    }
+    if (!descriptor->has_grant)
+        descriptor->score = 0;
+    descriptor->has_grant = true;
+    return true;
+}
+
+/* Returns whether a write finds a window open. If not, it is the ordinary one that opens it. */
+static __always_inline bool finds_window(struct descriptor *descriptor, __u64 blocked_ns)
+{
+    /* On an overlay it would not have waited for the disk, so that time is given back. */
+    __u64 now_ns = bpf_ktime_get_ns(), end_ns = descriptor->window_end_ns + blocked_ns;
+    bool is_open = now_ns < end_ns;
+    descriptor->window_end_ns = is_open ? min_u64(end_ns, now_ns + WINDOW_NS) : now_ns + WINDOW_NS;
+    return is_open;
+}
+
+__noinline int note_write_for_ring(__u64 address, __u64 start, __u64 length, __u64 blocked_ns)
+{
+    struct file *file = (void *)address;
+    struct inode *inode = READ(file, f_inode);
+    /* The write is done, so one that ends at the file's end may have been an append. */
+    bool overwrites = start + length < (__u64)READ(inode, i_size);
+    struct descriptor *descriptor = descriptor_of(address, overwrites && length <= RING_MAX_WRITE);
+    if (!descriptor)
+        return 0;
+    if (length > RING_MAX_WRITE) {
+        note_caching(descriptor, length);
+    } else if (has_or_gets_grant(descriptor, file) && finds_window(descriptor, blocked_ns) &&
+               overwrites) {
+        descriptor->savings += descriptor->savings < GOOD_SAVINGS;
+        descriptor->score += descriptor->score < GOOD_SAVINGS;
         count_preload_use(address, 1, 0, 0);
+    }
     return 0;
 }
 
-__noinline int note_read_for_ring(__u64 address)
+__noinline int note_read_for_ring(__u64 address, __u64 length)
 {
     struct descriptor *descriptor = descriptor_of(address, false);
-    if (descriptor && move_write_lead(descriptor, -1))
-        count_preload_use(address, 0, 1, 0);
-    return 0;
+    if (!descriptor)
+        return 0;
+    if (!descriptor->has_grant || length > RING_MAX_READ) {
+        note_caching(descriptor, length);
+        return 0;
+    }
+    if (--descriptor->score < -WRITES_FOR_GRANT)
+        start_over(descriptor);
+    return count_preload_use(address, 0, 1, 0);
+}
+
+/* A look at the attributes closes the window. */
+static __always_inline void note_stat_for_ring(__u64 address)
+{
+    struct descriptor *descriptor = descriptor_of(address, false);
+    if (descriptor)
+        descriptor->window_end_ns = 0;
 }
 
 /* The library leaves a descriptor's first sync to the kernel. */

@@ -16,7 +16,9 @@ struct run_advice {
     unsigned count;
 };
 
-#define RUN_SENTENCE "With that overlay, start these programs with 'bassctl run PROGRAM'."
+#define RUN_SENTENCE                                                              \
+    "With that overlay, start these programs with 'bassctl run PROGRAM', unless " \
+    "they are built for musl, as on Alpine: those would fail to start."
 
 struct run_advice advise_run(const struct observation *observation,
                              const struct placement *placement);

@@ -37,6 +37,7 @@ static const __u8 call_kinds[CALL_NUMBERS] = {
     [SYS_write] = CALL_WRITE, [SYS_writev] = CALL_WRITE,
     [SYS_pwrite64] = CALL_WRITE_AT, [SYS_pwritev] = CALL_WRITE_AT, [SYS_pwritev2] = CALL_WRITE_AT,
     [SYS_fsync] = CALL_SYNC, [SYS_fdatasync] = CALL_SYNC,
+    [SYS_fstat] = CALL_STAT, [SYS_newfstatat] = CALL_STAT, [SYS_statx] = CALL_STAT,
 #endif
 };
 // clang-format on

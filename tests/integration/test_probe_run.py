@@ -1,9 +1,13 @@
 """When `bassctl probe` advises `bassctl run`, and when it keeps quiet about it."""
 
 import contextlib
+import ctypes
 import mmap
 import os
+import platform
 import random
+import re
+import time
 
 import pytest
 
@@ -15,6 +19,9 @@ pytestmark = pytest.mark.slow
 PAGE = 4096
 PAGES = 600
 WRITES_BEFORE_RING = 16
+WINDOW_SECONDS = 0.01
+AT_EMPTY_PATH = 0x1000
+STATX_BASIC_STATS = 0x7FF
 
 OVERWRITER = f"""
 #include <fcntl.h>
@@ -102,6 +109,14 @@ def assert_overlay_without_run(report):
     assert (verdict["run_programs"], verdict["run_advice"]) == ([], "")
 
 
+def check_ring_writes(report, at_most):
+    """Of the only program. A slow machine loses one for each window that time has closed."""
+    [program] = report["verdict"]["run_programs"]
+    windows = (report["duration_seconds"] - report["blocked_seconds"]) / WINDOW_SECONDS
+    assert at_most - windows <= program["ring_writes"] <= at_most
+    return program["ring_writes"]
+
+
 def test_small_overwrites_of_a_cold_file_gain_from_the_ring(rig, table):
     with probing(rig, table) as report, probing_to_file(rig, table) as text:
         fio(table)
@@ -110,14 +125,15 @@ def test_small_overwrites_of_a_cold_file_gain_from_the_ring(rig, table):
         {
             "name": "fio",
             "reasons": ["ring"],
-            "ring_writes": PAGES - WRITES_BEFORE_RING,
+            "ring_writes": check_ring_writes(report, at_most=PAGES - WRITES_BEFORE_RING),
             "ring_reads": 0,
             "overlapping_syncs": 0,
         }
     ]
     assert "bassctl run" in report["verdict"]["run_advice"]
     assert "bassctl run" in text.read_text()
-    assert f"fio: {PAGES - WRITES_BEFORE_RING} small overwrites" in text.read_text()
+    assert re.search(r"fio: \d+ small overwrites", text.read_text())
+    assert "musl" in text.read_text()
 
 
 @pytest.mark.parametrize("workers", ["threads", "processes"])
@@ -147,6 +163,35 @@ def test_a_few_appends_and_later_reads_leave_the_gain(rig, table):
     [program] = report["verdict"]["run_programs"]
     assert program["reasons"] == ["ring"]
     assert 0 < program["ring_reads"] < 100
+
+
+@on_one_mount
+def test_a_small_append_keeps_the_ring_and_opens_a_window(rig, table):
+    with probing(rig, table) as report, opened(table) as fd:
+        for page in range(PAGES):
+            overwrite(fd, [page])
+            os.pwrite(fd, b"more", os.fstat(fd).st_size)
+    check_ring_writes(report, at_most=PAGES - WRITES_BEFORE_RING // 2)
+
+
+@on_one_mount
+def test_a_ring_that_has_paid_comes_back_as_soon_as_the_first(rig, table):
+    rounds = 6
+    with probing(rig, table) as report, opened(table) as fd:
+        for _ in range(rounds):
+            overwrite(fd)
+            os.pwrite(fd, bytes(PAGE), 0)
+    check_ring_writes(report, at_most=rounds * (PAGES - WRITES_BEFORE_RING))
+
+
+def test_waiting_for_the_disk_does_not_use_up_a_window(rig, images):
+    image = images["ext4"].copy(rig.directory("copy") / "lun.img")
+    volume = rig.volume(image, rtt_us=int(1.2e6 * WINDOW_SECONDS))
+    table = rig.mount(volume, "overlay=off").path / "db/table"
+    with opened(table) as fd, probing(rig, table) as report:
+        overwrite(fd)
+    assert report["blocked_seconds"] > PAGES * WINDOW_SECONDS
+    check_ring_writes(report, at_most=PAGES - WRITES_BEFORE_RING)
 
 
 def test_syncs_of_different_files_gain_nothing(rig, table):
@@ -199,11 +244,31 @@ def a_page_long(path):
             os.pwrite(fd, bytes(PAGE), page * PAGE + 100)
 
 
-def appended_to_as_often(path):
+def appended_to(path):
+    opened_for_each_few_writes(path)
     with opened(path) as fd:
-        for page in range(PAGES):
-            overwrite(fd, [page])
-            os.pwrite(fd, b"more", os.fstat(fd).st_size)
+        for number in range(PAGES):
+            os.pwrite(fd, b"more", PAGES * PAGE + 4 * number)
+
+
+def overwrite_and(path, action, every=1):
+    with opened(path) as fd:
+        for first in range(0, PAGES, every):
+            overwrite(fd, range(first, first + every))
+            action(fd)
+
+
+def between_long_writes(path):
+    """Each run is long enough for a first ring, but too short for it to pay."""
+    overwrite_and(path, lambda fd: os.pwrite(fd, bytes(PAGE), 0), every=50)
+
+
+def between_long_reads(path):
+    overwrite_and(path, lambda fd: os.pread(fd, PAGE + 1, 0), every=50)
+
+
+def further_apart_than_a_window(path):
+    overwrite_and(path, lambda _: time.sleep(WINDOW_SECONDS))
 
 
 @on_one_mount
@@ -217,12 +282,38 @@ def appended_to_as_often(path):
         mapped,
         synchronous,
         a_page_long,
-        appended_to_as_often,
+        appended_to,
+        between_long_writes,
+        between_long_reads,
+        further_apart_than_a_window,
     ],
 )
 def test_writes_that_the_ring_does_not_take_gain_nothing(rig, table, work):
     with probing(rig, table) as report:
         work(table)
+    assert_overlay_without_run(report)
+
+
+@on_one_mount
+@pytest.mark.parametrize("call", ["fstat", "newfstatat", "statx"])
+def test_a_look_at_the_attributes_after_each_write_leaves_no_gain(rig, table, call):
+    # By number, since libc's choice among them depends on its version.
+    numbers = {
+        "x86_64": {"fstat": 5, "newfstatat": 262, "statx": 332},
+        "aarch64": {"fstat": 80, "newfstatat": 79, "statx": 291},
+    }[platform.machine()]
+    libc, status = ctypes.CDLL(None), ctypes.create_string_buffer(256)
+    arguments = {
+        "fstat": (status,),
+        "newfstatat": (b"", status, AT_EMPTY_PATH),
+        "statx": (b"", AT_EMPTY_PATH, STATX_BASIC_STATS, status),
+    }[call]
+
+    def look(fd):
+        assert libc.syscall(numbers[call], fd, *arguments) == 0
+
+    with probing(rig, table) as report:
+        overwrite_and(table, look)
     assert_overlay_without_run(report)
 
 
