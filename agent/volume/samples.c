@@ -58,12 +58,21 @@ void samples_forget(struct samples *samples, uint64_t offset, uint64_t length)
             samples->spans[i].length = 0;
 }
 
+/* Not by a write that has never left: an outage queues just those that an heir changes too. */
+static bool may_have_changed(const struct queue *queue, uint64_t offset)
+{
+    for (const struct piece *piece = queue_find(queue, offset); piece; piece = piece->older)
+        if (piece->ever_sent)
+            return true;
+    return false;
+}
+
 void samples_select(const struct samples *samples, const struct queue *queue,
                     struct sample out[SAMPLE_COUNT])
 {
     for (int i = 0; i < SAMPLE_COUNT; i++) {
         out[i] = samples->spans[i];
-        if (i != SAMPLE_UUID && queue_find(queue, out[i].offset))
+        if (i != SAMPLE_UUID && may_have_changed(queue, out[i].offset))
             out[i].length = 0;
     }
 }

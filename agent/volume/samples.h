@@ -37,7 +37,7 @@ void samples_see_durable(struct samples *samples, const struct piece *piece, boo
 
 void samples_forget(struct samples *samples, uint64_t offset, uint64_t length);
 
-/* Copies those that no queued write can have changed, and marks the rest of `out` unused. */
+/* Copies those that no unflushed write can have changed, and marks the rest of `out` unused. */
 void samples_select(const struct samples *samples, const struct queue *queue,
                     struct sample out[SAMPLE_COUNT]);
 

@@ -1,5 +1,6 @@
 """Two mounts of one LUN."""
 
+import json
 import shutil
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from tests.lab import MIB, Rig, run, scsi_proxy, wait_for
 from tests.lab.background import PATIENCE, background
 from tests.lab.commands import abandon, assert_in_use
-from tests.lab.contents import marked, small_image, stored
+from tests.lab.contents import blank, marked, small_image, stored
 from tests.lab.device import attached
 from tests.lab.files import write_synced
 from tests.lab.rig import MAILBOX_LUN
@@ -167,6 +168,30 @@ def test_a_holder_stays_fenced_when_the_heir_has_left(rig, other_host, fs, mailb
     assert_fenced(rig, volume, holder, ghost)
     assert volume.image.read_file("another") == marked(b"heir")
     volume.image.fsck()
+
+
+def test_rule_9_a_write_that_was_never_sent_hides_no_heir(rig, other_host):
+    """The heir changes only the block that the holder, cut off, has written again."""
+    volume = rig.volume(blank(rig), mailbox=False)
+    with attached(rig, volume.url, "timeout=60", detach=False) as holder:
+        holder.write(MIB, marked(b"first"))
+        holder.sync()
+        volume.network.refuse()
+        volume.network.cut()
+        wait_for(lambda: "cannot connect" in reason_of(rig, holder), "the loss")
+        holder.write(MIB, marked(b"ghost"))
+        with attached(other_host, volume.target.url(), OTHER_NAME, "takeover") as heir:
+            heir.write(MIB, marked(b"heir"))
+        volume.target.restart()
+        volume.network.resume()
+        wait_for(lambda: "a different LUN" in reason_of(rig, holder), "the check to fail")
+    assert run("grep", "-qa", "ghost", volume.image.path, check=False).returncode == 1
+    rig.bassctl("detach", "--force", holder.path, check=False)
+
+
+def reason_of(rig, device):
+    status = rig.bassctl("status", device.path, "--json", check=False)
+    return json.loads(status.stdout).get("reason") or ""
 
 
 def test_a_holder_cannot_open_the_mailbox_after_a_takeover(rig, other_host):

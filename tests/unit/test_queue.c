@@ -212,6 +212,9 @@ static void our_own_writes_never_make_the_lun_look_foreign(void **state)
     struct block_write write = {0, VOLUME_BLOCK, block, .hint = NULL};
     samples_see_write(&samples, &write);
     queue_add(&queue, &write);
+    assert_int_equal(count_samples(&samples, &queue), 2);
+    queue_take(&queue, &queue.lanes[LANE_SECTORS].head);
+    queue_replay(&queue);
     assert_int_equal(count_samples(&samples, &queue), 1);
     block[1130] = 1;
     samples_see_write(&samples, &write);
